@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench
+
+run: .venv/has-sash
+	$(BIN)/sash demo
+
+test: .venv/has-test
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-sash
+	$(BIN)/python -m benchmarks $(or $(ARGS),pooling)
+
+.venv/has-sash: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/has-%: .venv/has-sash
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Where windows fall, and what is done with the cells under them. No arrays here."""

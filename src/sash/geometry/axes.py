@@ -1,0 +1,98 @@
+"""The windows along one axis whose size is known."""
+
+from dataclasses import dataclass, replace
+
+Shape = tuple[int, ...]
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """Evenly spaced windows: tap t of output o reads cell o * stride + t * dilation - left."""
+
+    size: int
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+    left: int = 0
+    right: int = 0
+    overhang: int = 0  # room after `right` for a last, partial window
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    @property
+    def padded(self) -> int:
+        return self.left + self.size + self.right
+
+    @property
+    def outputs(self) -> int:
+        return (self.padded + self.overhang - self.span) // self.stride + 1
+
+    @property
+    def end(self) -> int:
+        """One past the last tap of the last window."""
+        return (self.outputs - 1) * self.stride + self.span - self.left
+
+    def window(self, output: int) -> range:
+        """The positions of one window's taps, those in the padding included."""
+        start = output * self.stride - self.left
+        return range(start, start + self.span, self.dilation)
+
+    def reaching(self, outputs: int) -> "Axis":
+        """This axis with the least overhang that gives it so many windows."""
+        return replace(self, overhang=max(0, (outputs - 1) * self.stride + self.span - self.padded))
+
+
+@dataclass(frozen=True, slots=True)
+class AdaptiveAxis:
+    """`outputs` windows that share out the axis. They differ in length or in spacing: see `adaptive`."""
+
+    size: int
+    outputs: int
+
+    @property
+    def kernel(self) -> int:
+        """The length of the longest window."""
+        if self.outputs == 0:
+            return 1
+        whole, rest = divmod(self.size, self.outputs)
+        return whole + (1 if rest == 0 or self.outputs % rest == 0 else 2)
+
+    def window(self, output: int) -> range:
+        return range(output * self.size // self.outputs, ceil_div((output + 1) * self.size, self.outputs))
+
+
+Windows = Axis | AdaptiveAxis
+
+
+def adaptive(size: int, outputs: int) -> Windows:
+    """Adaptive windows, as an Axis exactly when some kernel, stride and padding cover the same cells."""
+    irregular = AdaptiveAxis(size, outputs)
+    if outputs == 0:
+        return irregular
+    if size % outputs == 0:
+        return Axis(size, kernel=size // outputs, stride=size // outputs)
+    windows = irregular.window
+    # Only windows that touch an end of the axis can be cut short by padding, so the others fix the candidate.
+    first_free = ceil_div(outputs, size)  # the first window that does not start at cell 0
+    stride = max(1, windows(first_free + 1).start - windows(first_free).start) if outputs > 2 else size // 2 or 1
+    left = first_free * stride - windows(first_free).start if first_free < outputs else outputs - 1
+    kernel = windows(0).stop + left
+    if left < 0:
+        return irregular
+    candidate = Axis(size, kernel, stride, left=left, right=max(0, (outputs - 1) * stride + kernel - left - size))
+    same = candidate.outputs == outputs and all(
+        inside(candidate.window(output), 0, size) == windows(output) for output in range(outputs)
+    )
+    return candidate if same else irregular
+
+
+def inside(window: range, low: int, high: int) -> range:
+    """The taps of a window that lie in [low, high)."""
+    skipped = max(0, ceil_div(low - window.start, window.step))
+    return range(window.start + skipped * window.step, min(window.stop, high), window.step)

@@ -1,0 +1,1 @@
+"""Operations: they check their inputs, resolve the geometry and hand over to a plan."""

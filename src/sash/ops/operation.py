@@ -1,0 +1,105 @@
+"""What all operations share: they are values, identified by the call that made them."""
+
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from sash.errors import SashError
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A dialect's function, with those arguments that differ from its defaults."""
+
+    function: Callable[..., "Operation"]
+    arguments: tuple[tuple[str, Any], ...]
+    text: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operation:
+    """A frozen, hashable, picklable description of a window operation. Call it on arrays."""
+
+    call: Call = field(default=Call(lambda: Operation(), (), "operation"), kw_only=True)
+
+    def __repr__(self) -> str:
+        return self.call.text
+
+    def __hash__(self) -> int:
+        return hash(self.call.text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Operation) and self.call.text == other.call.text
+
+    def __reduce__(self) -> tuple[Callable[[], "Operation"], tuple[()]]:
+        # A pickle names the public function and its arguments alone, so every later release can open it.
+        return functools.partial(self.call.function, **dict(self.call.arguments)), ()
+
+
+@contextmanager
+def blaming(culprit: object) -> Iterator[None]:
+    """Put the call in front of a refusal raised inside."""
+    try:
+        yield
+    except SashError as error:
+        raise SashError(f"{culprit}: {error}") from None
+
+
+Parameters = ParamSpec("Parameters")
+Made = TypeVar("Made", bound=Operation)
+
+
+def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
+    """Make a dialect's function. It receives plain Python values, with tuples for all sequences."""
+    name = f"{define.__module__.rpartition('.')[2]}.{define.__name__}".removeprefix("plain.")
+    signature = inspect.signature(define)
+    untyped: Callable[..., Made] = define
+
+    @functools.lru_cache(maxsize=256)
+    def build(_spelling: str, args: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Made:
+        with blaming(name):
+            try:
+                given = signature.bind(*args, **dict(keywords)).arguments
+            except TypeError as error:
+                raise SashError(f"{error}. Its arguments are {', '.join(signature.parameters)}.") from None
+            made = untyped(**given)
+        chosen = tuple((key, given[key]) for key in given if repr(given[key]) != repr(signature.parameters[key].default))
+        text = f"{name}({', '.join(f'{key}={value!r}' for key, value in chosen)})"
+        return replace(made, call=Call(public, chosen, text))
+
+    @functools.wraps(define)
+    def public(*args: Parameters.args, **keywords: Parameters.kwargs) -> Made:
+        plain = tuple([_plain(value) for value in args]), tuple([(key, _plain(keywords[key])) for key in keywords])
+        return build(repr(plain), *plain)  # the text keeps 1, 1.0 and True apart
+
+    return public
+
+
+_ATOMS = frozenset([int, float, bool, str, type(None)])
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """An argument as a hashable literal, whatever container or number type it came in."""
+    if type(value) in _ATOMS:
+        return value
+    if isinstance(value, bytes):  # as ONNX stores its text
+        return value.decode(errors="replace")
+    if isinstance(value, np.dtype | type):
+        return np.dtype(value).name
+    if hasattr(value, "tolist") and np.size(value) <= 256:
+        return _plain(value.tolist(), depth)
+    for kind, convert in ((str, str), (numbers.Integral, int), (numbers.Real, float)):
+        if isinstance(value, kind):
+            return convert(value)
+    if isinstance(value, Sequence) and depth < 3 and len(value) <= 256:
+        return tuple([_plain(entry, depth + 1) for entry in value])
+    raise SashError(
+        f"an argument is a {type(value).__name__} that is no number, text or short list. "
+        "Arrays go to the operation, not to the function that makes it: max_pool2d(3)(x)."
+    )

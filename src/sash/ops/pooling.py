@@ -1,0 +1,94 @@
+"""Pooling and unpooling."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sash.errors import SashError
+from sash.geometry.axes import Shape, Windows
+from sash.geometry.policies import Numbering, Reduction
+from sash.ops.checks import as_array, as_shape, require_within_limits, supported
+from sash.ops.operation import Operation, blaming
+from sash.problems import Array, DType, Pooling, Unpooling
+
+
+def same_type(dtype: DType, cells: int) -> DType:
+    return dtype
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pool(Operation):
+    """Reduces each window to one value."""
+
+    place: Callable[[Shape], Mapping[int, Windows]]  # the windows of each pooled axis, or the dialect's refusal
+    reduction: Reduction
+    numbering: Numbering | None = None
+    result_type: Callable[[DType, int], DType] = same_type  # of the input's type and the most cells in a window
+
+    def output_shape(self, shape: Sequence[int]) -> Shape:
+        with blaming(self):
+            return self._resolve(as_shape(shape), np.dtype(np.float32), same_type).output_shape
+
+    def resolve(self, *inputs: Array) -> Pooling:
+        with blaming(self):
+            if len(inputs) != 1:
+                raise SashError(f"it takes one array, not {len(inputs)}.")
+            x = as_array(inputs[0])
+            return self._resolve(x.shape, supported(x.dtype), self.result_type)
+
+    def _resolve(self, shape: Shape, dtype: DType, result_type: Callable[[DType, int], DType]) -> Pooling:
+        placed = self.place(shape)
+        axes = tuple(sorted(placed))
+        windows = tuple(placed[axis] for axis in axes)
+        cells = prod(min(axis.kernel, axis.size) for axis in windows)
+        problem = Pooling(shape, axes, windows, self.reduction, self.numbering, dtype, result_type(dtype, cells))
+        require_within_limits(windows, problem.output_shape)
+        return problem
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unpool(Operation):
+    """Puts each value where its index says, in an array of zeros."""
+
+    # From the values' shape, and the output's if a third input gives it: the axes that indices count in, and the
+    # output's shape.
+    place: Callable[[Shape, Shape | None], tuple[tuple[int, ...], Shape]]
+    takes_shape: bool = False
+
+    def output_shape(self, shape: Sequence[int], indices_shape: Sequence[int]) -> Shape:
+        with blaming(self):
+            return self._resolve(as_shape(shape), as_shape(indices_shape), None, np.dtype(np.float32)).output_shape
+
+    def resolve(self, *inputs: Array) -> Unpooling:
+        with blaming(self):
+            if not 2 <= len(inputs) <= 2 + self.takes_shape:
+                raise SashError(f"it takes the values and their indices, not {len(inputs)} arrays.")
+            x, indices = as_array(inputs[0]), as_array(inputs[1], "indices")
+            requested = as_shape(as_array(inputs[2], "output_shape").tolist()) if len(inputs) == 3 else None
+            problem = self._resolve(x.shape, indices.shape, requested, supported(x.dtype))
+            _require_inside(indices, problem)
+            return problem
+
+    def _resolve(self, shape: Shape, indices_shape: Shape, requested: Shape | None, dtype: DType) -> Unpooling:
+        if shape != indices_shape:
+            raise SashError(f"the values have shape {shape} and the indices {indices_shape}. Give one index a value.")
+        axes, output_shape = self.place(shape, requested)
+        require_within_limits((), output_shape)
+        return Unpooling(shape, axes, output_shape, dtype)
+
+
+def _require_inside(indices: Array, problem: Unpooling) -> None:
+    if indices.dtype.kind not in "iu":
+        raise SashError(f"indices must be integers, not {indices.dtype}. Pass those that max pooling returned.")
+    sizes = tuple(problem.output_shape[axis] for axis in problem.axes)
+    for index in (indices.min(), indices.max()) if indices.size else ():
+        if not 0 <= int(index) < prod(sizes):
+            raise SashError(
+                f"index {index} is outside the {prod(sizes)} cells of an output of size {sizes}. "
+                "Give the size of the array that was pooled as the output's size."
+            )

@@ -1,0 +1,69 @@
+"""An operation resolved for particular inputs: all that the reference or a planner needs to know."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sash.geometry.axes import Shape, Windows
+from sash.geometry.policies import Extremum, Numbering, Reduction, Total
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Pooling:
+    shape: Shape
+    axes: tuple[int, ...]  # ascending
+    windows: tuple[Windows, ...]  # one for each of `axes`
+    reduction: Reduction
+    numbering: Numbering | None  # None: no indices
+    dtype: DType
+    result_dtype: DType
+
+    @property
+    def output_shape(self) -> Shape:
+        outputs = {axis: windows.outputs for axis, windows in zip(self.axes, self.windows, strict=True)}
+        return tuple(outputs.get(axis, size) for axis, size in enumerate(self.shape))
+
+    @property
+    def stays_integer(self) -> bool:
+        """Whether the result is reached by integer arithmetic alone."""
+        total = self.reduction
+        whole = not isinstance(total, Total) or total.truncate or total.counted is None
+        return whole and not is_float(self.result_dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Unpooling:
+    """Each value goes to the cell that its index names. Of several with one index, the last stays."""
+
+    shape: Shape
+    axes: tuple[int, ...]  # those that the indices count in, ascending
+    output_shape: Shape
+    dtype: DType
+
+
+Problem = Pooling | Unpooling
+
+
+def is_float(dtype: DType) -> bool:
+    """NumPy has no bfloat16 of its own, so that one (from ml_dtypes) is known by name."""
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def starting_value(extremum: Extremum, dtype: DType) -> float:
+    """What a window with no winner gives."""
+    if dtype.kind == "b":
+        return not extremum.largest
+    if not is_float(dtype):
+        return np.iinfo(dtype).min if extremum.largest else np.iinfo(dtype).max
+    if extremum.skip_nan:
+        return np.nan
+    if extremum.floor is None:
+        return -np.inf if extremum.largest else np.inf
+    if dtype.name == "bfloat16":
+        return -(2 - 2**-7) * 2.0**127
+    return float(np.finfo(np.float32 if extremum.floor == "float32" and dtype.itemsize > 4 else dtype).min)
