@@ -1,0 +1,57 @@
+"""Clocks, and the fresh processes that they run in."""
+
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from unittest import mock
+
+WARM_UP_CALLS = 3
+MINIMUM_CALLS = 5
+MINIMUM_SECONDS = 0.1
+
+
+@cache
+def threads() -> int:
+    """Every contender gets as many threads as sash would take."""
+    if multiprocessing.parent_process():
+        return int(os.environ["SASH_NUM_THREADS"])  # so that a peer's process need not load sash
+    import sash
+
+    return sash.get_num_threads()
+
+
+def in_fresh_process(function, *arguments, environment: dict[str, str] | None = None):
+    """Call `function` alone, with an empty code cache: one library's idle threads spin, and would slow the next."""
+    with tempfile.TemporaryDirectory() as code_cache:
+        settings = {
+            "SASH_CACHE_DIR": code_cache,
+            "SASH_NUM_THREADS": str(threads()),
+            "OMP_NUM_THREADS": str(threads()),
+            "OPENBLAS_NUM_THREADS": "1",  # NumPy's own pool spins too
+        }
+        with (
+            mock.patch.dict(os.environ, settings | (environment or {})),
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+        ):
+            return process.submit(function, *arguments).result()
+
+
+def timed(call):
+    """The seconds that one call takes, and its result."""
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def median_seconds(call) -> float:
+    for _ in range(WARM_UP_CALLS):
+        call()
+    samples = []
+    deadline = time.perf_counter() + MINIMUM_SECONDS
+    while len(samples) < MINIMUM_CALLS or time.perf_counter() < deadline:
+        samples.append(timed(call)[0])
+    return statistics.median(samples)
