@@ -57,7 +57,7 @@ Made = TypeVar("Made", bound=Operation)
 
 def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
     """Make a dialect's function. It receives plain Python values, with tuples for all sequences."""
-    name = f"{define.__module__.rpartition('.')[2]}.{define.__name__}".removeprefix("plain.")
+    name = f"{define.__module__.removeprefix('sash.dialects.').partition('.')[0]}.{define.__name__}".removeprefix("plain.")
     signature = inspect.signature(define)
     untyped: Callable[..., Made] = define
 

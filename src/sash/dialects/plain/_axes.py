@@ -1,0 +1,100 @@
+"""Which axes of a plain array are pooled, and with what window."""
+
+from collections.abc import Callable
+
+from sash.dialects._arguments import (
+    LARGEST,
+    Pairs,
+    choice,
+    counted,
+    entries,
+    flag,
+    pairs,
+    per_axis,
+    refusal,
+    spread,
+    wholes,
+)
+from sash.dialects._placing import Window, floor
+from sash.errors import SashError
+from sash.geometry import rules
+from sash.geometry.axes import Shape
+
+
+def count_of(name: str, value: object, axes: object) -> int | None:
+    """How many axes are pooled, if the arguments say. `value` is the window or the size."""
+    for word, given in (("axes", axes), (name, value)):
+        if given == ():
+            raise refusal(word, given, "is empty. Pass an entry for at least one axis.")
+    if axes is not None:
+        return len(wholes("axes", axes, least=-LARGEST))
+    return len(value) if isinstance(value, tuple) else None
+
+
+def pooled_axes(shape: Shape, axes: object, count: int | None) -> tuple[int, ...]:
+    """The axes, counted from 0, in the caller's order."""
+    rank = len(shape)
+    if rank == 0:
+        raise SashError("the input is a single number, with no axis to pool. Pass an array.")
+    if axes is None:
+        return _last_axes(shape, count or min(rank, 2))
+    if not all(-rank <= axis < rank for axis in entries(axes)):
+        raise refusal("axes", axes, f"is outside an input of shape {shape}. Pass axes from {-rank} to {rank - 1}.")
+    numbers = tuple(axis % rank for axis in entries(axes))
+    if len(set(numbers)) < len(numbers):
+        raise refusal("axes", axes, f"names an axis of the {rank}-D input twice. Name each once.")
+    return numbers
+
+
+def _last_axes(shape: Shape, count: int) -> tuple[int, ...]:
+    rank = len(shape)
+    if count > rank:
+        raise SashError(
+            f"the window or size has {count} entries, but the input of shape {shape} has only "
+            f"{counted(rank, 'axis', 'axes')}. Pass at most {rank}."
+        )
+    last = tuple(range(rank - count, rank))
+    if rank == 3 and count < 3 and shape[-1] in (3, 4):
+        raise SashError(
+            f"an input of shape {shape} may be a colour image. Pass axes={tuple(axis - 1 for axis in last)} "
+            f"to keep its {shape[-1]} colours apart, or axes={last} to pool across them."
+        )
+    return last
+
+
+def _sides(padding: object) -> Pairs:
+    for entry in entries(padding):
+        if not isinstance(entry, tuple):
+            wholes("padding", entry, least=0)
+    return pairs("padding", tuple(entry if isinstance(entry, tuple) else (entry, entry) for entry in entries(padding)))
+
+
+def window_for(
+    count: int | None, window: object, stride: object, padding: object, dilation: object, ceil_mode: object
+) -> Callable[[int], Window]:
+    """Check the arguments now. The result makes the window, given the number of axes, which the input may decide."""
+    stride = window if stride is None else stride
+    for name, value in (("window", window), ("stride", stride), ("dilation", dilation)):
+        wholes(name, value)
+    rule = rules.ceil if flag("ceil_mode", ceil_mode) else floor
+    if isinstance(padding, str):
+        rule = rules.same if choice("padding", padding, ("same", "valid")) == "same" else rule
+        padding = 0
+    sides = _sides(padding)
+
+    def make(count: int) -> Window:
+        if count == 1 and len(sides) == 2 and all(type(side) is int for side in entries(padding)):
+            raise refusal("padding", padding, f"has 2 entries for 1 axis. For left and right, pass {(padding,)}.")
+        kernel, steps = per_axis("window", window, count), per_axis("stride", stride, count)
+        return Window(
+            "window",
+            kernel,
+            steps,
+            spread("padding", padding, sides, count),
+            per_axis("dilation", dilation, count),
+            rule,
+        )
+
+    if count is not None:
+        make(count)
+    return make
