@@ -105,6 +105,8 @@ def shared_out(shape: Shape, axes: Sequence[int], outputs: Sequence[int | None])
 
 
 def adaptive_on(layout: Layout, output_size: object, least: int) -> Place:
+    if layout.rank == 1:
+        wholes("output_size", output_size, least)  # no framework takes None for the only axis
     outputs = spread("output_size", output_size, sizes("output_size", output_size, least), layout.rank)
     return lambda shape: shared_out(shape, layout.axes(shape), outputs)
 

@@ -41,7 +41,7 @@ def Pooling(
     choice("pooling_convention", pooling_convention, _CONVENTIONS)
     order = choice("layout", from_text(layout), (None, "NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"))
     if flag("global_pool", from_text(global_pool)):
-        place = _global(order)
+        place = _global(order, pooling_convention)
     else:
         window = _window(from_text(kernel), from_text(stride), from_text(pad), pooling_convention)
         place = _sliding(window, _layout(order, len(window.kernel)))
@@ -99,5 +99,11 @@ def _sliding(window: Window, layout: Layout) -> Place:
     return place
 
 
-def _global(order: str | None) -> Place:
-    return lambda shape: global_on(_layout(order, rank_of(shape, most=3)))(shape)
+def _global(order: str | None, convention: str) -> Place:
+    def place(shape: Shape) -> Mapping[int, Windows]:
+        rank = rank_of(shape, most=3)
+        if convention == "same" and rank > 1:
+            raise refusal("pooling_convention", convention, f"is for 1-D pooling, not {rank}-D. Pass 'valid'.")
+        return global_on(_layout(order, rank))(shape)
+
+    return place

@@ -174,43 +174,43 @@ def adaptive_avg_pool2d(output_size: Sizes) -> Pool:
 @operation
 def adaptive_avg_pool3d(output_size: Sizes) -> Pool:
     """The means of 3-D windows that share out the input."""
-    return Pool(_adaptive(3, output_size), Total("real"), result_type=floats)
+    return Pool(_nonempty(1, _adaptive(3, output_size)), Total("real"), result_type=floats)
 
 
 @operation
 def adaptive_max_pool1d(output_size: Sizes, return_indices: bool = False) -> Pool:
     """The maxima of 1-D windows that share out the input."""
-    return _maximum(_with_channels(1, _adaptive(1, output_size)), return_indices)
+    return _maximum(_nonempty(1, _adaptive(1, output_size)), return_indices)
 
 
 @operation
 def adaptive_max_pool2d(output_size: Sizes, return_indices: bool = False) -> Pool:
     """The maxima of 2-D windows that share out the input."""
-    return _maximum(_with_channels(2, _adaptive(2, output_size)), return_indices)
+    return _maximum(_nonempty(1, _adaptive(2, output_size)), return_indices)
 
 
 @operation
 def adaptive_max_pool3d(output_size: Sizes, return_indices: bool = False) -> Pool:
     """The maxima of 3-D windows that share out the input."""
-    return _maximum(_with_channels(3, _adaptive(3, output_size)), return_indices)
+    return _maximum(_nonempty(1, _adaptive(3, output_size)), return_indices)
 
 
 @operation
 def adaptive_max_pool1d_with_indices(output_size: Sizes, return_indices: bool = False) -> Pool:
     """`adaptive_max_pool1d` with its indices, whatever `return_indices` says."""
-    return _maximum(_with_channels(1, _adaptive(1, output_size)), True)
+    return _maximum(_nonempty(1, _adaptive(1, output_size)), True)
 
 
 @operation
 def adaptive_max_pool2d_with_indices(output_size: Sizes, return_indices: bool = False) -> Pool:
     """`adaptive_max_pool2d` with its indices, whatever `return_indices` says."""
-    return _maximum(_with_channels(2, _adaptive(2, output_size)), True)
+    return _maximum(_nonempty(1, _adaptive(2, output_size)), True)
 
 
 @operation
 def adaptive_max_pool3d_with_indices(output_size: Sizes, return_indices: bool = False) -> Pool:
     """`adaptive_max_pool3d` with its indices, whatever `return_indices` says."""
-    return _maximum(_with_channels(3, _adaptive(3, output_size)), True)
+    return _maximum(_nonempty(1, _adaptive(3, output_size)), True)
 
 
 @operation
@@ -218,7 +218,7 @@ def max_unpool1d(
     kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, output_size: Sequence[int] | None = None
 ) -> Unpool:
     """Put the maxima of `max_pool1d` back: call it on the values and their indices."""
-    return unpool_on(_layout(1), kernel_size, stride, padding, output_size)
+    return _unpool(1, kernel_size, stride, padding, output_size)
 
 
 @operation
@@ -226,7 +226,7 @@ def max_unpool2d(
     kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, output_size: Sequence[int] | None = None
 ) -> Unpool:
     """Put the maxima of `max_pool2d` back: call it on the values and their indices."""
-    return unpool_on(_layout(2), kernel_size, stride, padding, output_size)
+    return _unpool(2, kernel_size, stride, padding, output_size)
 
 
 @operation
@@ -234,7 +234,7 @@ def max_unpool3d(
     kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, output_size: Sequence[int] | None = None
 ) -> Unpool:
     """Put the maxima of `max_pool3d` back: call it on the values and their indices."""
-    return unpool_on(_layout(3), kernel_size, stride, padding, output_size)
+    return _unpool(3, kernel_size, stride, padding, output_size)
 
 
 def _layout(rank: int) -> Layout:
@@ -260,19 +260,20 @@ def _window(
     )
 
 
-def _with_channels(rank: int, place: Place) -> Place:
-    """Only the batch may be empty."""
+def _nonempty(axis: int, place: Place) -> Place:
+    """Refuse an input with no channels. Adaptive pooling looks for them on axis 1, with or without a batch."""
 
     def checked(shape: Shape) -> Mapping[int, Windows]:
         placed = place(shape)
-        require_cells(shape, [len(shape) - rank - 1])
+        require_cells(shape, [axis % len(shape)])
         return placed
 
     return checked
 
 
 def _sliding(window: Window) -> Place:
-    return _with_channels(len(window.kernel), window.on(_layout(len(window.kernel))))
+    rank = len(window.kernel)
+    return _nonempty(-1 - rank, window.on(_layout(rank)))
 
 
 def _averaging(window: Window) -> Place:
@@ -313,3 +314,14 @@ def _norm(rank: int, norm_type: float, kernel_size: Ints, stride: Ints | None, c
     if rank == 1:
         whole("kernel_size", kernel_size)  # PyTorch multiplies by it
     return Pool(_averaging(window), Total("real", divisor=1 / prod(window.kernel), power=power), result_type=floats)
+
+
+def _unpool(rank: int, kernel_size: Ints, stride: Ints | None, padding: Ints, output_size: object) -> Unpool:
+    shared = unpool_on(_layout(rank), kernel_size, stride, padding, output_size)
+
+    def place(shape: Shape, requested: Shape | None) -> tuple[tuple[int, ...], Shape]:
+        placed = shared.place(shape, requested)
+        require_cells(shape, [1])
+        return placed
+
+    return Unpool(place)
