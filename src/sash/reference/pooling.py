@@ -42,7 +42,7 @@ def pool(problem: Pooling, x: Array) -> Array | tuple[Array, Array]:
 
 
 def extrema(problem: Pooling, extremum: Extremum, x: Array, numbering: Numbering) -> tuple[Array, Array]:
-    x = x.astype(np.float64) if is_float(problem.dtype) else x
+    x = x.astype(np.float64) if is_float(problem.result_dtype) else x
     x = np.abs(x) if extremum.absolute else x
     steps = numbering.steps(x.shape, problem.axes)
     names = np.zeros(x.shape, np.int64)
