@@ -2,5 +2,16 @@
 
 from sash import reference
 from sash.errors import SashError
+from sash.functional import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+    max_unpool,
+    min_pool,
+    sum_pool,
+)
+from sash.runtime.threads import get_num_threads, set_num_threads
 
-__all__ = ["SashError", "reference"]
+__all__ = ["SashError", "adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "get_num_threads", "lp_pool", "max_pool", "max_unpool", "min_pool", "reference", "set_num_threads", "sum_pool"]

@@ -86,8 +86,10 @@ def adaptive(size: int, outputs: int) -> Windows:
     if left < 0:
         return irregular
     candidate = Axis(size, kernel, stride, left=left, right=max(0, (outputs - 1) * stride + kernel - left - size))
+    # Starts and stops are rounded linear functions, so what holds at both ends of a run holds all along it.
+    ends = {end for edge in (0, 1, first_free - 1, first_free) for end in (edge, outputs - 1 - edge)}
     same = candidate.outputs == outputs and all(
-        inside(candidate.window(output), 0, size) == windows(output) for output in range(outputs)
+        inside(candidate.window(output), 0, size) == windows(output) for output in ends if 0 <= output < outputs
     )
     return candidate if same else irregular
 

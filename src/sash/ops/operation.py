@@ -9,8 +9,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sash.errors import SashError
+from sash.ops.checks import as_array, as_outputs
+from sash.plans.plan import Plan
+from sash.problems import Array
+
+MOST_PLANS = 1024  # kept for each kind of operation; one is a few kilobytes, and shares its code with others
+
+Out = Array | tuple[Array | None, ...] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +48,18 @@ class Operation:
     def __reduce__(self) -> tuple[Callable[[], "Operation"], tuple[()]]:
         # A pickle names the public function and its arguments alone, so every later release can open it.
         return functools.partial(self.call.function, **dict(self.call.arguments)), ()
+
+    def _arrays(self, inputs: Sequence[ArrayLike], least: int, most: int = 0) -> list[Array]:
+        with blaming(self):
+            if not least <= len(inputs) <= max(least, most):
+                expected = f"{least} or {most} arrays" if most > least else f"{least} array" + "s" * (least > 1)
+                raise SashError(f"it takes {expected}, not {len(inputs)}. Pass an output as out=.")
+            return [as_array(value) for value in inputs]
+
+    def _run_into(self, plan: Plan, inputs: Sequence[Array], out: Out, accumulate: bool) -> list[Array]:
+        with blaming(self):
+            given = as_outputs(out, plan.outputs, accumulate)
+        return plan.run_into(inputs, given, accumulate)
 
 
 @contextmanager

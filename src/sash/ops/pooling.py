@@ -12,8 +12,11 @@ from numpy.typing import ArrayLike
 from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
 from sash.geometry.policies import Numbering, Reduction
-from sash.ops.checks import as_array, as_shape, require_within_limits, supported
-from sash.ops.operation import Operation, blaming
+from sash.jit.target import current_target
+from sash.ops.checks import as_shape, require_within_limits, supported
+from sash.ops.operation import MOST_PLANS, Operation, Out, blaming
+from sash.plans.pooling.forward import PoolingPlan
+from sash.plans.pooling.unpool import UnpoolingPlan
 from sash.problems import Array, DType, Pooling, Unpooling
 
 
@@ -30,15 +33,21 @@ class Pool(Operation):
     numbering: Numbering | None = None
     result_type: Callable[[DType, int], DType] = same_type  # of the input's type and the most cells in a window
 
+    def __call__(self, x: ArrayLike, /, *others: ArrayLike, out: Out = None, accumulate: bool = False) -> Any:
+        """The pooled array, or a tuple of it and the indices. The result's axes lie in memory as the input's do."""
+        if type(x) is not np.ndarray or others:
+            x = self._arrays((x, *others), 1)[0]
+        plan = _pooling_plan(self, x.shape, x.strides, x.dtype)
+        results = plan.run(x) if out is None and not accumulate else self._run_into(plan, [x], out, accumulate)
+        return results[0] if self.numbering is None else tuple(results)
+
     def output_shape(self, shape: Sequence[int]) -> Shape:
         with blaming(self):
             return self._resolve(as_shape(shape), np.dtype(np.float32), same_type).output_shape
 
     def resolve(self, *inputs: Array) -> Pooling:
+        (x,) = self._arrays(inputs, 1)
         with blaming(self):
-            if len(inputs) != 1:
-                raise SashError(f"it takes one array, not {len(inputs)}.")
-            x = as_array(inputs[0])
             return self._resolve(x.shape, supported(x.dtype), self.result_type)
 
     def _resolve(self, shape: Shape, dtype: DType, result_type: Callable[[DType, int], DType]) -> Pooling:
@@ -60,16 +69,21 @@ class Unpool(Operation):
     place: Callable[[Shape, Shape | None], tuple[tuple[int, ...], Shape]]
     takes_shape: bool = False
 
+    def __call__(self, *inputs: ArrayLike, out: Out = None, accumulate: bool = False) -> Array:
+        """Takes the values and their indices; in ONNX, also the output's shape."""
+        arrays = self._arrays(inputs, 2, 2 + self.takes_shape)
+        x, indices = arrays[:2]
+        plan = _unpooling_plan(self.resolve(*arrays), x.strides, supported(indices.dtype), current_target())
+        return self._run_into(plan, [x, indices], out, accumulate)[0]
+
     def output_shape(self, shape: Sequence[int], indices_shape: Sequence[int]) -> Shape:
         with blaming(self):
             return self._resolve(as_shape(shape), as_shape(indices_shape), None, np.dtype(np.float32)).output_shape
 
     def resolve(self, *inputs: Array) -> Unpooling:
+        x, indices, *shape = self._arrays(inputs, 2, 2 + self.takes_shape)
         with blaming(self):
-            if not 2 <= len(inputs) <= 2 + self.takes_shape:
-                raise SashError(f"it takes the values and their indices, not {len(inputs)} arrays.")
-            x, indices = as_array(inputs[0]), as_array(inputs[1], "indices")
-            requested = as_shape(as_array(inputs[2], "output_shape").tolist()) if len(inputs) == 3 else None
+            requested = as_shape(shape[0].tolist()) if shape else None
             problem = self._resolve(x.shape, indices.shape, requested, supported(x.dtype))
             _require_inside(indices, problem)
             return problem
@@ -80,6 +94,15 @@ class Unpool(Operation):
         axes, output_shape = self.place(shape, requested)
         require_within_limits((), output_shape)
         return Unpooling(shape, axes, output_shape, dtype)
+
+
+@functools.lru_cache(maxsize=MOST_PLANS)
+def _pooling_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> PoolingPlan:
+    with blaming(op):
+        return PoolingPlan(op._resolve(shape, supported(dtype), op.result_type), strides, current_target())
+
+
+_unpooling_plan = functools.lru_cache(maxsize=MOST_PLANS)(UnpoolingPlan)
 
 
 def _require_inside(indices: Array, problem: Unpooling) -> None:

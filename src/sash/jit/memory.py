@@ -1,0 +1,62 @@
+"""Pointers of generated code."""
+
+from dataclasses import dataclass
+
+from sash.jit.types import I32, MASK, POINTER, Type
+from sash.jit.values import Index, Operand, Value, as_value, constant
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """Counts in elements. Accesses assume no alignment beyond the element's own."""
+
+    address: Value
+    element: Type
+
+    def __add__(self, offset: Index) -> "Pointer":
+        if isinstance(offset, int) and offset == 0:
+            return self
+        code = self.address.code
+        moved = code.emit(POINTER, f"getelementptr {self.element}, {self.address}, {as_value(code, offset)}")
+        return Pointer(moved, self.element)
+
+    def of(self, element: Type) -> "Pointer":
+        return Pointer(self.address, element)
+
+    def load(self, lanes: int = 0) -> Value:
+        type = self.element.by(lanes)
+        return self.address.code.emit(type, f"load {type}, {self.address}, align {self.element.bytes}")
+
+    def store(self, value: Operand, mask: Value | None = None) -> None:
+        """Masked stores are slow on some CPUs, so keep them out of steady loops."""
+        code = self.address.code
+        if not isinstance(value, Value):
+            value = constant(code, self.element, value)
+        if mask is None:
+            code.statement(f"store {value}, {self.address}, align {self.element.bytes}")
+        else:
+            alignment = constant(code, I32, self.element.bytes)
+            code.call(None, f"llvm.masked.store.{value.type.suffix}.p0", value, self.address, alignment, mask)
+
+    def prefetch(self, *, write: bool = False) -> None:
+        """A hint, which never faults: the address may lie outside any array."""
+        code = self.address.code
+        code.call(None, "llvm.prefetch.p0", self.address, *(constant(code, I32, flag) for flag in (write, 3, 1)))
+
+    def load_atomic(self) -> Value:
+        return self.address.code.emit(self.element, f"load atomic {self.element}, {self.address} acquire, align 8")
+
+    def store_atomic(self, value: Index) -> None:
+        code = self.address.code
+        code.statement(f"store atomic {as_value(code, value)}, {self.address} release, align 8")
+
+    def update_atomic(self, operation: str, value: Index) -> None:
+        code = self.address.code
+        code.emit(self.element, f"atomicrmw {operation} {self.address}, {as_value(code, value)} acq_rel")
+
+    def swap_if(self, expected: Index, new: Index) -> Value:
+        """Compare and exchange; whether it did."""
+        code = self.address.code
+        operands = f"{self.address}, {as_value(code, expected)}, {as_value(code, new)}"
+        pair = code.emit(self.element, f"cmpxchg {operands} acq_rel acquire")
+        return code.emit(MASK, f"extractvalue {{{self.element}, i1}} {pair.name}, 1")

@@ -1,0 +1,1 @@
+"""Pooling kernels. `direct`, `separable`, `whole` and `unpool` are strategies; the rest is what they share."""

@@ -1,0 +1,114 @@
+"""The arrays of a pooling kernel: one view of memory, (outer, axes..., inner), and the ways in and out of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add, mul
+from typing import NamedTuple
+
+from sash.jit.builder import Builder, Chunk
+from sash.jit.convert import convert
+from sash.jit.memory import Pointer
+from sash.jit.types import BF16, F16, F32
+from sash.jit.values import Index, Value, constant
+from sash.kernels.pooling.axes import Slider, Tap
+from sash.kernels.pooling.reducers import Reducer, State
+from sash.kernels.schedule import Arguments
+
+FOUND_NAN = 1  # the status of a kernel whose reducer assumed that there was none
+
+
+class Place(NamedTuple):
+    """What the coordinates of an output say about it, as far as they are known."""
+
+    offset: Index  # in the output, in elements
+    counted: Index = 1  # taps in an average's divisor
+    origin: Index = 0  # the index of the window's first tap
+
+
+@dataclass(frozen=True)
+class Frame:
+    outer: Index
+    axes: tuple[Slider, ...]
+    inner: Index
+    reducer: Reducer
+    accumulate: bool
+
+    def pitch(self, axis: int) -> Index:
+        """Source elements from one cell of an axis to the next; axis -1 is the outer one."""
+        return reduce(mul, (later.size for later in self.axes[axis + 1 :]), self.inner)
+
+    def output_pitch(self, axis: int) -> Index:
+        return reduce(mul, (later.outputs for later in self.axes[axis + 1 :]), self.inner)
+
+    def place(self, plane: Index, coordinates: Sequence[Index]) -> Place:
+        """For outputs along the leading axes."""
+        place = Place(plane * self.output_pitch(-1))
+        for number, output in enumerate(coordinates):
+            place = self.advance(place, number, output)
+        return place
+
+    def advance(self, place: Place, number: int, output: Index) -> Place:
+        axis = self.axes[number]
+        return Place(
+            place.offset + output * self.output_pitch(number),
+            place.counted * axis.count(output) if self.reducer.count_type else 1,
+            place.origin + axis.start(output) * axis.index_step,
+        )
+
+
+class Source:
+    """Reads the input as states. x86's maximum drops NaN, so it also looks out for one where the reducer asks."""
+
+    in_order = True
+
+    def __init__(self, code: Builder, reducer: Reducer, arguments: Arguments, lanes: int) -> None:
+        self.code, self.reducer, self.lanes = code, reducer, lanes
+        self.cells = arguments.arrays[0].of(reducer.source)
+        # A sum is NaN if a term is, and adders are idle in a maximum. Inf - Inf is a false alarm, which costs time only.
+        self._alarm = code.variable(constant(code, reducer.working.by(lanes), 0))
+
+    def read(self, taps: Sequence[Tap], offsets: Sequence[Index]) -> list[list[State]]:
+        """For each offset, the state of each tap."""
+        states, unseen = [], []
+        for offset in offsets:
+            cells = [convert((self.cells + tap.offset + offset).load(self.lanes), self.reducer.working) for tap in taps]
+            states.append([self.reducer.lift(vector, tap.key) for vector, tap in zip(cells, taps, strict=True)])
+            unseen += [vector for vector, tap in zip(cells, taps, strict=True) if not tap.seen]
+        if self.reducer.watches_nan:
+            self._alarm.set(self._alarm.get() + reduce(add, unseen))
+        return states
+
+    def prefetch(self, offset: Index) -> None:
+        (self.cells + offset).prefetch()
+
+    def report(self) -> None:
+        if self.reducer.watches_nan:
+            with self.code.when(self._alarm.get().is_nan().any()):
+                self.code.leave(FOUND_NAN)
+
+
+class Sink:
+    """Finishes states and writes them out."""
+
+    def __init__(self, code: Builder, frame: Frame, arrays: Sequence[Pointer]) -> None:
+        self.code, self.reducer, self.accumulate = code, frame.reducer, frame.accumulate
+        self.arrays = [array.of(element) for array, element in zip(arrays, self.reducer.outputs, strict=False)]
+
+    def write(self, place: Place, chunk: Chunk, state: State, keep: int | None = None) -> None:
+        """Store the first `keep` lanes at `chunk.start` past the place."""
+        for number, result in enumerate(self.reducer.finish(state, place.counted, place.origin)):
+            result = result if keep in (None, result.lanes) else result.shuffle(range(keep or 0))
+            pointer = self.arrays[number] + place.offset + chunk.start
+            if self.accumulate and number == 0:
+                add_into(self.code, pointer, result, chunk.fresh - chunk.start)
+            else:
+                pointer.store(result)
+
+
+def add_into(code: Builder, pointer: Pointer, value: Value, repeated: Index) -> None:
+    """Add, except in the first `repeated` lanes: an overlapping vector, perhaps another thread's, adds those."""
+    element = F32 if pointer.element in (F16, BF16) else pointer.element
+    total = convert(convert(pointer.load(value.lanes), element) + convert(value, element), pointer.element)
+    for whole in code.cases(repeated <= 0):
+        pointer.store(total, None if whole else code.iota(value.lanes) >= repeated)

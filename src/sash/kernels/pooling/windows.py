@@ -1,0 +1,91 @@
+"""Reducing the cells under a window, for several vectors at once."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from itertools import product
+from operator import and_
+from typing import Protocol
+
+from sash.jit.builder import Builder
+from sash.jit.values import Index, select
+from sash.kernels.pooling.axes import MOST_UNROLLED, Tap, Taps
+from sash.kernels.pooling.reducers import Reducer, State
+
+
+class Readable(Protocol):
+    code: Builder
+    reducer: Reducer
+    lanes: int
+    in_order: bool  # whether later taps have larger keys
+
+    def read(self, taps: Sequence[Tap], offsets: Sequence[Index]) -> list[list[State]]: ...
+    def prefetch(self, offset: Index) -> None: ...
+
+
+class Accumulators:
+    """States that live across the turns of a loop."""
+
+    def __init__(self, code: Builder, reducer: Reducer, initial: Sequence[State]) -> None:
+        self._reducer = reducer
+        self._variables = [[code.variable(part) for part in state] for state in initial]
+
+    def get(self) -> list[State]:
+        return [tuple(part.get() for part in state) for state in self._variables]
+
+    def combine(self, states: Sequence[State], *, in_order: bool = False) -> None:
+        for variables, old, new in zip(self._variables, self.get(), states, strict=False):
+            for variable, part in zip(variables, self._reducer.combine(old, new, in_order=in_order), strict=True):
+                variable.set(part)
+
+
+class Window:
+    """The taps of some axes: a loop for each of the first, then the rest as straight-line code."""
+
+    def __init__(self, source: Readable, looped: Sequence[Taps], listed: Sequence[Tap] = (Tap(),)) -> None:
+        self.source, self.looped, self.listed = source, looped, listed
+
+    def reduce(self, offsets: Sequence[Index], ahead: Sequence[Index] = ()) -> list[State]:
+        """The state of the window at each offset. Each tap also prefetches at the offsets `ahead`."""
+        source = self.source
+        if not self.looped:
+            return self._reduce_listed(Tap(), offsets, ahead)
+        empty = source.reducer.empty(source.code, source.lanes)
+        if source.in_order and len(empty) > 1:  # so that a first cell as bad as no cell still takes the index
+            first = reduce(Tap.then, (taps.at(0) for taps in self.looped)).then(self.listed[0])
+            occupied = reduce(and_, (taps.number > 0 for taps in self.looped))
+            keyed = source.reducer.empty(source.code, source.lanes, first.key)
+            empty = tuple(select(occupied, *parts) for parts in zip(keyed, empty, strict=True))
+        accumulators = Accumulators(source.code, source.reducer, [empty] * len(offsets))
+        self.reduce_into(accumulators, offsets, ahead, in_order=source.in_order)
+        return accumulators.get()
+
+    def reduce_into(
+        self, accumulators: Accumulators, offsets: Sequence[Index], ahead: Sequence[Index] = (), in_order: bool = False
+    ) -> None:
+        def nest(outer: Tap, axes: Sequence[Taps]) -> None:
+            if not axes:
+                accumulators.combine(self._reduce_listed(outer, offsets, ahead), in_order=in_order)
+                return
+            with self.source.code.loop(0, axes[0].number) as number:
+                nest(outer.then(axes[0].at(number)), axes[1:])
+
+        nest(Tap(), self.looped)
+
+    def _reduce_listed(self, outer: Tap, offsets: Sequence[Index], ahead: Sequence[Index]) -> list[State]:
+        taps = [outer.then(tap) for tap in self.listed]
+        for tap, offset in product(taps, ahead):
+            if not tap.seen:
+                self.source.prefetch(tap.offset + offset)
+        combine = partial(self.source.reducer.combine, in_order=self.source.in_order)
+        return [reduce(combine, states) for states in self.source.read(taps, offsets)]
+
+
+def window_cases(source: Readable, axes: Sequence[Taps], most: int = MOST_UNROLLED) -> Iterator[Window]:
+    """The caller's body is emitted for a window clear of the edges, with its last axes unrolled, and for any other."""
+    looped, listed, regular = list(axes), [Tap()], []
+    while looped and 0 < len(looped[-1].unrolled) * len(listed) <= most:
+        taps = looped.pop()
+        listed = [tap.then(inner) for tap in taps.unrolled for inner in listed]
+        regular.append(taps.regular)
+    for interior in source.code.cases(reduce(and_, regular) if regular else False):
+        yield Window(source, looped, listed) if interior else Window(source, axes)

@@ -1,0 +1,143 @@
+"""The schedule of the separable strategy."""
+
+import functools
+from math import prod
+
+from sash.geometry.axes import AdaptiveAxis, Axis, Windows, ceil_div
+from sash.jit.target import Target
+from sash.kernels.pooling.axes import MOST_UNROLLED
+from sash.kernels.pooling.frame import Frame
+from sash.kernels.pooling.horizontal import AcrossChannels, AcrossTaps, AlongRow, Ladder
+from sash.kernels.pooling.reducers import Reducer
+from sash.kernels.pooling.separable import Separable
+from sash.kernels.pooling.vertical import EachRow, Scans
+from sash.kernels.schedule import Late
+from sash.plans.pooling.schedules import accumulators_of, balanced, lanes_of, next_lines, power_of_two_below
+from sash.plans.pooling.view import View
+
+_BAND_BYTES = 8 * 1024  # a quarter of the smallest L1 cache: the input's rows pass through it too
+_STRIP_BYTES = 16 * 1024
+_SCAN_BYTES = 256 * 1024  # a band of scans is as tall as its window, and lives in L2
+_WIDEST_WINDOW_BYTES = 64 * 2**20
+_NARROW_ROW = 40  # elements; up to here the loops of a row cost more than its arithmetic, so they are compiled out
+_SCANS_FROM = 5  # windows that share a row; below this, reading every tap is cheaper than two scans
+
+Horizontal = AlongRow | AcrossChannels | AcrossTaps
+
+
+def separable(view: View, target: Target) -> Separable | None:
+    view = view.with_rows()
+    *above, down, across = (axis.windows for axis in view.axes)
+    looped = across.kernel // (8 if view.inner == 1 else 1) if overlap(across) < _SCANS_FROM else 0
+    reducer = view.reducer(chain=prod(view.taps[:-1]) + looped)
+    lanes, vectors = lanes_of(reducer, target), accumulators_of(reducer, target)
+    cell_bytes = sum(part.bytes for part in reducer.parts)
+    depth = _depth(view.inner, lanes, vectors, _reach(across, across.outputs) * cell_bytes)
+    if _reach(across, 2 * lanes if depth < lanes else 1) * depth * cell_bytes > _WIDEST_WINDOW_BYTES:
+        return None
+
+    scans = isinstance(down, Axis) and down.dilation == 1 and overlap(down) >= _SCANS_FROM
+    rows = min(down.outputs, overlap(down))
+    strip_cells = min(_STRIP_BYTES, _SCAN_BYTES // rows if scans else _STRIP_BYTES) // (depth * cell_bytes)
+    columns = _columns(across, strip_cells, least=lanes if depth < lanes else 1)
+    horizontal = _horizontal(across, columns, depth, view.inner, lanes, reducer)
+
+    width, tiles = across.size * depth, ceil_div(across.outputs, columns)
+    input_lanes, used = min(lanes, width), _reach(across, columns) * depth
+    # A tile with less than a vector of real cells loads a whole one anyway, which must not reach the next strip.
+    spills = tiles > 1 or -across.window(0).start * depth + input_lanes > used
+    pitch = ceil_div(used + lanes * spills, lanes) * lanes
+    band_rows = max(1, _BAND_BYTES // (pitch * cell_bytes))
+    rows = rows if scans else balanced(down.outputs, band_rows)
+    ladder = None if isinstance(horizontal, AcrossTaps) else horizontal.ladder
+    ladder_rows = balanced(rows, band_rows // 2) if ladder and ladder.rungs else rows
+    margin = ceil_div(_reach(across, 2 if depth >= lanes else lanes + 2) * depth + 4 * lanes, lanes) * lanes
+
+    narrow = width <= max(_NARROW_ROW, lanes) and tiles == 1
+    size = int if narrow else Late
+    sliders = [axis.slider() for axis in view.axes[:-1]]
+    sliders.append(view.axes[-1].slider(fixed_size=narrow, fixed_window=ladder is not None))
+    frame = Frame(Late(view.outer), tuple(sliders), Late(view.inner) if depth < view.inner else depth, reducer, view.accumulate)
+    vertical: EachRow | Scans
+    if scans:
+        vertical = Scans(vectors, () if narrow else next_lines(reducer, vectors * lanes, vectors * lanes))
+    else:
+        vectors = min(vectors, 4)
+        tall = prod(view.taps[:-1]) > 16 and not narrow
+        ahead = next_lines(reducer, vectors * lanes, 2 * vectors * lanes) if tall else ()
+        vertical = EachRow(vectors, MOST_UNROLLED if reducer.is_cheap else 0, ahead)
+    return Separable(
+        frame, vertical, horizontal, lanes, input_lanes, depth, depth < view.inner,
+        Late(rows), size(columns), size(tiles), size(pitch), Late(ladder_rows), Late(margin),
+    )  # fmt: skip
+
+
+def overlap(axis: Windows) -> int:
+    """The most windows that hold one cell."""
+    return ceil_div(axis.kernel, axis.stride) if isinstance(axis, Axis) else 1
+
+
+def _reach(axis: Windows, outputs: int) -> int:
+    """The most cells that so many neighbouring windows span."""
+    if isinstance(axis, AdaptiveAxis):
+        return min(axis.size, ceil_div(outputs * axis.size, axis.outputs) + 1)
+    return (outputs - 1) * axis.stride + axis.span
+
+
+def _depth(inner: int, lanes: int, vectors: int, bytes_a_channel: int) -> int:
+    """All the channels if their strip is small or they are few, else a block of whole vectors."""
+    if inner <= 2 * lanes or (inner * bytes_a_channel <= _STRIP_BYTES and inner <= 16 * lanes):
+        return inner
+    counts = range(min(vectors, inner // lanes), 1, -1)
+    return lanes * min(counts, key=lambda count: ceil_div(inner, count * lanes) * (count + 1))
+
+
+def _columns(axis: Windows, strip_cells: int, least: int) -> int:
+    """Outputs of a tile. A wide window gets a strip of several spans, or most of the work would be done twice."""
+    if isinstance(axis, AdaptiveAxis):
+        most = min(strip_cells * axis.outputs // axis.size, 4 * strip_cells)
+    else:
+        most = max(strip_cells - axis.span, 3 * axis.span * (axis.stride < axis.span)) // axis.stride + 1
+    return balanced(axis.outputs, max(most, 2 * least))
+
+
+def _horizontal(axis: Windows, columns: int, depth: int, inner: int, lanes: int, reducer: Reducer) -> Horizontal:
+    if isinstance(axis, Axis):
+        ladder = _ladder(axis.kernel, axis.stride if depth >= lanes else 1, reducer.idempotent)
+        if depth == inner and axis.stride == 1:
+            return AlongRow(ladder, 1, min(lanes, columns * depth))
+        if depth == inner < lanes and axis.stride * depth <= (4 if depth == 1 else 12):
+            return AlongRow(ladder, axis.stride, min(lanes, columns))
+        if depth > 1 or axis.dilation > 1:
+            return AcrossChannels(ladder if axis.kernel <= MOST_UNROLLED or overlap(axis) >= _SCANS_FROM else None)
+    if depth > 1:
+        return AcrossChannels(None)
+    lanes = min(lanes, 16, max(4, power_of_two_below(2 * axis.kernel - 1)))
+    vectors = ceil_div(axis.kernel, lanes)
+    return AcrossTaps(lanes, min(lanes, columns, 8 if vectors > 4 else 16), vectors if vectors <= 4 else None)
+
+
+@functools.lru_cache(maxsize=256)
+def _ladder(kernel: int, stride: int, overlapping: bool) -> Ladder:
+    """The one with the fewest loads and stores. A rung is computed at every cell, the terms at every `stride`-th."""
+    candidates = []
+    for radix in (2, 3, 4, 5):
+        rungs = 0
+        while (run := radix**rungs) <= kernel:
+            if kernel <= run * MOST_UNROLLED:
+                candidates.append(Ladder(radix, rungs, _terms(kernel, radix, rungs, overlapping)))
+            rungs += 1
+    return min(candidates, key=lambda ladder: ladder.rungs * (ladder.radix + 2) * stride + len(ladder.terms))
+
+
+def _terms(kernel: int, radix: int, rungs: int, overlapping: bool) -> tuple[tuple[int, int], ...]:
+    """Runs that make up the window. For a sum they must not overlap, so they follow the digits of `kernel`."""
+    if overlapping:
+        run = radix**rungs
+        return tuple((rungs, min(tap, kernel - run)) for tap in range(0, kernel, run))
+    terms, tap = [], 0
+    for level in range(rungs, -1, -1):
+        while tap + radix**level <= kernel:
+            terms.append((level, tap))
+            tap += radix**level
+    return tuple(terms)

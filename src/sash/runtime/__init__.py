@@ -1,0 +1,1 @@
+"""Running kernels: threads, scratch memory and aligned outputs."""

@@ -1,0 +1,48 @@
+"""Addresses, aligned arrays and scratch."""
+
+import ctypes
+import threading
+
+import numpy as np
+
+from sash.geometry.axes import Shape
+from sash.problems import Array, DType
+
+CACHE_LINE = 64
+_KEPT_SCRATCH = 32 * 2**20
+
+# In NumPy's ABI the data pointer follows the object's header. Reading it there is ten times as fast as `.ctypes`.
+_DATA_OFFSET = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
+_BYTE = np.dtype(np.uint8)
+
+
+def address(array: Array) -> int:
+    return _word_at(id(array) + _DATA_OFFSET).value
+
+
+def allocate(shape: Shape, dtype: DType, strides: Shape | None, size: int) -> Array:
+    """An uninitialised array of `size` bytes that starts a cache line."""
+    raw = np.empty(size + CACHE_LINE, _BYTE)
+    return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE, strides)
+
+
+def allocate_bytes(size: int) -> Array:
+    return allocate((size,), _BYTE, None, size)
+
+
+class _Scratch(threading.local):
+    kept = allocate_bytes(0)
+
+
+_scratch = _Scratch()
+
+
+def scratch(size: int) -> Array:
+    """Memory for the calling thread's next native call, with whatever the last one left in it."""
+    memory = _scratch.kept
+    if memory.size < size:
+        memory = allocate_bytes(size)
+        if size <= _KEPT_SCRATCH:
+            _scratch.kept = memory
+    return memory

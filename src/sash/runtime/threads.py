@@ -1,0 +1,108 @@
+"""The Python half of the thread pool: how many threads there are, and when they sleep."""
+
+import ctypes
+import functools
+import operator
+import os
+import threading
+import time
+from contextlib import suppress
+
+import numpy as np
+
+from sash.errors import SashError
+from sash.jit.compiler import Library
+from sash.jit.target import current_target
+from sash.runtime import dispatch
+from sash.runtime.memory import address, allocate_bytes
+
+# Longer than Python takes between two calls in a row, and short enough not to starve another library's threads.
+_SPIN_SECONDS = 150e-6
+
+_chosen: int | None = None
+
+
+def set_num_threads(n: int) -> None:
+    """Use at most so many threads, the caller's included. Results do not depend on it."""
+    global _chosen
+    with suppress(TypeError):
+        if 1 <= operator.index(n) <= dispatch.MOST_THREADS:
+            _chosen = operator.index(n)
+            return
+    raise SashError(f"set_num_threads({n!r}): give a whole number from 1 to {dispatch.MOST_THREADS}.")
+
+
+def get_num_threads() -> int:
+    """The number last set, else SASH_NUM_THREADS, else OMP_NUM_THREADS, else the CPUs this process may use."""
+    return _chosen or _default_threads()
+
+
+@functools.cache
+def _default_threads() -> int:
+    if own := os.environ.get("SASH_NUM_THREADS", "").strip():
+        if not (own.isdecimal() and 1 <= int(own) <= dispatch.MOST_THREADS):
+            raise SashError(f"SASH_NUM_THREADS={own!r}: give a whole number from 1 to {dispatch.MOST_THREADS}.")
+        return int(own)
+    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # one entry for each level of nesting
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(int(shared) if shared.isdecimal() and int(shared) else usable, dispatch.MOST_THREADS)
+
+
+class Pool:
+    """Daemon threads that spin briefly in generated code, then come back to Python to sleep."""
+
+    def __init__(self) -> None:
+        target = current_target()
+        self._library = Library(dispatch.generate(target), target, "work", "run")
+        word, (work, run) = ctypes.c_void_p, self._library.addresses
+        self._work = ctypes.CFUNCTYPE(ctypes.c_int64, word, word, word)(work)
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int64, *[word] * (4 + dispatch.ARRAYS))(run)
+        self._words = allocate_bytes(8 * dispatch.POOL_WORDS).view(np.int64)
+        self._words[:] = 0
+        self.address = address(self._words)
+        self._spins = self._calibrate()
+        self._alarms: dict[int, threading.Lock] = {}
+        self._awake: set[int] = {0}
+        # A worker may be spinning in this code while the interpreter shuts down, so it is never freed.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def _calibrate(self) -> int:
+        """A turn of the spin loop takes from 1 to 140 cycles, depending on the CPU."""
+        turns, fastest = 2000, 1.0
+        for _ in range(3):
+            start = time.perf_counter()
+            self._work(self.address, 0, turns)
+            fastest = min(fastest, time.perf_counter() - start)
+        return int(turns * _SPIN_SECONDS / fastest) + 1
+
+    def wake(self, threads: int) -> None:
+        """Have the first `threads` threads look for work; the caller is thread 0."""
+        for thread in range(1, threads):
+            if thread not in self._awake:
+                self._awake.add(thread)
+                fresh = threading.Lock()
+                alarm = self._alarms.setdefault(thread, fresh)
+                with suppress(RuntimeError):  # already rung, or no more threads can start
+                    if alarm is fresh:
+                        threading.Thread(target=self._serve, args=(thread,), name="sash", daemon=True).start()
+                    else:
+                        alarm.release()
+
+    def _serve(self, thread: int) -> None:
+        alarm, share = self._alarms[thread], dispatch.SHARES + thread * dispatch.SPACING
+        alarm.acquire()
+        while True:
+            self._awake.add(thread)
+            self._work(self.address, thread, self._spins)
+            self._awake.discard(thread)
+            if not self._words[share] & dispatch.CHUNKS_LEFT:  # else a job came while this thread waited for the GIL
+                alarm.acquire()
+
+
+@functools.cache
+def pool() -> Pool:
+    return Pool()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pool.cache_clear)  # the child has the pool's state but none of its threads

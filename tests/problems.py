@@ -1,0 +1,112 @@
+"""Seeded random pooling problems, and the comparison of a plan with the reference."""
+
+import ml_dtypes
+import numpy as np
+
+from sash.geometry import rules
+from sash.geometry.axes import Axis, adaptive
+from sash.geometry.policies import Extremum, Numbering, Total
+from sash.problems import Pooling, is_float
+from sash.reference.pooling import pool
+
+FLOATS = ["float32"] * 5 + ["float64", "float16", ml_dtypes.bfloat16]
+INTEGERS = ["uint8", "uint8", "int8", "uint16", "int16", "int32", "uint32", "int64", "uint64", "bool"]
+
+# The documented bound on a sum's error, as a share of the sum of its terms' sizes, beyond the last rounding.
+SUM_BOUND = {4: 2e-5, 8: 1e-12}
+
+
+def random_windows(random, size, widest):
+    kind = random.random()
+    if kind < 0.12:
+        return adaptive(size, random.randint(1, size + 3))
+    if kind < 0.2:
+        return adaptive(size, random.randint(1, 3))
+    while True:
+        kernel = random.choice([1, 2, 2, 3, 3, 3, 4, 5, random.randint(1, widest), random.randint(1, widest)])
+        stride = random.choice([1, 1, 1, 2, 2, 3, 4, kernel, random.randint(1, 12)])
+        left, right = (random.choice([0, 0, 1, kernel // 2, random.randint(0, kernel + 10)]) for _ in range(2))
+        axis = Axis(size, kernel, stride, random.choice([1, 1, 1, 1, 2, 3]), left, right)
+        axis = random.choice([rules.full, rules.ceil, rules.same, lambda floor: floor])(axis)
+        if axis.outputs > 0:
+            return axis
+
+
+def random_reduction(random, dtype):
+    """The reduction, the numbering of its indices and its result's type."""
+    floating = is_float(dtype)
+    if random.random() < 0.55:
+        numbering = random.choice([None, None, None, Numbering(), Numbering(dtype="int32"), Numbering("tensor", True)])
+        special = [Extremum(skip_nan=True), Extremum(floor="own"), Extremum(floor="float32")] if floating else []
+        return random.choice([Extremum(), Extremum(), Extremum(largest=False), *special]), numbering, dtype
+    counted = random.choice([None, "real", "real", "padded", "mirrored", "all"])
+    if floating:
+        special = [
+            Total(counted, skip_nan=True),
+            Total(counted, divisor=-3.0, empty_is_zero=True),
+            Total(power=random.choice([2.0, 3.0, 1.5]), absolute=True),
+        ]
+        return random.choice([Total(counted)] * 4 + special), None, dtype
+    if counted is None:
+        return Total(), None, np.dtype("uint64" if dtype.kind == "u" else "int64")
+    if dtype == np.int64:
+        return Total("all", truncate=True), None, dtype
+    results = ["float64", "float32"] + [dtype] * (dtype.kind != "b" and dtype.itemsize < 4)
+    return Total(counted), None, np.dtype(random.choice(results))
+
+
+def random_problem(random, *, inner=None, whole=False, dtypes=(*FLOATS, *FLOATS, *INTEGERS)):
+    """Axes are (outer, pooled..., inner), in that order in memory."""
+    rank = random.choice([1, 1, 2, 2, 2, 2, 3, 4])
+    longest = {1: 700, 2: 70, 3: 12, 4: 5}[rank]
+    sizes = [random.choice([random.randint(1, 9), random.randint(1, longest)]) for _ in range(rank)]
+    sizes = [min(size, longest) for size in sizes]
+    windows = tuple(adaptive(size, 1) if whole else random_windows(random, size, longest // 3 + 2) for size in sizes)
+    inner = inner or random.choice([1, 1, 1, 1, 2, 3, 3, 4, 8, 16, random.randint(5, 150)])
+    shape = (random.choice([1, 2, 3, 19 if whole or rank == 1 else 1]), *sizes, inner)
+    dtype = np.dtype(random.choice(dtypes))
+    reduction, numbering, result = random_reduction(random, dtype)
+    problem = Pooling(shape, tuple(range(1, rank + 1)), windows, reduction, numbering, dtype, result)
+    taps = np.prod([axis.outputs * min(axis.kernel, axis.size) for axis in windows])
+    if taps > 12_000 or np.prod([axis.outputs for axis in windows]) > 2500:  # the reference is slow
+        return random_problem(random, inner=inner, whole=whole, dtypes=dtypes)
+    return problem
+
+
+def random_input(random, shape, dtype):
+    numbers = np.random.default_rng(random.getrandbits(32))
+    if dtype.kind == "b":
+        return numbers.random(shape) < random.choice([0.1, 0.9])
+    if not is_float(dtype):
+        limits = np.iinfo(dtype)
+        low, high = random.choice([(limits.min, limits.max), (limits.min, limits.min + 1), (0, 3)])
+        return numbers.integers(low, high, shape, dtype, endpoint=True)
+    x = random.choice([numbers.standard_normal(shape), numbers.integers(-2, 2, shape).astype(float)])
+    for special in (np.nan, np.inf, -np.inf):
+        x[numbers.random(shape) < random.choice([0, 0, 0, 0, 0, 1 / max(x.size, 1), 0.1, 0.9])] = special
+    return x.astype(dtype)
+
+
+def assert_matches_reference(problem, x, results):
+    expected = pool(problem, x)
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    assert [(a.shape, a.dtype) for a in results] == [(a.shape, a.dtype) for a in expected]
+    if not is_float(problem.result_dtype):
+        np.testing.assert_array_equal(results[0], expected[0])
+    elif isinstance(problem.reduction, Extremum):
+        np.testing.assert_array_equal(results[0].astype(float), expected[0].astype(float))
+    else:
+        sizes = pool(problem, np.abs(x.astype(float))).astype(float)
+        limits = ml_dtypes.finfo(problem.result_dtype)
+        bound = SUM_BOUND[max(problem.result_dtype.itemsize, 4)] + float(limits.eps)
+        assert_within(results[0], expected[0], bound * np.abs(sizes) + float(limits.smallest_subnormal))
+    for indices, expected_indices in zip(results[1:], expected[1:], strict=True):
+        np.testing.assert_array_equal(indices, expected_indices)
+
+
+def assert_within(got, expected, bound):
+    got, expected = got.astype(float), expected.astype(float)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(got[~finite], expected[~finite])
+    error = np.abs(got[finite] - expected[finite])
+    assert (error <= np.broadcast_to(bound, got.shape)[finite]).all(), error.max()
