@@ -98,7 +98,7 @@ def test_literals():
         ("max_pool(2, strides=1)", "strides"),
         ("torch.max_pool1d(9)", "kernel_size=(9,) spans 9 cells"),
         ("max_pool(1, return_indices=True)", "Pass -o twice"),
-        ("max_unpool(1)", "the values and their indices"),
+        ("max_unpool(1)", "it takes 2 arrays, not 1"),
     ],
 )
 def test_bad_calls(call, message):

@@ -6,6 +6,7 @@ import numbers
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -77,7 +78,8 @@ Made = TypeVar("Made", bound=Operation)
 
 def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
     """Make a dialect's function. It receives plain Python values, with tuples for all sequences."""
-    name = f"{define.__module__.removeprefix('sash.dialects.').partition('.')[0]}.{define.__name__}".removeprefix("plain.")
+    package = define.__module__.rpartition(".")[0]
+    name = f"{package.rpartition('.')[2]}.{define.__name__}".removeprefix("plain.")
     signature = inspect.signature(define)
     untyped: Callable[..., Made] = define
 
@@ -95,13 +97,22 @@ def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
 
     @functools.wraps(define)
     def public(*args: Parameters.args, **keywords: Parameters.kwargs) -> Made:
-        plain = tuple([_plain(value) for value in args]), tuple([(key, _plain(keywords[key])) for key in keywords])
-        return build(repr(plain), *plain)  # the text keeps 1, 1.0 and True apart
+        try:
+            plain = tuple(map(_plain, args)), tuple([(key, _plain(keywords[key])) for key in keywords])
+            spelling = repr(plain)  # keeps 1, 1.0 and True apart
+        except (TypeError, ValueError) as error:
+            raise SashError(
+                f"{name}: {error}. Its arguments are numbers, text and short lists; "
+                f"arrays go to the operation that it returns, as in {name}(...)(x)."
+            ) from None
+        return build(spelling, *plain)
 
+    public.__module__ = package  # what a pickle names
     return public
 
 
 _ATOMS = frozenset([int, float, bool, str, type(None)])
+_LONGEST_LIST = 64
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
@@ -112,14 +123,13 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return value.decode(errors="replace")
     if isinstance(value, np.dtype | type):
         return np.dtype(value).name
-    if hasattr(value, "tolist") and np.size(value) <= 256:
-        return _plain(value.tolist(), depth)
-    for kind, convert in ((str, str), (numbers.Integral, int), (numbers.Real, float)):
+    for kind, convert in ((np.bool_, bool), (str, str), (numbers.Integral, int), (numbers.Real, float)):
         if isinstance(value, kind):
             return convert(value)
-    if isinstance(value, Sequence) and depth < 3 and len(value) <= 256:
+    if hasattr(value, "as_numpy_dtype"):  # one of TensorFlow's types
+        return np.dtype(value.as_numpy_dtype).name
+    if depth < 4 and hasattr(value, "tolist") and prod(np.shape(value)) <= _LONGEST_LIST:
+        return _plain(value.tolist(), depth + 1)
+    if depth < 4 and isinstance(value, Sequence) and len(value) <= _LONGEST_LIST:
         return tuple([_plain(entry, depth + 1) for entry in value])
-    raise SashError(
-        f"an argument is a {type(value).__name__} that is no number, text or short list. "
-        "Arrays go to the operation, not to the function that makes it: max_pool2d(3)(x)."
-    )
+    raise TypeError(f"it cannot take this {type(value).__name__}")

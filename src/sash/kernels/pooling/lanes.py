@@ -39,7 +39,7 @@ def phase(states: Sequence[State], remainder: int) -> tuple[State, list[int]]:
     No step here crosses a segment. Every phase comes out in the same order, so combine them first and sort once.
     """
     lanes, stride = states[0][0].lanes, len(states)
-    segment = min(lanes, _SEGMENT_BITS // states[0][0].type.bits)
+    segment = min(lanes, max(stride, _SEGMENT_BITS // states[0][0].type.bits))
     held = [list(range(number * lanes, (number + 1) * lanes)) for number in range(stride)]
     while len(states) > 1:
         picks = [

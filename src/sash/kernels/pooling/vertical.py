@@ -92,7 +92,7 @@ class Scans:
             with code.loop(0, band.rows) as row:
                 stop = axis.stop(band.first + row)
                 scan(prefixes, offsets, select(row > 0, stop - axis.stride, pivot), stop)
-                for place, prefix in zip(places, prefixes.get(), strict=True):
-                    strip = band.strips + row * band.strip_pitch + place
-                    state = reducer.combine(strip.load(source.lanes), prefix)
+                strips = [band.strips + row * band.strip_pitch + place for place in places]
+                stored = [strip.load(source.lanes) for strip in strips]  # before any store: the last two may overlap
+                for strip, state in zip(strips, map(reducer.combine, stored, prefixes.get()), strict=True):
                     strip.store(reducer.shifted(state, -axis.start(band.first + row) * axis.key_step))
