@@ -14,4 +14,17 @@ from sash.functional import (
 )
 from sash.runtime.threads import get_num_threads, set_num_threads
 
-__all__ = ["SashError", "adaptive_avg_pool", "adaptive_max_pool", "avg_pool", "get_num_threads", "lp_pool", "max_pool", "max_unpool", "min_pool", "reference", "set_num_threads", "sum_pool"]
+__all__ = [
+    "SashError",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
+    "get_num_threads",
+    "lp_pool",
+    "max_pool",
+    "max_unpool",
+    "min_pool",
+    "reference",
+    "set_num_threads",
+    "sum_pool",
+]

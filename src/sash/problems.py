@@ -1,5 +1,6 @@
 """An operation resolved for particular inputs: all that the reference or a planner needs to know."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,7 @@ class Unpooling:
 Problem = Pooling | Unpooling
 
 
+@functools.cache
 def is_float(dtype: DType) -> bool:
     """NumPy has no bfloat16 of its own, so that one (from ml_dtypes) is known by name."""
     return dtype.kind == "f" or dtype.name == "bfloat16"

@@ -16,7 +16,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 _library_numbers = itertools.count()
-_RECIPE = "O2, not unrolled, not vectorised"  # part of the cache's key: change it with `_optimised`
+
+# The generators vectorise and unroll, so little is left to do. LLVM's full pipeline would double the time to compile.
+_PASSES = ("sroa", "instruction_combine", "simplify_cfg", "new_gvn", "loop_rotate", "simplify_cfg")
 
 
 @functools.cache
@@ -44,11 +46,10 @@ def _optimised(source: str, target: Target) -> Any:
     module = llvm.parse_assembly(source, llvm.create_context())  # the shared context would only grow
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()  # a malformed module would abort the process later
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    # The generators have done all of these, to a schedule that fits the registers.
-    options.loop_unrolling = options.loop_interleaving = options.loop_vectorization = options.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    passes = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module
 
 
@@ -63,7 +64,7 @@ class Library:
     def __init__(self, source: str, target: Target, *exports: str) -> None:
         with _lock:
             llvm = _llvm()
-            key = hashlib.sha256(f"{llvm.llvm_version_info} {_RECIPE} {target} {source}".encode()).hexdigest()
+            key = hashlib.sha256(f"{llvm.llvm_version_info} {_PASSES} {target} {source}".encode()).hexdigest()
             code = cache.read(key)
             if code is None:
                 code = _machine(target).emit_object(_optimised(source, target))

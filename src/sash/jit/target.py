@@ -63,7 +63,9 @@ def host_target(name: str | None = None) -> Target:
     name = name or "neon"
     withheld = _WITHHELD.get(name, ()) if triple.startswith("x86_64") else ()
     # Those switched off go last: LLVM reads in order, and switching one on brings in those it builds on.
-    flags = sorted(("+" if on and not feature.startswith(withheld) else "-") + feature for feature, on in features.items())
+    flags = sorted(
+        ("+" if on and not feature.startswith(withheld) else "-") + feature for feature, on in features.items()
+    )
     return Target(name, triple, llvm.get_host_cpu_name(), ",".join(flags))
 
 
@@ -71,7 +73,9 @@ def foreign_target(name: str) -> Target:
     """A typical CPU of a family, to read the assembly of a machine that is not at hand."""
     if name == "neon":
         return Target(name, "aarch64-unknown-linux-gnu", "neoverse-n1", "")
-    cpu, features = {"avx512": ("skylake-avx512", "+f16c"), "avx2": ("haswell", "+f16c"), "sse": ("x86-64-v2", "")}[name]
+    cpu, features = {"avx512": ("skylake-avx512", "+f16c"), "avx2": ("haswell", "+f16c"), "sse": ("x86-64-v2", "")}[
+        name
+    ]
     return Target(name, "x86_64-unknown-linux-gnu", cpu, features)
 
 

@@ -1,5 +1,6 @@
 """The types of generated code."""
 
+import functools
 import struct
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +17,7 @@ class Type(NamedTuple):
     lanes: int = 0
 
     @staticmethod
+    @functools.cache
     def of(dtype: np.dtype[Any]) -> "Type":
         if dtype.name in ("float16", "bfloat16"):
             return F16 if dtype.name == "float16" else BF16

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import is_dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -28,7 +27,7 @@ class Arguments(NamedTuple):
 
 
 class Schedule(ABC):
-    """Subclasses are frozen dataclasses."""
+    """Subclasses are frozen dataclasses. Late sizes may sit in tuples, and in nested dataclasses without slots."""
 
     @abstractmethod
     def tasks(self) -> Sequence[Index]:
@@ -44,26 +43,31 @@ class Schedule(ABC):
 
 
 def split(node: Any, sizes: list[int]) -> Hashable:
-    """What a schedule compiles in. Its late sizes are appended to `sizes`."""
-    kind = type(node)
-    if kind is Late:
-        sizes.append(node)
-        return ...
-    if kind is tuple:
-        return tuple([split(child, sizes) for child in node])
-    if hasattr(kind, "__dataclass_fields__"):
-        return kind, *[split(getattr(node, name), sizes) for name in kind.__dataclass_fields__]
-    return node  # type: ignore[no-any-return]
+    """What a schedule, or a tuple or dataclass within it, compiles in. Its late sizes are appended to `sizes`."""
+    fixed: list[Hashable] = [type(node)]
+    for child in node if type(node) is tuple else vars(node).values():
+        kind = type(child)
+        if kind is Late:
+            sizes.append(child)
+            child = ...
+        elif kind is not int and _may_hold_sizes(child):
+            child = split(child, sizes)
+        fixed.append(child)
+    return tuple(fixed)
+
+
+def _may_hold_sizes(node: Any) -> bool:
+    return type(node) is tuple or (hasattr(node, "__dataclass_fields__") and hasattr(node, "__dict__"))
 
 
 def _bind(node: Any, sizes: Iterator[Value]) -> Any:
     if type(node) is Late:
         return next(sizes)
+    if not _may_hold_sizes(node):
+        return node
     if type(node) is tuple:
         return tuple(_bind(child, sizes) for child in node)
-    if is_dataclass(node):
-        return type(node)(**{name: _bind(getattr(node, name), sizes) for name in node.__dataclass_fields__})  # type: ignore[operator]
-    return node
+    return type(node)(**{name: _bind(child, sizes) for name, child in vars(node).items()})
 
 
 def generate(schedule: Schedule, target: Target) -> str:

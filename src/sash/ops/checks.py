@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,15 +51,20 @@ def supported(dtype: DType) -> DType:
 
 def require_within_limits(windows: Sequence[Windows], output_shape: Shape) -> None:
     for axis in windows:
-        if isinstance(axis, Axis) and (longest := max(axis.span, axis.padded, axis.stride, axis.dilation)) > LONGEST_AXIS:
-            raise SashError(f"a window, stride or padded axis of {longest} cells is past the limit of 2**40. Shrink it.")
+        if (
+            isinstance(axis, Axis)
+            and (longest := max(axis.span, axis.padded, axis.stride, axis.dilation)) > LONGEST_AXIS
+        ):
+            raise SashError(
+                f"a window, stride or padded axis of {longest} cells is past the limit of 2**40. Shrink it."
+            )
     if prod(max(size, 1) for size in output_shape) > LARGEST_OUTPUT:
         raise SashError(f"an output of shape {output_shape} is past the limit of 2**38 cells. Ask for a smaller one.")
 
 
 def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list[Array | None]:
     """`out` as one entry for each output: an array for the first, or a tuple in which None asks for a new one."""
-    given = [*out] if isinstance(out, tuple) else [out] + [None] * (len(expected) - 1)
+    given: list[Any] = [*out] if isinstance(out, tuple) else [out] + [None] * (len(expected) - 1)
     if len(given) != len(expected):
         raise SashError(f"out has {len(given)} entries, but there are {len(expected)} results. Give one for each.")
     if accumulate and given[0] is None:
@@ -70,8 +76,12 @@ def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list
         if not isinstance(array, np.ndarray) or hasattr(array, "mask"):
             raise SashError(f"out must be a plain NumPy array, not a {type(array).__name__}. {wanted}")
         if array.shape != dense.shape or array.dtype.name != dense.dtype.name:
-            raise SashError(f"out is {array.shape} {array.dtype}, but the result is {dense.shape} {dense.dtype}. {wanted}")
-        broadcast = array.size and any(size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True))
+            raise SashError(
+                f"out is {array.shape} {array.dtype}, but the result is {dense.shape} {dense.dtype}. {wanted}"
+            )
+        broadcast = array.size and any(
+            size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)
+        )
         if broadcast or not array.flags.writeable:
             raise SashError(f"out is read-only or broadcast, so it cannot hold the result. {wanted}")
     return given

@@ -91,7 +91,9 @@ def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
             except TypeError as error:
                 raise SashError(f"{error}. Its arguments are {', '.join(signature.parameters)}.") from None
             made = untyped(**given)
-        chosen = tuple((key, given[key]) for key in given if repr(given[key]) != repr(signature.parameters[key].default))
+        chosen = tuple(
+            (key, given[key]) for key in given if repr(given[key]) != repr(signature.parameters[key].default)
+        )
         text = f"{name}({', '.join(f'{key}={value!r}' for key, value in chosen)})"
         return replace(made, call=Call(public, chosen, text))
 
@@ -112,6 +114,7 @@ def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
 
 
 _ATOMS = frozenset([int, float, bool, str, type(None)])
+_CONVERSIONS: list[tuple[type, type]] = [(np.bool_, bool), (str, str), (numbers.Integral, int), (numbers.Real, float)]
 _LONGEST_LIST = 64
 
 
@@ -123,7 +126,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return value.decode(errors="replace")
     if isinstance(value, np.dtype | type):
         return np.dtype(value).name
-    for kind, convert in ((np.bool_, bool), (str, str), (numbers.Integral, int), (numbers.Real, float)):
+    for kind, convert in _CONVERSIONS:
         if isinstance(value, kind):
             return convert(value)
     if hasattr(value, "as_numpy_dtype"):  # one of TensorFlow's types

@@ -26,7 +26,7 @@ def make_job(schedule: Schedule, target: Target, work: int) -> Job:
     _loaded[key] = library
     if len(_loaded) > MOST_LOADED:
         _loaded.popitem(last=False)
-    return Job(library, sizes, known(prod(schedule.tasks())), known(schedule.scratch_bytes()), work)  # type: ignore[arg-type]
+    return Job(library, sizes, prod(map(known, schedule.tasks())), known(schedule.scratch_bytes()), work)
 
 
 def known(size: object) -> int:

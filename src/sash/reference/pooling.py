@@ -44,10 +44,7 @@ def pool(problem: Pooling, x: Array) -> Array | tuple[Array, Array]:
 def extrema(problem: Pooling, extremum: Extremum, x: Array, numbering: Numbering) -> tuple[Array, Array]:
     x = x.astype(np.float64) if is_float(problem.result_dtype) else x
     x = np.abs(x) if extremum.absolute else x
-    steps = numbering.steps(x.shape, problem.axes)
-    names = np.zeros(x.shape, np.int64)
-    for coordinate, step in zip(np.indices(x.shape, sparse=True), steps, strict=True):
-        names += coordinate * step
+    names = np.tensordot(numbering.steps(x.shape, problem.axes), np.indices(x.shape), 1)
     start = starting_value(extremum, problem.dtype)
     values = np.full(problem.output_shape, start, x.dtype)
     indices = np.full(problem.output_shape, -1, numbering.dtype)
@@ -104,7 +101,7 @@ def _rounded(values: Array, dtype: DType) -> Array:
     if is_float(dtype):
         return values.astype(dtype)
     limits = np.iinfo(dtype)
-    return np.clip(np.rint(np.nan_to_num(values)), limits.min, np.nextafter(limits.max + 1.0, 0)).astype(dtype)
+    return np.array(np.clip(np.rint(np.nan_to_num(values)), limits.min, np.nextafter(limits.max + 1.0, 0)), dtype)
 
 
 def unpool(problem: Unpooling, x: Array, indices: Array) -> Array:

@@ -18,16 +18,20 @@ class Direct(Schedule):
     channels: Index  # of a task
     columns: Index  # outputs of a task along the last axis
     most_unrolled: int  # taps
-    ahead: tuple[int, ...]  # where each tap prefetches, in elements past the first vector
 
     def tasks(self) -> Sequence[Index]:
         frame = self.frame
         rows = [axis.outputs for axis in frame.axes[:-1]]
-        return frame.outer, *rows, divide_up(frame.axes[-1].outputs, self.columns), divide_up(frame.inner, self.channels)
+        return (
+            frame.outer,
+            *rows,
+            divide_up(frame.axes[-1].outputs, self.columns),
+            divide_up(frame.inner, self.channels),
+        )
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         frame, last = self.frame, len(self.frame.axes) - 1
-        source, sink = Source(code, frame.reducer, arguments, self.lanes), Sink(code, frame, arguments.arrays[1:])
+        source, sink = Source(code, frame, arguments, self.lanes), Sink(code, frame, arguments.arrays[1:])
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, *row, segment, block):
             channels = tile(block, self.channels, frame.inner)
             base = plane * frame.pitch(-1) + channels.start
@@ -41,7 +45,7 @@ class Direct(Schedule):
                     vectors = self.vectors if window.looped else min(self.vectors, 2)
                     for chunks in code.sweep(self.channels, self.lanes, vectors, tail=min(vectors, 2)):
                         offsets = [base + chunk.start for chunk in chunks]
-                        states = window.reduce(offsets, [offsets[0] + distance for distance in self.ahead])
+                        states = window.reduce(offsets)
                         for chunk, state in zip(chunks, states, strict=True):
                             fresh = maximum(channels.start + chunk.fresh, channels.fresh)
                             sink.write(place, Chunk(channels.start + chunk.start, fresh), state)

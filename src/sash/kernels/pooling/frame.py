@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 from operator import add, mul
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from sash.jit.values import Index, Value, constant
 from sash.kernels.pooling.axes import Slider, Tap
 from sash.kernels.pooling.reducers import Reducer, State
 from sash.kernels.schedule import Arguments
+from sash.runtime.memory import CACHE_LINE
 
 FOUND_NAN = 1  # the status of a kernel whose reducer assumed that there was none
 
@@ -33,6 +35,7 @@ class Frame:
     inner: Index
     reducer: Reducer
     accumulate: bool
+    ahead: int = 0  # prefetch so many bytes past what is read; 0 leaves it to the CPU
 
     def pitch(self, axis: int) -> Index:
         """Source elements from one cell of an axis to the next; axis -1 is the outer one."""
@@ -62,14 +65,19 @@ class Source:
 
     in_order = True
 
-    def __init__(self, code: Builder, reducer: Reducer, arguments: Arguments, lanes: int) -> None:
-        self.code, self.reducer, self.lanes = code, reducer, lanes
+    def __init__(self, code: Builder, frame: Frame, arguments: Arguments, lanes: int) -> None:
+        reducer = frame.reducer
+        self.code, self.reducer, self.lanes, self._ahead = code, reducer, lanes, frame.ahead // reducer.source.bytes
         self.cells = arguments.arrays[0].of(reducer.source)
-        # A sum is NaN if a term is, and adders are idle in a maximum. Inf - Inf is a false alarm, which costs time only.
+        # A sum is NaN if a term is, and adders are idle in a maximum. Inf - Inf is a harmless false alarm.
         self._alarm = code.variable(constant(code, reducer.working.by(lanes), 0))
 
     def read(self, taps: Sequence[Tap], offsets: Sequence[Index]) -> list[list[State]]:
         """For each offset, the state of each tap."""
+        if self._ahead:
+            in_a_line = max(1, CACHE_LINE // (self.lanes * self.reducer.source.bytes))
+            for tap, offset in product((tap for tap in taps if not tap.seen), offsets[::in_a_line]):
+                (self.cells + tap.offset + offset + self._ahead).prefetch()
         states, unseen = [], []
         for offset in offsets:
             cells = [convert((self.cells + tap.offset + offset).load(self.lanes), self.reducer.working) for tap in taps]
@@ -78,9 +86,6 @@ class Source:
         if self.reducer.watches_nan:
             self._alarm.set(self._alarm.get() + reduce(add, unseen))
         return states
-
-    def prefetch(self, offset: Index) -> None:
-        (self.cells + offset).prefetch()
 
     def report(self) -> None:
         if self.reducer.watches_nan:

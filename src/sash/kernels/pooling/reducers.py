@@ -146,7 +146,9 @@ class BestWithKey(Best):
         return 1 << self.working.bits - 2
 
     def empty(self, code: Builder, lanes: int, key: Index | None = None) -> State:
-        return *super().empty(code, lanes), as_value(code, self._no_key if key is None else key, self.parts[1].by(lanes))
+        return *super().empty(code, lanes), as_value(
+            code, self._no_key if key is None else key, self.parts[1].by(lanes)
+        )
 
     def lift(self, cells: Value, key: Index) -> State:
         return *super().lift(cells, key), as_value(cells.code, key, self.parts[1].by(cells.lanes))

@@ -74,7 +74,7 @@ class Separable(Schedule):
     def emit(self, code: Builder, arguments: Arguments) -> None:
         frame, depth, down = self.frame, self.depth, len(self.frame.axes) - 2
         across = frame.axes[-1]
-        source, sink = Source(code, frame.reducer, arguments, self.input_lanes), Sink(code, frame, arguments.arrays[1:])
+        source, sink = Source(code, frame, arguments, self.input_lanes), Sink(code, frame, arguments.arrays[1:])
         (strips, *rungs), tables = self._carve(code, arguments.scratch)
         prepared = code.variable(-1)
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, *above, band, number, block):
@@ -99,7 +99,9 @@ class Separable(Schedule):
             rows = minimum(self.rows, frame.axes[down].outputs - first)
             with code.when((left < width) & (right > 0)):
                 taps = [frame.axes[axis].taps(output, frame.pitch(axis)) for axis, output in enumerate(above)]
-                base = plane * frame.pitch(-1) + (start // depth * frame.inner + channels.start if self.blocked else start)
+                base = plane * frame.pitch(-1) + (
+                    start // depth * frame.inner + channels.start if self.blocked else start
+                )
                 inner = frame.inner if self.blocked else None
                 self.vertical.emit(
                     Band(

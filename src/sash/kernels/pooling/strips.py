@@ -36,7 +36,6 @@ class Strips:
             (self + offset).store(self.reducer.empty(self.code, self.lanes))
 
     def read(self, taps: Sequence[Tap], offsets: Sequence[Index]) -> list[list[State]]:
-        return [[self.reducer.shifted((self + offset + tap.offset).load(), tap.key) for tap in taps] for offset in offsets]
-
-    def prefetch(self, offset: Index) -> None:
-        """Strips are in the cache already."""
+        return [
+            [self.reducer.shifted((self + offset + tap.offset).load(), tap.key) for tap in taps] for offset in offsets
+        ]

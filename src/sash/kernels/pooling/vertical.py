@@ -45,7 +45,6 @@ class EachRow:
 
     vectors: int
     most_unrolled: int
-    ahead: tuple[int, ...]
 
     def emit(self, band: Band) -> None:
         with band.source.code.loop(0, band.rows) as row:
@@ -54,7 +53,7 @@ class EachRow:
             for window in window_cases(band.source, taps, self.most_unrolled):
                 few = len(window.listed) > 4
                 for offsets, places in band.blocks(1 if few else self.vectors, tail=2 if window.looped else 1):
-                    states = window.reduce(offsets, [offsets[0] + distance for distance in self.ahead])
+                    states = window.reduce(offsets)
                     for place, state in zip(places, states, strict=True):
                         (strip + place).store(state)
 
@@ -69,7 +68,6 @@ class Scans:
     """
 
     vectors: int
-    ahead: tuple[int, ...]
 
     def emit(self, band: Band) -> None:
         source, axis = band.source, band.axis
@@ -79,7 +77,7 @@ class Scans:
 
         def scan(running: Accumulators, offsets: list[Index], start: Index, stop: Index) -> None:
             window = Window(source, [*band.above, axis.between(start, stop, band.pitch)])
-            window.reduce_into(running, offsets, [offsets[0] + distance for distance in self.ahead])
+            window.reduce_into(running, offsets)
 
         for offsets, places in band.blocks(self.vectors, tail=min(self.vectors, 2)):
             nothing = [reducer.empty(code, source.lanes)] * len(offsets)

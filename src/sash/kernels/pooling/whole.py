@@ -26,7 +26,7 @@ class Whole(Schedule):
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         frame, reducer, size = self.frame, self.frame.reducer, self.frame.axes[0].size
-        source, sink = Source(code, reducer, arguments, self.lanes), Sink(code, frame, arguments.arrays[1:])
+        source, sink = Source(code, frame, arguments, self.lanes), Sink(code, frame, arguments.arrays[1:])
         keys = code.iota(self.lanes, reducer.key_type) if reducer.key_type else 0
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (group,):
             planes = tile(group, self.planes, frame.outer)

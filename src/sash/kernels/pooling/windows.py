@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from itertools import product
 from operator import and_
 from typing import Protocol
 
@@ -19,7 +18,6 @@ class Readable(Protocol):
     in_order: bool  # whether later taps have larger keys
 
     def read(self, taps: Sequence[Tap], offsets: Sequence[Index]) -> list[list[State]]: ...
-    def prefetch(self, offset: Index) -> None: ...
 
 
 class Accumulators:
@@ -44,11 +42,11 @@ class Window:
     def __init__(self, source: Readable, looped: Sequence[Taps], listed: Sequence[Tap] = (Tap(),)) -> None:
         self.source, self.looped, self.listed = source, looped, listed
 
-    def reduce(self, offsets: Sequence[Index], ahead: Sequence[Index] = ()) -> list[State]:
-        """The state of the window at each offset. Each tap also prefetches at the offsets `ahead`."""
+    def reduce(self, offsets: Sequence[Index]) -> list[State]:
+        """The state of the window at each offset."""
         source = self.source
         if not self.looped:
-            return self._reduce_listed(Tap(), offsets, ahead)
+            return self._reduce_listed(Tap(), offsets)
         empty = source.reducer.empty(source.code, source.lanes)
         if source.in_order and len(empty) > 1:  # so that a first cell as bad as no cell still takes the index
             first = reduce(Tap.then, (taps.at(0) for taps in self.looped)).then(self.listed[0])
@@ -56,26 +54,21 @@ class Window:
             keyed = source.reducer.empty(source.code, source.lanes, first.key)
             empty = tuple(select(occupied, *parts) for parts in zip(keyed, empty, strict=True))
         accumulators = Accumulators(source.code, source.reducer, [empty] * len(offsets))
-        self.reduce_into(accumulators, offsets, ahead, in_order=source.in_order)
+        self.reduce_into(accumulators, offsets, in_order=source.in_order)
         return accumulators.get()
 
-    def reduce_into(
-        self, accumulators: Accumulators, offsets: Sequence[Index], ahead: Sequence[Index] = (), in_order: bool = False
-    ) -> None:
+    def reduce_into(self, accumulators: Accumulators, offsets: Sequence[Index], *, in_order: bool = False) -> None:
         def nest(outer: Tap, axes: Sequence[Taps]) -> None:
             if not axes:
-                accumulators.combine(self._reduce_listed(outer, offsets, ahead), in_order=in_order)
+                accumulators.combine(self._reduce_listed(outer, offsets), in_order=in_order)
                 return
             with self.source.code.loop(0, axes[0].number) as number:
                 nest(outer.then(axes[0].at(number)), axes[1:])
 
         nest(Tap(), self.looped)
 
-    def _reduce_listed(self, outer: Tap, offsets: Sequence[Index], ahead: Sequence[Index]) -> list[State]:
+    def _reduce_listed(self, outer: Tap, offsets: Sequence[Index]) -> list[State]:
         taps = [outer.then(tap) for tap in self.listed]
-        for tap, offset in product(taps, ahead):
-            if not tap.seen:
-                self.source.prefetch(tap.offset + offset)
         combine = partial(self.source.reducer.combine, in_order=self.source.in_order)
         return [reduce(combine, states) for states in self.source.read(taps, offsets)]
 

@@ -26,8 +26,9 @@ Strategy = Callable[[View, Target], Schedule | None]
 def direct_if_sparse(view: View, target: Target) -> Schedule | None:
     """With channels to fill the lanes and windows that overlap little, strips would only add a store and a load."""
     sharing = prod(overlap(axis.windows) for axis in view.axes)
-    wide = view.inner >= 2 * lanes_of(view.reducer(chain=1), target)
-    return direct(view, target) if wide and sharing <= (9 if len(view.axes) > 1 else 4) else None
+    if view.inner == 1 or sharing > (9 if len(view.axes) > 1 else 4):
+        return None
+    return direct(view, target) if view.inner >= 2 * lanes_of(view.reducer(chain=1), target) else None
 
 
 # Tried in order. The last takes everything.
@@ -84,9 +85,8 @@ def _renumber(problem: Pooling, indices: Array) -> None:
     """From the position in a plane, which kernels give, to the dialect's numbering; in place, a block at a time."""
     assert problem.numbering
     steps = problem.numbering.steps(problem.shape, problem.axes)
-    planes = np.zeros([1 if axis in problem.axes else size for axis, size in enumerate(problem.shape)], indices.dtype)
-    for coordinate, step in zip(np.indices(planes.shape, sparse=True), steps, strict=True):
-        planes += coordinate * step
+    others = [1 if axis in problem.axes else size for axis, size in enumerate(problem.shape)]
+    planes = np.tensordot(steps, np.indices(others), 1).astype(indices.dtype)
     flags, modes = ["external_loop", "buffered"], [["readwrite"], ["readonly"]]
     with np.nditer([indices, planes], flags, modes, buffersize=2**14) as blocks:  # type: ignore[arg-type]
         for block, plane in blocks:

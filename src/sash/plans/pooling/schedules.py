@@ -11,10 +11,14 @@ from sash.kernels.pooling.reducers import Reducer
 from sash.kernels.pooling.whole import Whole
 from sash.kernels.schedule import Late
 from sash.plans.pooling.view import View
-from sash.runtime.memory import CACHE_LINE
 
 ENOUGH_TASKS = 16
 _TASK_BYTES = 32 * 1024  # read by one task: enough to hide what starting it costs
+
+# The CPU's prefetcher follows only so many streams, and stops at the end of a page. That shows in large arrays.
+_STREAMS_FOLLOWED = 16
+_PAGE = 4096
+_CACHED_BYTES = 4 * 2**20
 
 
 def lanes_of(reducer: Reducer, target: Target) -> int:
@@ -35,9 +39,12 @@ def balanced(total: int, most: int, multiple: int = 1) -> int:
     return min(total, ceil_div(ceil_div(total, ceil_div(total, max(most, 1))), multiple) * multiple)
 
 
-def next_lines(reducer: Reducer, elements: int, distance: int) -> tuple[int, ...]:
-    """One offset in each cache line of so many elements, from `distance` on."""
-    return tuple(range(distance, distance + elements, CACHE_LINE // reducer.source.bytes))
+def prefetch_distance(view: View, rows: int, block_bytes: int) -> int:
+    """For a pass that reads so many rows side by side, a block of each at a time."""
+    if rows > _STREAMS_FOLLOWED:
+        return 2 * block_bytes
+    large = prod(view.problem.shape) * view.problem.dtype.itemsize > _CACHED_BYTES
+    return _PAGE if large and rows <= 4 else 0
 
 
 def direct(view: View, target: Target) -> Direct:
@@ -51,11 +58,11 @@ def direct(view: View, target: Target) -> Direct:
     columns = _TASK_BYTES // (cells * view.inner * reducer.source.bytes)
     channels = balanced(view.inner, max(block, view.inner * windows // ENOUGH_TASKS), block)
     size = int if view.inner <= block else Late
-    frame = Frame(Late(view.outer), tuple(axis.slider() for axis in view.axes), size(view.inner), reducer, view.accumulate)
-    # The CPU's prefetcher follows only so many streams, and each tap of a large window is one.
-    ahead = next_lines(reducer, block, block) if cells > 16 and view.inner > block else ()
+    ahead = prefetch_distance(view, cells, block * reducer.source.bytes // 2)
+    sliders = tuple(axis.slider() for axis in view.axes)
+    frame = Frame(Late(view.outer), sliders, size(view.inner), reducer, view.accumulate, ahead)
     most_unrolled = MOST_UNROLLED if reducer.is_cheap else 0
-    return Direct(frame, lanes, vectors, size(channels), Late(balanced(outputs[-1], max(columns, 8))), most_unrolled, ahead)
+    return Direct(frame, lanes, vectors, size(channels), Late(balanced(outputs[-1], max(columns, 8))), most_unrolled)
 
 
 def whole(view: View, target: Target) -> Whole | None:

@@ -12,7 +12,7 @@ from sash.kernels.pooling.reducers import Reducer
 from sash.kernels.pooling.separable import Separable
 from sash.kernels.pooling.vertical import EachRow, Scans
 from sash.kernels.schedule import Late
-from sash.plans.pooling.schedules import accumulators_of, balanced, lanes_of, next_lines, power_of_two_below
+from sash.plans.pooling.schedules import accumulators_of, balanced, lanes_of, power_of_two_below, prefetch_distance
 from sash.plans.pooling.view import View
 
 _BAND_BYTES = 8 * 1024  # a quarter of the smallest L1 cache: the input's rows pass through it too
@@ -27,7 +27,7 @@ Horizontal = AlongRow | AcrossChannels | AcrossTaps
 
 def separable(view: View, target: Target) -> Separable | None:
     view = view.with_rows()
-    *above, down, across = (axis.windows for axis in view.axes)
+    down, across = (axis.windows for axis in view.axes[-2:])
     looped = across.kernel // (8 if view.inner == 1 else 1) if overlap(across) < _SCANS_FROM else 0
     reducer = view.reducer(chain=prod(view.taps[:-1]) + looped)
     lanes, vectors = lanes_of(reducer, target), accumulators_of(reducer, target)
@@ -57,15 +57,11 @@ def separable(view: View, target: Target) -> Separable | None:
     size = int if narrow else Late
     sliders = [axis.slider() for axis in view.axes[:-1]]
     sliders.append(view.axes[-1].slider(fixed_size=narrow, fixed_window=ladder is not None))
-    frame = Frame(Late(view.outer), tuple(sliders), Late(view.inner) if depth < view.inner else depth, reducer, view.accumulate)
-    vertical: EachRow | Scans
-    if scans:
-        vertical = Scans(vectors, () if narrow else next_lines(reducer, vectors * lanes, vectors * lanes))
-    else:
-        vectors = min(vectors, 4)
-        tall = prod(view.taps[:-1]) > 16 and not narrow
-        ahead = next_lines(reducer, vectors * lanes, 2 * vectors * lanes) if tall else ()
-        vertical = EachRow(vectors, MOST_UNROLLED if reducer.is_cheap else 0, ahead)
+    vertical = Scans(vectors) if scans else EachRow(min(vectors, 4), MOST_UNROLLED if reducer.is_cheap else 0)
+    block_bytes = vertical.vectors * lanes * reducer.source.bytes
+    ahead = 0 if narrow else block_bytes if scans else prefetch_distance(view, prod(view.taps[:-1]), block_bytes)
+    inner = Late(view.inner) if depth < view.inner else depth
+    frame = Frame(Late(view.outer), tuple(sliders), inner, reducer, view.accumulate, ahead)
     return Separable(
         frame, vertical, horizontal, lanes, input_lanes, depth, depth < view.inner,
         Late(rows), size(columns), size(tiles), size(pitch), Late(ladder_rows), Late(margin),

@@ -29,7 +29,11 @@ class ViewAxis(NamedTuple):
     def is_whole(self) -> bool:
         """One window, of every cell and nothing else."""
         axis = self.windows
-        return isinstance(axis, Axis) and axis.outputs == 1 and axis.kernel == axis.size == axis.end + axis.left == axis.end
+        return (
+            isinstance(axis, Axis)
+            and axis.outputs == 1
+            and axis.kernel == axis.size == axis.end + axis.left == axis.end
+        )
 
     @property
     def is_identity(self) -> bool:
