@@ -2,8 +2,14 @@
 
 import ctypes
 import mmap
+import os
 
 import numpy as np
+
+from sash.jit.target import SCHEDULES, host_target
+
+SEEDS = range(int(os.environ.get("SASH_TEST_SEEDS", 150)))
+TARGETS = [host_target(name) for name in SCHEDULES]
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -19,7 +25,22 @@ def guarded_bytes(size, at_end):
 
 
 def guarded(dense, at_end, values=None):
-    array = np.ndarray(dense.shape, dense.dtype, guarded_bytes(dense.size, at_end), 0, dense.strides)
+    memory = guarded_bytes(dense.size + 2 * dense.margin, at_end)
+    array = np.ndarray(dense.shape, dense.dtype, memory, dense.margin, dense.strides)
     if values is not None:
         array[...] = values
     return array
+
+
+def run_guarded(random, plan, inputs):
+    """The plan's results. Now and then, also check that accumulating adds exactly those."""
+    at_end = random.random() < 0.7
+    inputs = [guarded(dense, at_end, array) for dense, array in zip(plan.inputs, inputs, strict=True)]
+    results = plan.run_into(inputs, [guarded(dense, at_end) for dense in plan.outputs], accumulate=False)
+    if random.random() < 0.3 and results[0].dtype != bool:
+        ones = guarded(plan.outputs[0], at_end, 1)
+        with np.errstate(all="ignore"):
+            expected = results[0] + ones
+        plan.run_into(inputs, [ones] + [None] * (len(results) - 1), accumulate=True)
+        np.testing.assert_array_equal(ones.astype(float), expected.astype(float))
+    return results

@@ -8,7 +8,7 @@ import pytest
 import sash
 import sash.reference
 
-from .cases import Case, read_cases
+from .cases import Case, make_array, read_cases
 from .comparison import assert_matches
 
 CASES = [case for case in read_cases() if case.family == "pooling"]
@@ -24,6 +24,20 @@ def test_compiled(case):
 @each_case
 def test_reference(case):
     check(case, sash.reference.evaluate)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.grad], ids=lambda case: f"{case.id}-{case.op}")
+def test_gradients(case):
+    op = make_operation(case)
+    for arrange in (np.asarray, second_axis_innermost):
+        inputs, grad = [arrange(array) for array in case.make_inputs()], arrange(make_array(case.grad))
+        result, pullback = op.vjp(*inputs)
+        assert_matches(case, "out0", result[0] if isinstance(result, tuple) else result)
+        for gradients in op.backward(grad, *inputs), pullback(grad):
+            assert [gradient is None for gradient in gradients] == [array.dtype.kind == "i" for array in inputs]
+            for position, gradient in enumerate(gradients):
+                if gradient is not None:
+                    assert_matches(case, f"grad{position}", gradient)
 
 
 def check(case: Case, evaluate) -> None:

@@ -37,6 +37,7 @@ class Total:
     power: float = 1.0
     absolute: bool = False
     signed_root: bool = False  # the root of a negative sum is negative, not NaN
+    flat_at_zero: bool = False  # a result of 0 passes no gradient
     skip_nan: bool = False  # a NaN is neither summed nor counted
     truncate: bool = False  # an integer quotient rounds toward zero, not to the nearest even
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sash.jit.target import Target
-from sash.jit.types import I32, I64, POINTER, Type
-from sash.jit.values import Index, Operand, Value, as_value, constant, minimum, select, vector
+from sash.jit.types import I32, I64, POINTER, U32, Type
+from sash.jit.values import Index, Operand, Value, as_value, clamp, constant, minimum, select, vector
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +94,11 @@ class Builder:
     def iota(self, lanes: int, element: Type = I32) -> Value:
         return vector(self, element, range(lanes))
 
+    def between(self, lanes: Value, low: Index, high: Index) -> Value:
+        """Which of the lane numbers lie in [low, high). The bounds may be far outside 32 bits."""
+        low, high = (clamp(bound, 0, lanes.lanes) for bound in (low, high))
+        return (lanes - low).to(U32) < as_value(self, high - low, U32)
+
     def variable(self, initial: Index) -> Variable:
         value = initial if isinstance(initial, Value) else as_value(self, initial)
         slot = Value(self, POINTER, f"%{self._name()}")
@@ -136,6 +141,14 @@ class Builder:
         yield index
         counter.set(self.emit(I64, f"add nsw {index}, {as_value(self, step).name}"))
         self._body += [f"br label %{head}", f"{after}:"]
+
+    def each(self, start: Index, stop: Index) -> Iterator[Index]:
+        """A range that is unrolled if it is constant and short, and is a loop otherwise."""
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= 8:
+            yield from range(start, stop)
+        else:
+            with self.loop(start, stop) as index:
+                yield index
 
     @contextmanager
     def grid(self, begin: Value, end: Value, extents: Sequence[Index]) -> Iterator[list[Index]]:

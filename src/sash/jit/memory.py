@@ -23,9 +23,15 @@ class Pointer:
     def of(self, element: Type) -> "Pointer":
         return Pointer(self.address, element)
 
-    def load(self, lanes: int = 0) -> Value:
-        type = self.element.by(lanes)
-        return self.address.code.emit(type, f"load {type}, {self.address}, align {self.element.bytes}")
+    def load(self, lanes: int = 0, mask: Value | None = None) -> Value:
+        """Lanes outside the mask are not touched, and give 0."""
+        code, type = self.address.code, self.element.by(lanes)
+        if mask is None:
+            return code.emit(type, f"load {type}, {self.address}, align {self.element.bytes}")
+        alignment = constant(code, I32, self.element.bytes)
+        return code.call(
+            type, f"llvm.masked.load.{type.suffix}.p0", self.address, alignment, mask, constant(code, type, 0)
+        )
 
     def store(self, value: Operand, mask: Value | None = None) -> None:
         """Masked stores are slow on some CPUs, so keep them out of steady loops."""

@@ -15,6 +15,7 @@ from sash.problems import Array, DType, is_float
 
 # Far above real use, and low enough that positions and offsets stay within 64 bits.
 LONGEST_AXIS = 2**40
+LARGEST_DILATION = 2**31
 LARGEST_OUTPUT = 2**38
 
 
@@ -30,6 +31,21 @@ def as_array(value: ArrayLike, name: str = "the input") -> Array:
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise SashError(f"{name} is a {type(value).__name__} that NumPy cannot read as an array: {error}") from None
+
+
+def as_gradient(value: ArrayLike, shape: Shape, dtype: DType) -> Array:
+    grad = as_array(value, "grad")
+    if grad.shape != shape or grad.dtype.name != dtype.name:
+        raise SashError(
+            f"grad is {grad.shape} {grad.dtype}, but the result is {shape} {dtype}. "
+            "Pass a gradient with the result's shape and type."
+        )
+    return grad
+
+
+def require_differentiable(dtype: DType) -> None:
+    if not is_float(dtype):
+        raise SashError(f"the input is {dtype}, which has no gradient. Pass x.astype('float32').")
 
 
 def as_shape(shape: Sequence[int]) -> Shape:
@@ -51,13 +67,14 @@ def supported(dtype: DType) -> DType:
 
 def require_within_limits(windows: Sequence[Windows], output_shape: Shape) -> None:
     for axis in windows:
-        if (
-            isinstance(axis, Axis)
-            and (longest := max(axis.span, axis.padded, axis.stride, axis.dilation)) > LONGEST_AXIS
-        ):
+        if not isinstance(axis, Axis):
+            continue
+        if (longest := max(axis.span, axis.padded, axis.stride)) > LONGEST_AXIS:
             raise SashError(
                 f"a window, stride or padded axis of {longest} cells is past the limit of 2**40. Shrink it."
             )
+        if axis.dilation > LARGEST_DILATION:
+            raise SashError(f"a dilation of {axis.dilation} is past the limit of 2**31. Shrink it.")
     if prod(max(size, 1) for size in output_shape) > LARGEST_OUTPUT:
         raise SashError(f"an output of shape {output_shape} is past the limit of 2**38 cells. Ask for a smaller one.")
 

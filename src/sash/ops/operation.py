@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sash.errors import SashError
-from sash.ops.checks import as_array, as_outputs
+from sash.ops.checks import as_array, as_gradient, as_outputs
 from sash.plans.plan import Plan
 from sash.problems import Array
 
 MOST_PLANS = 1024  # kept for each kind of operation; one is a few kilobytes, and shares its code with others
 
+Gradients = tuple[Array | None, ...]
 Out = Array | tuple[Array | None, ...] | None
 
 
@@ -61,6 +62,27 @@ class Operation:
         with blaming(self):
             given = as_outputs(out, plan.outputs, accumulate)
         return plan.run_into(inputs, given, accumulate)
+
+
+class Pullback:
+    """From the gradient of an operation's first result to a tuple with that of each input; None for an index.
+
+    It holds what `vjp` saved, and may be called any number of times.
+    """
+
+    def __init__(self, op: Operation, plan: Plan, saved: Sequence[Array], inputs: int) -> None:
+        self._op, self._plan, self._saved, self._inputs = op, plan, saved, inputs
+
+    def __call__(self, grad: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Gradients:
+        plan, expected, unused = self._plan, self._plan.inputs[0], self._inputs - len(self._plan.outputs)
+        if type(grad) is not np.ndarray or grad.shape != expected.shape or grad.dtype != expected.dtype:
+            with blaming(self._op):
+                grad = as_gradient(grad, expected.shape, expected.dtype)
+        if out is None and not accumulate:
+            return *plan.run(grad, *self._saved), *[None] * unused
+        if isinstance(out, tuple) and unused and len(out) == self._inputs and all(a is None for a in out[-unused:]):
+            out = out[:-unused]
+        return *self._op._run_into(plan, [grad, *self._saved], out, accumulate), *[None] * unused
 
 
 @contextmanager

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 
 from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
-from sash.geometry.policies import Numbering, Reduction
+from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.jit.target import current_target
-from sash.ops.checks import as_shape, require_within_limits, supported
-from sash.ops.operation import MOST_PLANS, Operation, Out, blaming
-from sash.plans.pooling.forward import PoolingPlan
-from sash.plans.pooling.unpool import UnpoolingPlan
+from sash.ops.checks import as_shape, require_differentiable, require_within_limits, supported
+from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
+from sash.plans.pooling.backward import GradientPlan
+from sash.plans.pooling.forward import PoolingPlan, order_for
+from sash.plans.pooling.unpool import UnpoolingGradientPlan, UnpoolingPlan
 from sash.problems import Array, DType, Pooling, Unpooling
 
 
@@ -40,6 +41,21 @@ class Pool(Operation):
         plan = _pooling_plan(self, x.shape, x.strides, x.dtype)
         results = plan.run(x) if out is None and not accumulate else self._run_into(plan, [x], out, accumulate)
         return results[0] if self.numbering is None else tuple(results)
+
+    def vjp(self, *inputs: ArrayLike) -> tuple[Any, Pullback]:
+        """The result, and a function from its gradient to the input's."""
+        results, pullback = self._linearise(inputs, results=True)
+        return results[0] if self.numbering is None else tuple(results), pullback
+
+    def backward(self, grad: ArrayLike, /, *inputs: ArrayLike, out: Out = None, accumulate: bool = False) -> Gradients:
+        """The input's gradient, in a tuple of one. A maximum or a norm is computed again: `vjp` saves that."""
+        return self._linearise(inputs, results=False)[1](grad, out=out, accumulate=accumulate)
+
+    def _linearise(self, inputs: Sequence[ArrayLike], *, results: bool) -> tuple[list[Array], Pullback]:
+        x = inputs[0] if len(inputs) == 1 and type(inputs[0]) is np.ndarray else self._arrays(inputs, 1)[0]
+        plan = _gradient_plan(self, x.shape, x.strides, x.dtype)
+        outputs, saved = plan.forward(x, results=results)
+        return outputs, Pullback(self, plan, saved, inputs=1)
 
     def output_shape(self, shape: Sequence[int]) -> Shape:
         with blaming(self):
@@ -76,6 +92,22 @@ class Unpool(Operation):
         plan = _unpooling_plan(self.resolve(*arrays), x.strides, supported(indices.dtype), current_target())
         return self._run_into(plan, [x, indices], out, accumulate)[0]
 
+    def vjp(self, *inputs: ArrayLike) -> tuple[Array, Pullback]:
+        """The result, and a function from its gradient to the inputs'. It keeps the indices."""
+        return self(*inputs), self._pullback(inputs)
+
+    def backward(self, grad: ArrayLike, /, *inputs: ArrayLike, out: Out = None, accumulate: bool = False) -> Gradients:
+        """The gradient of the values, then None for each other input."""
+        return self._pullback(inputs)(grad, out=out, accumulate=accumulate)
+
+    def _pullback(self, inputs: Sequence[ArrayLike]) -> Pullback:
+        arrays = self._arrays(inputs, 2, 2 + self.takes_shape)
+        problem, (x, indices) = self.resolve(*arrays), arrays[:2]
+        with blaming(self):
+            require_differentiable(problem.dtype)
+        plan = _unpooling_gradient_plan(problem, x.strides, supported(indices.dtype), current_target())
+        return Pullback(self, plan, [indices], len(arrays))
+
     def output_shape(self, shape: Sequence[int], indices_shape: Sequence[int]) -> Shape:
         with blaming(self):
             return self._resolve(as_shape(shape), as_shape(indices_shape), None, np.dtype(np.float32)).output_shape
@@ -99,10 +131,21 @@ class Unpool(Operation):
 @functools.lru_cache(maxsize=MOST_PLANS)
 def _pooling_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> PoolingPlan:
     with blaming(op):
-        return PoolingPlan(op._resolve(shape, supported(dtype), op.result_type), strides, current_target())
+        problem = op._resolve(shape, supported(dtype), op.result_type)
+    return PoolingPlan(problem, order_for(problem, strides, has_winners=op.numbering is not None), current_target())
+
+
+@functools.lru_cache(maxsize=MOST_PLANS)
+def _gradient_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> GradientPlan:
+    with blaming(op):
+        problem = op._resolve(shape, supported(dtype), op.result_type)
+        require_differentiable(problem.dtype)
+    order = order_for(problem, strides, has_winners=isinstance(op.reduction, Extremum))
+    return GradientPlan(PoolingPlan(problem, order, current_target()))
 
 
 _unpooling_plan = functools.lru_cache(maxsize=MOST_PLANS)(UnpoolingPlan)
+_unpooling_gradient_plan = functools.lru_cache(maxsize=MOST_PLANS)(UnpoolingGradientPlan)
 
 
 def _require_inside(indices: Array, problem: Unpooling) -> None:

@@ -34,6 +34,7 @@ class Dense:
     dtype: DType
     strides: Shape
     size: int  # in bytes
+    margin: int = 0  # bytes around a new array that a kernel may read, in whole cache lines
 
     @staticmethod
     def ordered(shape: Shape, dtype: DType, order: Order) -> "Dense":
@@ -44,7 +45,7 @@ class Dense:
         return Dense(shape, dtype, tuple(strides), prod(shape) * dtype.itemsize)
 
     def new(self) -> Array:
-        return allocate(self.shape, self.dtype, self.strides, self.size)
+        return allocate(self.shape, self.dtype, self.strides, self.size, self.margin)
 
     def holds(self, array: Array) -> bool:
         """For an array of the right shape."""

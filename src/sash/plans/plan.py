@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -61,3 +62,23 @@ class Plan(ABC):
                 array[...] = array + result if accumulate and number == 0 else result
                 outputs[number] = array
         return outputs
+
+
+class KernelPlan(Plan):
+    """A plan with one kernel, in variants that are compiled when first used."""
+
+    target: Target
+
+    @abstractmethod
+    def schedule(self, *, accumulate: bool = False) -> Schedule: ...
+
+    @cached_property
+    def _jobs(self) -> dict[tuple[bool, ...], Job]:
+        return {}
+
+    def job(self, **variant: bool) -> Job:
+        key = tuple(variant.values())
+        if key not in self._jobs:
+            work = sum(dense.size for dense in (*self.inputs, *self.outputs))
+            self._jobs[key] = make_job(self.schedule(**variant), self.target, work)
+        return self._jobs[key]

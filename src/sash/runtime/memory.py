@@ -21,10 +21,10 @@ def address(array: Array) -> int:
     return _word_at(id(array) + _DATA_OFFSET).value
 
 
-def allocate(shape: Shape, dtype: DType, strides: Shape | None, size: int) -> Array:
+def allocate(shape: Shape, dtype: DType, strides: Shape | None, size: int, margin: int = 0) -> Array:
     """An uninitialised array of `size` bytes that starts a cache line."""
-    raw = np.empty(size + CACHE_LINE, _BYTE)
-    return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE, strides)
+    raw = np.empty(size + 2 * margin + CACHE_LINE, _BYTE)
+    return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE + margin, strides)
 
 
 def allocate_bytes(size: int) -> Array:

@@ -55,7 +55,7 @@ def Pooling(
             total = Total()
         case _:
             power = choice("p_value", from_text(p_value), (1, 2, 3))
-            total = Total(power=float(power), signed_root=power == 3)
+            total = Total(power=float(power), signed_root=power == 3, flat_at_zero=power > 1)
     return Pool(place, total, result_type=floats)
 
 

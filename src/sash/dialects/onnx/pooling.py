@@ -142,4 +142,4 @@ def _global(shape: Shape) -> Mapping[int, Windows]:
 
 
 def _norm(place: Place, p: int) -> Pool:
-    return Pool(place, Total(power=float(whole("p", p)), absolute=True), result_type=floats)
+    return Pool(place, Total(power=float(whole("p", p)), absolute=True, flat_at_zero=True), result_type=floats)

@@ -102,7 +102,9 @@ def lp_pool(
     if power < 0:
         raise refusal("p", p, "is negative. Pass a number above 0, or inf for the largest absolute value.")
     norm = (
-        Extremum(absolute=True, skip_nan=skips) if power == inf else Total(power=power, absolute=True, skip_nan=skips)
+        Extremum(absolute=True, skip_nan=skips)
+        if power == inf
+        else Total(power=power, absolute=True, flat_at_zero=True, skip_nan=skips)
     )
     place = _sliding(window, stride, padding, dilation, ceil_mode, axes)
     return Pool(place, norm, result_type=mean_type(dtype, integers=False))

@@ -313,7 +313,11 @@ def _norm(rank: int, norm_type: float, kernel_size: Ints, stride: Ints | None, c
         return Pool(_sliding(window), Extremum(largest=power > 0, absolute=True))
     if rank == 1:
         whole("kernel_size", kernel_size)  # PyTorch multiplies by it
-    return Pool(_averaging(window), Total("real", divisor=1 / prod(window.kernel), power=power), result_type=floats)
+    return Pool(
+        _averaging(window),
+        Total("real", divisor=1 / prod(window.kernel), power=power, flat_at_zero=True),
+        result_type=floats,
+    )
 
 
 def _unpool(rank: int, kernel_size: Ints, stride: Ints | None, padding: Ints, output_size: object) -> Unpool:

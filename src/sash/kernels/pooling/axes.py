@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import gcd
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sash.jit.values import Index, clamp, divide_up, minimum
 
@@ -14,9 +14,12 @@ class Tap(NamedTuple):
     offset: Index = 0  # in elements
     key: Index = 0  # tells the taps of a window apart, and grows in row-major order
     seen: bool = False  # an earlier window holds this cell too
+    divisor: Index = 1  # of the gradient that comes from here
 
     def then(self, inner: "Tap") -> "Tap":
-        return Tap(self.offset + inner.offset, self.key + inner.key, self.seen or inner.seen)
+        return Tap(
+            self.offset + inner.offset, self.key + inner.key, self.seen or inner.seen, self.divisor * inner.divisor
+        )
 
 
 class Taps(NamedTuple):
@@ -28,6 +31,20 @@ class Taps(NamedTuple):
     unrolled: tuple[Tap, ...] = ()
 
 
+class Walk(Protocol):
+    """What a kernel needs of an axis to visit the cells under each output."""
+
+    @property
+    def size(self) -> Index: ...
+    @property
+    def outputs(self) -> Index: ...
+    @property
+    def index_step(self) -> Index: ...
+    def start(self, output: Index, /) -> Index: ...
+    def count(self, output: Index, /) -> Index: ...
+    def taps(self, output: Index, pitch: Index, /) -> Taps: ...
+
+
 @dataclass(frozen=True)
 class Slide:
     """Evenly spaced windows."""
@@ -36,7 +53,7 @@ class Slide:
     outputs: Index
     kernel: Index
     stride: Index
-    dilation: Index
+    dilation: int
     left: Index
     counted: tuple[Index, Index] | None  # where an average counts taps; None if it counts them all
     key_step: Index  # what one tap adds to the key
@@ -70,7 +87,7 @@ class Slide:
             return Tap(start * pitch + number * (self.dilation * pitch), number * self.key_step, seen)
 
         taps = Taps(self.taps_before(start, self.size) - skipped, lambda number: tap(skipped + number))
-        if not (isinstance(self.kernel, int) and isinstance(self.stride, int) and isinstance(self.dilation, int)):
+        if not (isinstance(self.kernel, int) and isinstance(self.stride, int)):
             return taps
         # Tap t of output o is also tap t + stride / common of output o - dilation / common.
         common = gcd(self.stride, self.dilation)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sash.jit.builder import Builder, Chunk
 from sash.jit.values import Index, divide_up, maximum, minimum
-from sash.kernels.pooling.frame import Frame, Sink, Source
+from sash.kernels.pooling.frame import Frame, Sink
 from sash.kernels.pooling.windows import window_cases
 from sash.kernels.schedule import Arguments, Schedule, tile
 
@@ -31,7 +31,7 @@ class Direct(Schedule):
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         frame, last = self.frame, len(self.frame.axes) - 1
-        source, sink = Source(code, frame, arguments, self.lanes), Sink(code, frame, arguments.arrays[1:])
+        source, sink = frame.source(code, arguments, self.lanes), Sink(code, frame, arguments.arrays[1:])
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, *row, segment, block):
             channels = tile(block, self.channels, frame.inner)
             base = plane * frame.pitch(-1) + channels.start

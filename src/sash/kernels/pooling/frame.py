@@ -12,7 +12,7 @@ from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.types import BF16, F16, F32
 from sash.jit.values import Index, Value, constant
-from sash.kernels.pooling.axes import Slider, Tap
+from sash.kernels.pooling.axes import Tap, Walk
 from sash.kernels.pooling.reducers import Reducer, State
 from sash.kernels.schedule import Arguments
 from sash.runtime.memory import CACHE_LINE
@@ -31,11 +31,14 @@ class Place(NamedTuple):
 @dataclass(frozen=True)
 class Frame:
     outer: Index
-    axes: tuple[Slider, ...]
+    axes: tuple[Walk, ...]
     inner: Index
     reducer: Reducer
     accumulate: bool
     ahead: int = 0  # prefetch so many bytes past what is read; 0 leaves it to the CPU
+
+    def source(self, code: Builder, arguments: Arguments, lanes: int) -> "Source":
+        return Source(code, self, arguments, lanes)
 
     def pitch(self, axis: int) -> Index:
         """Source elements from one cell of an axis to the next; axis -1 is the outer one."""

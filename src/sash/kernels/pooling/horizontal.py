@@ -90,7 +90,6 @@ class AlongRow:
 
     def _reduce_phases(self, row: Row, offset: Index) -> State:
         axis, reducer, lanes = row.columns.axis, row.sink.reducer, row.levels[0].lanes
-        assert isinstance(axis.dilation, int)
         states = []
         for level, tap in self.ladder.terms:
             steps, remainder = divmod(tap * axis.dilation, self.stride)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.values import Index, clamp, divide_up, maximum, minimum
-from sash.kernels.pooling.axes import Slide
+from sash.kernels.pooling.axes import Slide, Slider
 from sash.kernels.pooling.columns import TABLE_BYTES, Columns
-from sash.kernels.pooling.frame import Frame, Sink, Source
+from sash.kernels.pooling.frame import Frame, Sink
 from sash.kernels.pooling.horizontal import AcrossChannels, AcrossTaps, AlongRow, Ladder, Row
 from sash.kernels.pooling.strips import Strips
 from sash.kernels.pooling.vertical import Band, EachRow, Scans
@@ -73,8 +73,9 @@ class Separable(Schedule):
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         frame, depth, down = self.frame, self.depth, len(self.frame.axes) - 2
-        across = frame.axes[-1]
-        source, sink = Source(code, frame, arguments, self.input_lanes), Sink(code, frame, arguments.arrays[1:])
+        vertical, across = frame.axes[-2:]
+        assert isinstance(vertical, Slider) and isinstance(across, Slider)
+        source, sink = frame.source(code, arguments, self.input_lanes), Sink(code, frame, arguments.arrays[1:])
         (strips, *rungs), tables = self._carve(code, arguments.scratch)
         prepared = code.variable(-1)
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, *above, band, number, block):
@@ -96,7 +97,7 @@ class Separable(Schedule):
                     (aligned + row * self.pitch).clear(maximum(width - left, 0), right - left)
 
             first = band * self.rows
-            rows = minimum(self.rows, frame.axes[down].outputs - first)
+            rows = minimum(self.rows, vertical.outputs - first)
             with code.when((left < width) & (right > 0)):
                 taps = [frame.axes[axis].taps(output, frame.pitch(axis)) for axis, output in enumerate(above)]
                 base = plane * frame.pitch(-1) + (
@@ -105,7 +106,7 @@ class Separable(Schedule):
                 inner = frame.inner if self.blocked else None
                 self.vertical.emit(
                     Band(
-                        source, taps, frame.axes[down], frame.pitch(down), first, rows, base, stop - start, depth,
+                        source, taps, vertical, frame.pitch(down), first, rows, base, stop - start, depth,
                         inner, aligned + (start - left), self.pitch,
                     )
                 )  # fmt: skip

@@ -1,12 +1,13 @@
 """Max unpooling: zero a plane, then put each value where its index says."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.types import I64, U64, Type
 from sash.jit.values import Index, constant, divide_up, minimum
+from sash.kernels.pooling.frame import add_into
 from sash.kernels.schedule import Arguments, Schedule
 
 
@@ -14,7 +15,7 @@ from sash.kernels.schedule import Arguments, Schedule
 class Unpool(Schedule):
     """Values and indices are (outer, cells, inner), and the output is (outer, places, inner)."""
 
-    element: Type  # an integer of the values' width: they are only moved
+    element: Type
     index: Type
     outer: Index
     cells: Index
@@ -27,19 +28,40 @@ class Unpool(Schedule):
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         values, indices, output = (array.of(self.element) for array in arguments.arrays[:3])
-        indices = indices.of(self.index)
+        for offset, place in self._each_value(code, arguments, indices, cleared=output):
+            (output + place).store((values + offset).load())
+
+    def _each_value(
+        self, code: Builder, arguments: Arguments, indices: Pointer, cleared: Pointer | None = None
+    ) -> Iterator[tuple[Index, Index]]:
+        """Loop over the task's values. Gives the offset of each, and of the place that its index names."""
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, block):
             first = block * self.channels
-            channels = minimum(self.channels, self.inner - first)
-            target = output + (plane * self.places * self.inner + first)
-            for dense in code.cases(channels >= self.inner):
-                with code.loop(0, 1 if dense else self.places) as place:
-                    clear(code, target + place * self.inner, self.places * self.inner if dense else channels)
+            channels, base = minimum(self.channels, self.inner - first), plane * self.places * self.inner + first
+            for dense in code.cases(channels >= self.inner) if cleared else ():
+                for place in code.each(0, 1 if dense else self.places):
+                    clear(code, cleared + (base + place * self.inner), self.places * self.inner if dense else channels)  # type: ignore[operator]
             with code.loop(0, self.cells) as cell, code.loop(0, channels) as channel:
                 offset = (plane * self.cells + cell) * self.inner + first + channel
-                index = (indices + offset).load().to(I64)
+                index = (indices.of(self.index) + offset).load().to(I64)
                 with code.when(index.to(U64) < self.places):  # checked before the call, but the caller owns them
-                    (target + (index * self.inner + channel)).store((values + offset).load())
+                    yield offset, base + index * self.inner + channel
+
+
+@dataclass(frozen=True)
+class UnpoolGradient(Unpool):
+    """Each value's gradient is read from where its index says. The arrays are in the same order, but the last is read."""
+
+    accumulate: bool
+
+    def emit(self, code: Builder, arguments: Arguments) -> None:
+        results, indices, gradients = (array.of(self.element) for array in arguments.arrays[:3])
+        for offset, place in self._each_value(code, arguments, indices):
+            gradient = (gradients + place).load(1)
+            if self.accumulate:
+                add_into(code, results + offset, gradient, 0)
+            else:
+                (results + offset).store(gradient)
 
 
 def clear(code: Builder, start: Pointer, length: Index) -> None:

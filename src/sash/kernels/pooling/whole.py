@@ -7,7 +7,7 @@ from functools import reduce
 from sash.jit.builder import Builder
 from sash.jit.values import Index, as_value, divide_up
 from sash.kernels.pooling.axes import Tap
-from sash.kernels.pooling.frame import Frame, Sink, Source
+from sash.kernels.pooling.frame import Frame, Sink
 from sash.kernels.pooling.lanes import fold, only
 from sash.kernels.pooling.reducers import State
 from sash.kernels.pooling.windows import Accumulators
@@ -26,7 +26,7 @@ class Whole(Schedule):
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         frame, reducer, size = self.frame, self.frame.reducer, self.frame.axes[0].size
-        source, sink = Source(code, frame, arguments, self.lanes), Sink(code, frame, arguments.arrays[1:])
+        source, sink = frame.source(code, arguments, self.lanes), Sink(code, frame, arguments.arrays[1:])
         keys = code.iota(self.lanes, reducer.key_type) if reducer.key_type else 0
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (group,):
             planes = tile(group, self.planes, frame.outer)

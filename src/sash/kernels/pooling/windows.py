@@ -1,6 +1,7 @@
 """Reducing the cells under a window, for several vectors at once."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 from operator import and_
 from typing import Protocol
@@ -18,6 +19,16 @@ class Readable(Protocol):
     in_order: bool  # whether later taps have larger keys
 
     def read(self, taps: Sequence[Tap], offsets: Sequence[Index]) -> list[list[State]]: ...
+
+
+@contextmanager
+def each_tap(code: Builder, axes: Sequence[Taps]) -> Iterator[Tap]:
+    """One loop for each axis."""
+    with ExitStack() as loops:
+        tap = Tap()
+        for taps in axes:
+            tap = tap.then(taps.at(loops.enter_context(code.loop(0, taps.number))))
+        yield tap
 
 
 class Accumulators:
@@ -58,14 +69,8 @@ class Window:
         return accumulators.get()
 
     def reduce_into(self, accumulators: Accumulators, offsets: Sequence[Index], *, in_order: bool = False) -> None:
-        def nest(outer: Tap, axes: Sequence[Taps]) -> None:
-            if not axes:
-                accumulators.combine(self._reduce_listed(outer, offsets), in_order=in_order)
-                return
-            with self.source.code.loop(0, axes[0].number) as number:
-                nest(outer.then(axes[0].at(number)), axes[1:])
-
-        nest(Tap(), self.looped)
+        with each_tap(self.source.code, self.looped) as outer:
+            accumulators.combine(self._reduce_listed(outer, offsets), in_order=in_order)
 
     def _reduce_listed(self, outer: Tap, offsets: Sequence[Index]) -> list[State]:
         taps = [outer.then(tap) for tap in self.listed]

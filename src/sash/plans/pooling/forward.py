@@ -1,24 +1,23 @@
 """The plan of a pooling."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from sash.geometry.axes import Shape
-from sash.geometry.policies import Numbering
 from sash.jit.target import Target
 from sash.jit.types import Type
 from sash.kernels.pooling.frame import FOUND_NAN
 from sash.kernels.schedule import Schedule
-from sash.plans.layout import Dense, memory_order
-from sash.plans.plan import Plan, make_job
+from sash.plans.layout import Dense, Order, memory_order
+from sash.plans.plan import KernelPlan
+from sash.plans.pooling.gradient_schedules import WINNERS_MARGIN
 from sash.plans.pooling.schedules import direct, lanes_of, whole
 from sash.plans.pooling.separable import overlap, separable
-from sash.plans.pooling.view import View, view_of
+from sash.plans.pooling.view import View, extents_of, tap_dtype
 from sash.problems import Array, Pooling
-from sash.runtime.job import Job
 
 Strategy = Callable[[View, Target], Schedule | None]
 
@@ -35,48 +34,47 @@ def direct_if_sparse(view: View, target: Target) -> Schedule | None:
 STRATEGIES: tuple[Strategy, ...] = (whole, direct_if_sparse, separable, direct)
 
 
-class PoolingPlan(Plan):
+def order_for(problem: Pooling, strides: Shape, *, has_winners: bool) -> Order:
+    """The input's own order, unless ties must go to the first cell in row-major order and its axes lie otherwise."""
+    order = memory_order(problem.shape, strides, problem.axes)
+    in_sequence = tuple(axis for axis in order if axis in problem.axes) == problem.axes
+    return order if in_sequence or not has_winners else tuple(range(len(order)))
+
+
+class PoolingPlan(KernelPlan):
+    """With `saves_winners`, the second output is each window's winning tap, not the dialect's index."""
+
     def __init__(
-        self, problem: Pooling, strides: Shape, target: Target, strategies: Sequence[Strategy] = STRATEGIES
+        self,
+        problem: Pooling,
+        order: Order,
+        target: Target,
+        strategies: Sequence[Strategy] = STRATEGIES,
+        *,
+        saves_winners: bool = False,
     ) -> None:
-        self.problem, self.target, self.strategies = problem, target, strategies
-        order = memory_order(problem.shape, strides, problem.axes)
-        if problem.numbering and tuple(axis for axis in order if axis in problem.axes) != problem.axes:
-            order = tuple(range(len(order)))  # ties go to the first cell in row-major order
-        self.order = order
-        dtypes = [problem.result_dtype] + ([np.dtype(problem.numbering.dtype)] if problem.numbering else [])
+        self.problem, self.order, self.target, self.strategies = problem, order, target, strategies
+        self._saves_winners, shape, numbering = saves_winners, problem.output_shape, problem.numbering
         self.inputs = [Dense.ordered(problem.shape, problem.dtype, order)]
-        self.outputs = [Dense.ordered(problem.output_shape, dtype, order) for dtype in dtypes]
-        self._renumbers = problem.numbering not in (None, Numbering(), Numbering(dtype="int32"))
+        self.outputs = [Dense.ordered(shape, problem.result_dtype, order)]
+        if saves_winners:
+            self.outputs.append(replace(Dense.ordered(shape, tap_dtype(problem), order), margin=WINNERS_MARGIN))
+        elif numbering:
+            self.outputs.append(Dense.ordered(shape, np.dtype(numbering.dtype), order))
+        self._renumbers = not saves_winners and numbering and (numbering.scope != "plane" or numbering.column_major)
 
     def schedule(self, *, careful: bool = False, accumulate: bool = False) -> Schedule:
         index = Type.of(self.outputs[1].dtype) if len(self.outputs) > 1 else None
-        view = View(self.problem, *view_of(self.problem, self.order), index, careful, accumulate)
+        extents = extents_of(self.problem, self.order, taps=self._saves_winners)
+        view = View(*extents, self.problem, index, careful, accumulate)
         return next(filter(None, (strategy(view, self.target) for strategy in self.strategies)))
-
-    def _job(self, *, careful: bool, accumulate: bool) -> Job:
-        work = sum(dense.size for dense in (*self.inputs, *self.outputs))
-        return make_job(self.schedule(careful=careful, accumulate=accumulate), self.target, work)
-
-    @cached_property
-    def _quick(self) -> Job:
-        return self._job(careful=False, accumulate=False)
-
-    @cached_property
-    def _careful(self) -> Job:
-        return self._job(careful=True, accumulate=False)
-
-    @cached_property
-    def _adding(self) -> Job:
-        return self._job(careful=True, accumulate=True)  # it cannot be run again
 
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], accumulate: bool) -> None:
         if not self.outputs[0].size:
             return
-        if accumulate:
-            self._adding(*inputs, *outputs)
-        elif self._quick(*inputs, *outputs) == FOUND_NAN:
-            self._careful(*inputs, *outputs)
+        # What was added cannot be taken back, so adding is careful from the start.
+        if self.job(careful=accumulate, accumulate=accumulate)(*inputs, *outputs) == FOUND_NAN:
+            self.job(careful=True, accumulate=False)(*inputs, *outputs)
         if self._renumbers:
             _renumber(self.problem, outputs[1])
 

@@ -1,5 +1,6 @@
 """Schedules of the direct and the whole-plane strategies. Each gives None for a problem that it cannot take."""
 
+from dataclasses import replace
 from math import prod
 
 from sash.geometry.axes import ceil_div
@@ -10,10 +11,11 @@ from sash.kernels.pooling.frame import Frame
 from sash.kernels.pooling.reducers import Reducer
 from sash.kernels.pooling.whole import Whole
 from sash.kernels.schedule import Late
+from sash.plans.plan import known
 from sash.plans.pooling.view import View
 
 ENOUGH_TASKS = 16
-_TASK_BYTES = 32 * 1024  # read by one task: enough to hide what starting it costs
+TASK_BYTES = 32 * 1024  # read by one task: enough to hide what starting it costs
 
 # The CPU's prefetcher follows only so many streams, and stops at the end of a page. That shows in large arrays.
 _STREAMS_FOLLOWED = 16
@@ -50,19 +52,21 @@ def prefetch_distance(view: View, rows: int, block_bytes: int) -> int:
 def direct(view: View, target: Target) -> Direct:
     cells = prod(view.taps)
     reducer = view.reducer(chain=cells)
-    lanes = min(lanes_of(reducer, target), view.inner)
-    vectors = accumulators_of(reducer, target)
-    block = lanes * vectors
-    outputs = [axis.windows.outputs for axis in view.axes]
-    windows = view.outer * prod(outputs)
-    columns = _TASK_BYTES // (cells * view.inner * reducer.source.bytes)
-    channels = balanced(view.inner, max(block, view.inner * windows // ENOUGH_TASKS), block)
-    size = int if view.inner <= block else Late
-    ahead = prefetch_distance(view, cells, block * reducer.source.bytes // 2)
+    ahead = prefetch_distance(view, cells, accumulators_of(reducer, target) * target.vector_bytes // 2)
     sliders = tuple(axis.slider() for axis in view.axes)
-    frame = Frame(Late(view.outer), sliders, size(view.inner), reducer, view.accumulate, ahead)
+    frame = Frame(Late(view.outer), sliders, view.inner, reducer, view.accumulate, ahead)
+    return direct_over(frame, [axis.windows.outputs for axis in view.axes], cells, target)
+
+
+def direct_over(frame: Frame, outputs: list[int], taps: int, target: Target) -> Direct:
+    reducer, inner = frame.reducer, known(frame.inner)
+    lanes, vectors = min(lanes_of(reducer, target), inner), accumulators_of(reducer, target)
+    block, windows = lanes * vectors, known(frame.outer) * prod(outputs)
+    columns = balanced(outputs[-1], max(TASK_BYTES // (taps * inner * reducer.source.bytes), 8))
+    channels = balanced(inner, max(block, inner * windows // ENOUGH_TASKS), block)
+    size = int if inner <= block else Late
     most_unrolled = MOST_UNROLLED if reducer.is_cheap else 0
-    return Direct(frame, lanes, vectors, size(channels), Late(balanced(outputs[-1], max(columns, 8))), most_unrolled)
+    return Direct(replace(frame, inner=size(inner)), lanes, vectors, size(channels), Late(columns), most_unrolled)
 
 
 def whole(view: View, target: Target) -> Whole | None:

@@ -19,7 +19,7 @@ _BAND_BYTES = 8 * 1024  # a quarter of the smallest L1 cache: the input's rows p
 _STRIP_BYTES = 16 * 1024
 _SCAN_BYTES = 256 * 1024  # a band of scans is as tall as its window, and lives in L2
 _WIDEST_WINDOW_BYTES = 64 * 2**20
-_NARROW_ROW = 40  # elements; up to here the loops of a row cost more than its arithmetic, so they are compiled out
+NARROW_ROW = 40  # elements; up to here the loops of a row cost more than its arithmetic, so they are compiled out
 _SCANS_FROM = 5  # windows that share a row; below this, reading every tap is cheaper than two scans
 
 Horizontal = AlongRow | AcrossChannels | AcrossTaps
@@ -53,7 +53,7 @@ def separable(view: View, target: Target) -> Separable | None:
     ladder_rows = balanced(rows, band_rows // 2) if ladder and ladder.rungs else rows
     margin = ceil_div(_reach(across, 2 if depth >= lanes else lanes + 2) * depth + 4 * lanes, lanes) * lanes
 
-    narrow = width <= max(_NARROW_ROW, lanes) and tiles == 1
+    narrow = width <= max(NARROW_ROW, lanes) and tiles == 1
     size = int if narrow else Late
     sliders = [axis.slider() for axis in view.axes[:-1]]
     sliders.append(view.axes[-1].slider(fixed_size=narrow, fixed_window=ladder is not None))

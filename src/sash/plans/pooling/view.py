@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from sash.geometry.axes import AdaptiveAxis, Axis, Windows
-from sash.geometry.policies import Numbering, Total
-from sash.jit.types import F32, F64, I32, I64, U8, U16, Type
+from sash.geometry.policies import Extremum, Numbering, Total
+from sash.jit.types import F32, F64, I32, I64, Type
 from sash.kernels.pooling.axes import MOST_UNROLLED, Adaptive, Slide, Slider
 from sash.kernels.pooling.reducers import Best, BestWithKey, Reducer, Sum
 from sash.kernels.schedule import Late
 from sash.plans.layout import Order
-from sash.problems import Pooling, is_float, starting_value
+from sash.problems import DType, Pooling, is_float, starting_value
 
 # Each addition in a row can lose half a unit in the last place. Longer chains than this are summed in float64.
 LONGEST_FLOAT32_CHAIN = 256
@@ -55,11 +57,21 @@ class ViewAxis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class View:
-    problem: Pooling
+class Extents:
     outer: int
     axes: tuple[ViewAxis, ...]
     inner: int
+
+    def with_rows(self) -> Self:
+        """With at least two axes: the planes of a signal serve as rows."""
+        if len(self.axes) > 1:
+            return self
+        return replace(self, outer=1, axes=(ViewAxis(Axis(self.outer, 1)), *self.axes))
+
+
+@dataclass(frozen=True)
+class View(Extents):
+    problem: Pooling
     index: Type | None  # of the second output
     careful: bool  # about NaN
     accumulate: bool
@@ -68,12 +80,6 @@ class View:
     def taps(self) -> list[int]:
         """The most real cells in a window, along each axis."""
         return [min(axis.windows.kernel, axis.windows.size) for axis in self.axes]
-
-    def with_rows(self) -> "View":
-        """With at least two axes: the planes of a signal serve as rows."""
-        if len(self.axes) > 1:
-            return self
-        return replace(self, outer=1, axes=(ViewAxis(Axis(self.outer, 1)), *self.axes))
 
     def reducer(self, chain: int) -> Reducer:
         """`chain` is the most additions that the strategy makes one after another."""
@@ -119,7 +125,7 @@ class View:
         return working, F32 if single and working != F64 else F64
 
 
-def view_of(problem: Pooling, order: Order, *, taps: bool = False) -> tuple[int, tuple[ViewAxis, ...], int]:
+def extents_of(problem: Pooling, order: Order, *, taps: bool = False) -> tuple[int, tuple[ViewAxis, ...], int]:
     """Outer, axes and inner. Keys give an index within the plane, or with `taps` number the taps of a window."""
     windows = dict(zip(problem.axes, problem.windows, strict=True))
     indexed = problem.numbering is not None and not taps
@@ -160,6 +166,15 @@ def _merge_wholes(axes: Sequence[ViewAxis]) -> Iterable[ViewAxis]:
     return merged
 
 
-def tap_type(cells: int) -> Type:
-    """The smallest integer that tells so many taps apart."""
-    return U8 if cells <= 2**8 else U16 if cells <= 2**16 else I32 if cells < 2**31 else I64
+def tap_dtype(problem: Pooling) -> DType:
+    """The smallest integer that tells a window's taps apart, and "none" from them if a window can lack a winner."""
+    extremum, cells = problem.reduction, prod(axis.kernel for axis in problem.windows)
+    assert isinstance(extremum, Extremum)
+    winnerless = extremum.skip_nan or extremum.floor is not None or not all(map(_always_occupied, problem.windows))
+    return np.min_scalar_type(cells - 1 + winnerless)
+
+
+def _always_occupied(axis: Windows) -> bool:
+    if isinstance(axis, AdaptiveAxis):
+        return True
+    return axis.left < axis.span and axis.end - axis.span < axis.size and axis.dilation <= axis.size

@@ -1,0 +1,47 @@
+"""The chain rule for a power, cell by cell: out = gradient * point ** exponent. Norms need it on both sides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sash.jit.builder import Builder
+from sash.jit.convert import convert
+from sash.jit.powers import power
+from sash.jit.types import Type
+from sash.jit.values import Index, divide_up, maximum, select
+from sash.kernels.pooling.frame import add_into
+from sash.kernels.schedule import Arguments, Schedule, tile
+
+
+@dataclass(frozen=True)
+class Slope(Schedule):
+    types: tuple[Type, Type, Type]  # of the gradient, the result and the points
+    working: Type
+    exponent: float
+    absolute: bool  # the power is of the point's size, and takes its sign
+    flat_at_zero: bool
+    flat_at_nan: bool
+    accumulate: bool
+    lanes: int
+    size: Index
+    length: Index  # of a task
+
+    def tasks(self) -> Sequence[Index]:
+        return [divide_up(self.size, self.length)]
+
+    def emit(self, code: Builder, arguments: Arguments) -> None:
+        gradients, results, points = (array.of(type) for array, type in zip(arguments.arrays, self.types, strict=False))
+        with code.loop(arguments.begin, arguments.end) as task:
+            part = tile(task, self.length, self.size)
+            for (chunk,) in code.sweep(self.length, self.lanes):
+                at = part.start + chunk.start
+                gradient, point = (
+                    convert((array + at).load(self.lanes), self.working) for array in (gradients, points)
+                )
+                slope = power(abs(point) if self.absolute else point, self.exponent)
+                result = gradient * (slope.intrinsic("copysign", point) if self.absolute else slope)
+                result = select(point.equals(0.0), 0.0, result) if self.flat_at_zero else result
+                result = convert(select(point.is_nan(), 0.0, result) if self.flat_at_nan else result, results.element)
+                if self.accumulate:
+                    add_into(code, results + at, result, maximum(part.start + chunk.fresh, part.fresh) - at)
+                else:
+                    (results + at).store(result)
