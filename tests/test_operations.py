@@ -79,7 +79,7 @@ def test_out_may_be_the_input():
     [
         (
             {"out": np.empty((2, 32, 5, 5), np.float32)},
-            r"out is \(2, 32, 5, 5\) float32, but the result is \(2, 32, 5, 6",
+            r"out is \(2, 32, 5, 5\) float32, but .* \(2, 32, 5, 6",
         ),
         ({"out": np.empty((2, 32, 5, 6))}, "float64, but the result"),
         ({"out": np.broadcast_to(np.float32(0), (2, 32, 5, 6))}, "read-only"),

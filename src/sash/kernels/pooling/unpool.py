@@ -1,6 +1,7 @@
 """Max unpooling: zero a plane, then put each value where its index says."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sash.jit.builder import Builder
@@ -28,40 +29,45 @@ class Unpool(Schedule):
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         values, indices, output = (array.of(self.element) for array in arguments.arrays[:3])
-        for offset, place in self._each_value(code, arguments, indices, cleared=output):
-            (output + place).store((values + offset).load())
-
-    def _each_value(
-        self, code: Builder, arguments: Arguments, indices: Pointer, cleared: Pointer | None = None
-    ) -> Iterator[tuple[Index, Index]]:
-        """Loop over the task's values. Gives the offset of each, and of the place that its index names."""
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, block):
-            first = block * self.channels
-            channels, base = minimum(self.channels, self.inner - first), plane * self.places * self.inner + first
-            for dense in code.cases(channels >= self.inner) if cleared else ():
+            channels, base = self._block(plane, block)
+            for dense in code.cases(channels >= self.inner):
                 for place in code.each(0, 1 if dense else self.places):
-                    clear(code, cleared + (base + place * self.inner), self.places * self.inner if dense else channels)  # type: ignore[operator]
-            with code.loop(0, self.cells) as cell, code.loop(0, channels) as channel:
-                offset = (plane * self.cells + cell) * self.inner + first + channel
-                index = (indices.of(self.index) + offset).load().to(I64)
-                with code.when(index.to(U64) < self.places):  # checked before the call, but the caller owns them
-                    yield offset, base + index * self.inner + channel
+                    clear(code, output + (base + place * self.inner), self.places * self.inner if dense else channels)
+            with self._each_value(code, indices, plane, block) as (offset, place):
+                (output + place).store((values + offset).load())
+
+    def _block(self, plane: Index, block: Index) -> tuple[Index, Index]:
+        """Its number of channels, and where it starts in the output."""
+        first = block * self.channels
+        return minimum(self.channels, self.inner - first), plane * self.places * self.inner + first
+
+    @contextmanager
+    def _each_value(self, code: Builder, indices: Pointer, plane: Index, block: Index) -> Iterator[tuple[Index, Index]]:
+        """Loop over a task's values. Gives the offset of each, and of the place that its index names."""
+        channels, base = self._block(plane, block)
+        with code.loop(0, self.cells) as cell, code.loop(0, channels) as channel:
+            offset = (plane * self.cells + cell) * self.inner + block * self.channels + channel
+            index = (indices.of(self.index) + offset).load().to(I64)
+            with code.when(index.to(U64) < self.places):  # checked before the call, but the caller owns them
+                yield offset, base + index * self.inner + channel
 
 
 @dataclass(frozen=True)
 class UnpoolGradient(Unpool):
-    """Each value's gradient is read from where its index says. The arrays are in the same order, but the last is read."""
+    """Each value's gradient is read from where its index says. The first array is written, and the last read."""
 
     accumulate: bool
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         results, indices, gradients = (array.of(self.element) for array in arguments.arrays[:3])
-        for offset, place in self._each_value(code, arguments, indices):
-            gradient = (gradients + place).load(1)
-            if self.accumulate:
-                add_into(code, results + offset, gradient, 0)
-            else:
-                (results + offset).store(gradient)
+        with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, block):
+            with self._each_value(code, indices, plane, block) as (offset, place):
+                gradient = (gradients + place).load(1)
+                if self.accumulate:
+                    add_into(code, results + offset, gradient, 0)
+                else:
+                    (results + offset).store(gradient)
 
 
 def clear(code: Builder, start: Pointer, length: Index) -> None:

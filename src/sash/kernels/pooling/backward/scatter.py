@@ -33,7 +33,7 @@ class Scatter(Schedule):
 
     def _pitch(self, axis: int) -> Index:
         """In scratch."""
-        return reduce(mul, (later.outputs for later in self.frame.axes[axis + 1 :]), self.depth)  # type: ignore[arg-type]
+        return reduce(mul, (later.outputs for later in self.frame.axes[axis + 1 :]), self.depth)
 
     def scratch_bytes(self) -> Index:
         return (self.rows * self._pitch(0) + self.lanes + self.depth) * self.frame.reducer.working.bytes
