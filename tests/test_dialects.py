@@ -136,7 +136,7 @@ def test_arguments_are_checked_when_the_operation_is_made(make, message):
     ("op", "shape", "message"),
     [
         (torch.max_pool1d(3, padding=1, dilation=3), (1, 4), r"spans 7 cells .* has 4 \(6 with padding\).* least 5"),
-        (torch.max_pool2d(2), (5, 5), r"shape \(5, 5\), but 2-D pooling takes"),
+        (torch.max_pool2d(2), (5, 5), r"shape \(5, 5\), but a 2-D window takes"),
         (torch.adaptive_avg_pool1d(2**60), (1, 1), "past the limit"),
         (tensorflow.max_pool([1, 1, 2], [1, 1, 2], "VALID"), (1, 4, 3), "divisor of 3"),
         (mxnet.Pooling(2), (1, 1, 4, 4), "Pass a list of 2"),
@@ -181,18 +181,21 @@ FUNCTIONS = [
 def valid_arguments(function):
     values = {"padding": "SAME", "pooling_type": "MAX", "algorithm": "max"}
     values |= dict.fromkeys(["kernel", "kernel_shape", "window_shape", "dilations", "padding_l", "padding_r"], (1, 1))
-    values["strides"] = (1, 1) if function is onednn.pooling else 1
+    values["strides"] = (1, 1) if function.__module__ == onednn.__name__ else 1
+    if function.__module__ == tensorflow.__name__ and "conv" in function.__name__:
+        ones = (1,) * {"conv1d": 3, "conv3d": 5}.get(function.__name__[:6], 4)
+        values |= dict.fromkeys(["output_shape", "stride", "strides"], ones)
     return {
         name: values.get(name, 2)
         for name, parameter in inspect.signature(function).parameters.items()
-        if parameter.default is parameter.empty or name in ("kernel", "window")
+        if parameter.default is parameter.empty or name in ("kernel", "window", "num_filter")
     }
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_junk_raises_nothing_but_sash_error(function):
     valid = valid_arguments(function)
-    arrays = 2 if "unpool" in function.__name__.lower() else 1
+    arrays = 2 if any(word in function.__name__.lower() for word in ("unpool", "conv")) else 1
     for name in inspect.signature(function).parameters:
         refused = 0
         for junk in JUNK:

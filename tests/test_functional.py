@@ -17,7 +17,8 @@ HOLES = np.array([1.0, nan, 2.0, 4.0, nan, nan])
 
 
 def test_docstring_examples():
-    assert tuple(doctest.testmod(functional)) == (0, len(functional.__all__))
+    failed, attempted = zip(*map(doctest.testmod, (functional.pooling, functional.convolution)), strict=True)
+    assert (sum(failed), sum(attempted)) == (0, len(functional.__all__))
 
 
 @pytest.mark.parametrize("name", functional.__all__)
@@ -26,9 +27,8 @@ def test_each_function_has_its_operation_s_arguments(name):
         return {key: parameter.default for key, parameter in inspect.signature(function).parameters.items()}
 
     ours = defaults(getattr(sash, name)).items()
-    assert {key: value for key, value in ours if key not in ("x", "indices", "out", "accumulate")} == defaults(
-        getattr(plain, name)
-    )
+    not_passed_on = ("x", "indices", "weight", "bias", "out", "accumulate")
+    assert {key: value for key, value in ours if key not in not_passed_on} == defaults(getattr(plain, name))
 
 
 @pytest.mark.parametrize(

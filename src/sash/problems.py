@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sash.geometry.axes import Shape, Windows
+from sash.geometry.axes import Axis, Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction, Total
 
 Array = NDArray[Any]
@@ -47,9 +47,6 @@ class Unpooling:
     dtype: DType
 
 
-Problem = Pooling | Unpooling
-
-
 @functools.cache
 def is_float(dtype: DType) -> bool:
     """NumPy has no bfloat16 of its own, so that one (from ml_dtypes) is known by name."""
@@ -69,3 +66,44 @@ def starting_value(extremum: Extremum, dtype: DType) -> float:
     if dtype.name == "bfloat16":
         return -(2 - 2**-7) * 2.0**127
     return float(np.finfo(np.float32 if extremum.floor == "float32" and dtype.itemsize > 4 else dtype).min)
+
+
+@dataclass(frozen=True, slots=True)
+class Convolution:
+    """Described as the forward convolution from an image to features. Transposed, it runs from features to image.
+
+    The image is (batch, groups * channels, *sizes), the features are (batch, groups * filters, *outputs), and the
+    weights are (groups, filters, channels, *kernel).
+    """
+
+    batch: int
+    groups: int
+    channels: int  # of one group
+    filters: int  # of one group
+    windows: tuple[Axis, ...]  # `size` is the image's and `outputs` the features'; `right` may be negative
+    transposed: bool
+    has_bias: bool
+    dtype: DType
+
+    @property
+    def image_shape(self) -> Shape:
+        return (self.batch, self.groups * self.channels, *(axis.size for axis in self.windows))
+
+    @property
+    def features_shape(self) -> Shape:
+        return (self.batch, self.groups * self.filters, *(axis.outputs for axis in self.windows))
+
+    @property
+    def weight_shape(self) -> Shape:
+        return (self.groups, self.filters, self.channels, *(axis.kernel for axis in self.windows))
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.features_shape if self.transposed else self.image_shape
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.image_shape if self.transposed else self.features_shape
+
+
+Problem = Pooling | Unpooling | Convolution

@@ -11,7 +11,7 @@ import sash.reference
 from .cases import Case, make_array, read_cases
 from .comparison import assert_matches
 
-CASES = [case for case in read_cases() if case.family == "pooling"]
+CASES = read_cases()
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.id}-{case.op}")
 

@@ -52,6 +52,7 @@ def run(call: str, inputs: tuple[Path, ...], outputs: tuple[Path, ...]) -> None:
     \b
     sash run 'torch.max_pool2d(3, stride=2, ceil_mode=True)' in.npy -o out.npy
     sash run 'avg_pool((2, 2), axes=(0, 1))' image.npy -o half.npy
+    sash run 'conv(stride=2, padding="same")' in.npy weight.npy bias.npy -o out.npy
     """
     op = parse_call(call)
     result = op(*map(load, inputs))

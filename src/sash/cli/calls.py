@@ -8,7 +8,10 @@ from collections.abc import Callable
 
 from sash import dialects
 from sash.errors import SashError
+from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool, Unpool
+
+Runnable = Pool | Unpool | Convolve
 
 LONGEST_CALL = 2000  # characters
 DEEPEST_LIST = 2  # a list of pairs
@@ -16,7 +19,7 @@ DEEPEST_LIST = 2  # a list of pairs
 _EXAMPLE = "Write it like 'torch.max_pool2d(3, stride=2)' or 'avg_pool(2, axes=(0, 1))'."
 
 
-def parse_call(text: str) -> Pool | Unpool:
+def parse_call(text: str) -> Runnable:
     match _syntax(text):
         case ast.Call(func=ast.Name(id=name)) as call:
             function = _function("plain", name)
@@ -40,14 +43,14 @@ def _syntax(text: str) -> ast.expr:
         raise SashError(f"cannot read the call {text!r:.80}: {getattr(error, 'msg', error)}. {_EXAMPLE}") from None
 
 
-def _function(dialect: str, name: str) -> Callable[..., Pool | Unpool]:
+def _function(dialect: str, name: str) -> Callable[..., Runnable]:
     if dialect not in dialects.NAMES:
         raise SashError(f"there is no dialect {dialect!r}. Use one of {', '.join(dialects.NAMES)}.")
     module = importlib.import_module(f"sash.dialects.{dialect}")
     if name not in module.__all__:
         nearest = difflib.get_close_matches(name, module.__all__) or module.__all__
         raise SashError(f"the {dialect} dialect has no operation {name!r}. Try {', '.join(nearest)}.")
-    function: Callable[..., Pool | Unpool] = getattr(module, name)
+    function: Callable[..., Runnable] = getattr(module, name)
     return function
 
 

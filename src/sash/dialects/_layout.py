@@ -1,4 +1,4 @@
-"""Which axes of a framework's tensor are the batch, the channels and the pooled ones."""
+"""Which axes of a framework's tensor are the batch, the channels and the spatial ones."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from sash.geometry.axes import Shape
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    rank: int  # how many axes are pooled
+    rank: int  # how many axes the window slides along
     channels_last: bool = False
     batch_optional: bool = False
 
@@ -25,17 +25,17 @@ class Layout:
 
     @property
     def pooled(self) -> slice:
-        """The pooled entries of a list that has one for every axis."""
+        """The spatial entries of a list that has one for every axis."""
         return slice(1, -1) if self.channels_last else slice(-self.rank, None)
 
     def axes(self, shape: Shape) -> tuple[int, ...]:
         if not self.rank + 2 - self.batch_optional <= len(shape) <= self.rank + 2:
-            pooled = counted(self.rank, "pooled axis", "pooled axes")
-            order = f"{pooled}, channels" if self.channels_last else f"channels, {pooled}"
+            spatial = counted(self.rank, "spatial axis", "spatial axes")
+            order = f"{spatial}, channels" if self.channels_last else f"channels, {spatial}"
             raise SashError(
-                f"the input has shape {shape}, but {self.rank}-D pooling takes {self.rank + 2} axes: "
+                f"the input has shape {shape}, but a {self.rank}-D window takes {self.rank + 2} axes: "
                 f"{'an optional ' if self.batch_optional else ''}batch, {order}. "
-                "Reshape the input, or pool in another number of dimensions."
+                "Reshape the input, or use a window with another number of dimensions."
             )
         return tuple(range(len(shape))[self.pooled])
 

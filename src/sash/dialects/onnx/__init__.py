@@ -1,5 +1,6 @@
 """ONNX's operators, with their attributes as keywords."""
 
+from sash.dialects.onnx.convolution import Conv, ConvTranspose
 from sash.dialects.onnx.pooling import (
     AveragePool,
     GlobalAveragePool,
@@ -10,4 +11,14 @@ from sash.dialects.onnx.pooling import (
     MaxUnpool,
 )
 
-__all__ = ["AveragePool", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "LpPool", "MaxPool", "MaxUnpool"]
+__all__ = [
+    "AveragePool",
+    "Conv",
+    "ConvTranspose",
+    "GlobalAveragePool",
+    "GlobalLpPool",
+    "GlobalMaxPool",
+    "LpPool",
+    "MaxPool",
+    "MaxUnpool",
+]

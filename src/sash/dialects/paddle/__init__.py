@@ -1,5 +1,13 @@
 """Paddle's operations, named and spelled as in `paddle.nn.functional`, with the tensors left out."""
 
+from sash.dialects.paddle.convolution import (
+    conv1d,
+    conv1d_transpose,
+    conv2d,
+    conv2d_transpose,
+    conv3d,
+    conv3d_transpose,
+)
 from sash.dialects.paddle.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -30,6 +38,12 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "conv1d",
+    "conv1d_transpose",
+    "conv2d",
+    "conv2d_transpose",
+    "conv3d",
+    "conv3d_transpose",
     "lp_pool1d",
     "lp_pool2d",
     "max_pool1d",

@@ -1,5 +1,6 @@
 """The plain functions as operations: the same arguments, with the arrays left out."""
 
+from sash.dialects.plain.convolution import conv, conv_transpose
 from sash.dialects.plain.pooling import (
     adaptive_avg_pool,
     adaptive_max_pool,
@@ -15,6 +16,8 @@ __all__ = [
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",
+    "conv",
+    "conv_transpose",
     "lp_pool",
     "max_pool",
     "max_unpool",

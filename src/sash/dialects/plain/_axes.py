@@ -62,11 +62,19 @@ def _last_axes(shape: Shape, count: int) -> tuple[int, ...]:
     return last
 
 
-def _sides(padding: object) -> Pairs:
+def sides_for(padding: object) -> Callable[[int], Pairs]:
+    """Check explicit padding now. The result gives its pairs, given the number of axes."""
     for entry in entries(padding):
         if not isinstance(entry, tuple):
             wholes("padding", entry, least=0)
-    return pairs("padding", tuple(entry if isinstance(entry, tuple) else (entry, entry) for entry in entries(padding)))
+    sides = pairs("padding", tuple(entry if isinstance(entry, tuple) else (entry, entry) for entry in entries(padding)))
+
+    def make(count: int) -> Pairs:
+        if count == 1 and len(sides) == 2 and all(type(side) is int for side in entries(padding)):
+            raise refusal("padding", padding, f"has 2 entries for 1 axis. For left and right, pass {(padding,)}.")
+        return spread("padding", padding, sides, count)
+
+    return make
 
 
 def window_for(
@@ -80,20 +88,11 @@ def window_for(
     if isinstance(padding, str):
         rule = rules.same if choice("padding", padding, ("same", "valid")) == "same" else rule
         padding = 0
-    sides = _sides(padding)
+    sides = sides_for(padding)
 
     def make(count: int) -> Window:
-        if count == 1 and len(sides) == 2 and all(type(side) is int for side in entries(padding)):
-            raise refusal("padding", padding, f"has 2 entries for 1 axis. For left and right, pass {(padding,)}.")
         kernel, steps = per_axis("window", window, count), per_axis("stride", stride, count)
-        return Window(
-            "window",
-            kernel,
-            steps,
-            spread("padding", padding, sides, count),
-            per_axis("dilation", dilation, count),
-            rule,
-        )
+        return Window("window", kernel, steps, sides(count), per_axis("dilation", dilation, count), rule)
 
     if count is not None:
         make(count)

@@ -1,5 +1,6 @@
 """PyTorch's operations, named and spelled as in `torch.nn.functional`, with the tensors left out."""
 
+from sash.dialects.torch.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from sash.dialects.torch.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -40,6 +41,12 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",

@@ -8,17 +8,6 @@ from sash.dialects import plain
 from sash.dialects._arguments import Ints, Padding, Sizes
 from sash.problems import Array
 
-__all__ = [
-    "adaptive_avg_pool",
-    "adaptive_max_pool",
-    "avg_pool",
-    "lp_pool",
-    "max_pool",
-    "max_unpool",
-    "min_pool",
-    "sum_pool",
-]
-
 Extrema: TypeAlias = Any  # an array, or (values, indices) with return_indices; a union would make every caller cast
 
 
@@ -279,4 +268,4 @@ def max_unpool(
             `window` may be left out, which undoes adaptive pooling too.
     """
     op = plain.max_unpool(window, stride=stride, padding=padding, dilation=dilation, axes=axes, size=size)
-    return cast(Array, op(x, indices, out=out, accumulate=accumulate))
+    return op(x, indices, out=out, accumulate=accumulate)

@@ -1,0 +1,40 @@
+"""oneDNN's convolution primitives, on tensors whose axes are in its logical order: batch, channels, then the rest."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sash.dialects._arguments import listed, refusal
+from sash.dialects._convolving import KERNEL, lengthened, sliding, spreading
+from sash.dialects._layout import Layout
+from sash.dialects._placing import Window
+from sash.dialects.onednn.pooling import _window
+from sash.ops.convolution import Convolve
+from sash.ops.operation import operation
+from sash.ops.weights import GroupsFirst
+
+
+@operation
+def convolution(
+    strides: Sequence[int], dilations: Sequence[int], padding_l: Sequence[int], padding_r: Sequence[int]
+) -> Convolve:
+    """A convolution. A dilation of 0 is none. The weight is ([groups,] outputs, inputs, *kernel), for each group."""
+    window = _open_window(strides, dilations, padding_l, padding_r)
+    rank = len(window.stride)
+    return Convolve(sliding(Layout(rank), window), GroupsFirst(rank, transposed=False), rank=rank)
+
+
+@operation
+def deconvolution(
+    strides: Sequence[int], dilations: Sequence[int], padding_l: Sequence[int], padding_r: Sequence[int]
+) -> Convolve:
+    """A transposed convolution, with the weight as in `convolution`. A lower `padding_r` lengthens the output."""
+    window = _open_window(strides, dilations, padding_l, padding_r)
+    rank = len(window.stride)
+    place = spreading(Layout(rank), window, lengthened((0,) * rank))
+    return Convolve(place, GroupsFirst(rank, transposed=True), transposed=True, rank=rank)
+
+
+def _open_window(strides: object, dilations: object, padding_l: object, padding_r: object) -> Window:
+    if (rank := len(listed("strides", strides))) > 3:
+        raise refusal("strides", strides, f"has {rank} entries. Pass 1 to 3.")
+    return replace(_window((1,) * rank, strides, dilations, padding_l, padding_r), name=KERNEL)

@@ -1,0 +1,81 @@
+"""The three contractions of convolution, in float64, on arrays in the order that `Convolution` describes.
+
+Each tap visits only the cells that it reaches, so padding contributes nothing, even under an infinite weight.
+"""
+
+from collections.abc import Iterator
+from types import EllipsisType
+from typing import Protocol
+
+import numpy as np
+
+from sash.geometry.axes import Axis, inside
+from sash.problems import Array, Convolution
+
+Selector = tuple[EllipsisType | slice | int, ...]
+
+
+class Arranged(Protocol):
+    """An operation's views between its framework's layouts and the canonical ones."""
+
+    def to_canonical(self, array: Array, problem: Convolution, /) -> Array: ...
+    def from_canonical(self, array: Array, ndim: int, /) -> Array: ...
+    def canonical_weight(self, weight: Array, problem: Convolution, /) -> Array: ...
+
+
+@np.errstate(all="ignore")
+def convolve(op: Arranged, problem: Convolution, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    """The whole operation, in its framework's layouts and rounded once to its type."""
+    contract = transposed if problem.transposed else forward
+    result = contract(problem, op.to_canonical(x, problem), op.canonical_weight(weight, problem))
+    if bias is not None:
+        result += np.asarray(bias, np.float64).reshape(-1, *(1 for _ in problem.windows))
+    return op.from_canonical(result.astype(problem.dtype), x.ndim)
+
+
+@np.errstate(all="ignore")
+def forward(problem: Convolution, image: Array, weight: Array) -> Array:
+    image, weight = _grouped(problem, image), np.asarray(weight, np.float64)
+    features = _grouped(problem, np.zeros(problem.features_shape))
+    for tap, cells, outputs in _taps(problem):
+        features[outputs] += np.einsum("ngc...,gfc->ngf...", image[cells], weight[tap])
+    return features.reshape(problem.features_shape)
+
+
+@np.errstate(all="ignore")
+def transposed(problem: Convolution, features: Array, weight: Array) -> Array:
+    features, weight = _grouped(problem, features), np.asarray(weight, np.float64)
+    image = _grouped(problem, np.zeros(problem.image_shape))
+    for tap, cells, outputs in _taps(problem):
+        image[cells] += np.einsum("ngf...,gfc->ngc...", features[outputs], weight[tap])
+    return image.reshape(problem.image_shape)
+
+
+@np.errstate(all="ignore")
+def weight_gradient(problem: Convolution, image: Array, features: Array) -> Array:
+    image, features = _grouped(problem, image), _grouped(problem, features)
+    gradient = np.zeros(problem.weight_shape)
+    space = "xyz"[: len(problem.windows)]
+    for tap, cells, outputs in _taps(problem):
+        gradient[tap] = np.einsum(f"ngc{space},ngf{space}->gfc", image[cells], features[outputs])
+    return gradient
+
+
+def _grouped(problem: Convolution, array: Array) -> Array:
+    """As float64, with the channels split by group."""
+    batch, channels, *sizes = array.shape
+    return np.ascontiguousarray(array, np.float64).reshape(batch, problem.groups, channels // problem.groups, *sizes)
+
+
+def _taps(problem: Convolution) -> Iterator[tuple[Selector, Selector, Selector]]:
+    """The selectors of each tap's weights, of the real cells that it reads, and of the outputs that read them."""
+    for tap in np.ndindex(*(axis.kernel for axis in problem.windows)):
+        cells, outputs = zip(*map(_reach, problem.windows, tap), strict=True)
+        yield (..., *tap), (..., *cells), (..., *outputs)
+
+
+def _reach(axis: Axis, tap: int) -> tuple[slice, slice]:
+    start = axis.window(0)[tap]
+    cells = inside(range(start, start + axis.outputs * axis.stride, axis.stride), 0, axis.size)
+    first = (cells.start - start) // axis.stride
+    return slice(cells.start, cells.start + len(cells) * axis.stride, axis.stride), slice(first, first + len(cells))
