@@ -4,7 +4,7 @@ import argparse
 import ctypes.util
 import sys
 
-from . import cold, memory, pooling, race, windows
+from . import accuracy, cold, convolution, memory, pooling, race, windows
 
 
 def positive(text: str) -> int:
@@ -26,6 +26,7 @@ def main() -> int | None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     commands = parser.add_subparsers(required=True)
     add_race(commands, "pooling", pooling)
+    add_race(commands, "convolution", convolution)
 
     command = commands.add_parser("cold", help=cold.__doc__)
     command.add_argument("--images", type=positive, default=500, help="how many images, each of another size")
@@ -37,6 +38,7 @@ def main() -> int | None:
     command.set_defaults(run=windows.run)
 
     commands.add_parser("memory", help=memory.__doc__).set_defaults(run=memory.run)
+    commands.add_parser("accuracy", help=accuracy.__doc__).set_defaults(run=accuracy.run)
 
     options = vars(parser.parse_args())
     return options.pop("run")(**options)

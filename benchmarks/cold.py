@@ -8,10 +8,13 @@ from functools import partial, reduce
 import numpy as np
 
 from . import arrays, peers, report
+from .convolution_workloads import WORKLOADS
 from .measure import in_fresh_process, timed
+from .workload import Workload
 
 CHANNELS = 64
 SIZES = list(itertools.product(range(60, 201), repeat=2))
+WEIGHT_SHAPE = (CHANNELS, CHANNELS, 3, 3)
 
 FUNCTIONS = ("max_pool", "avg_pool", "sum_pool")
 STRIDES = (1, 2, 3)
@@ -35,12 +38,50 @@ def numpy_pool(image: np.ndarray) -> np.ndarray:
     return reduce(np.maximum, (rows[..., :-2:2], rows[..., 1:-1:2], rows[..., 2::2]))
 
 
-def time_images(load_pool, count: int) -> list[float]:
-    pool, samples = load_pool(), []
+def verify_pool(image: np.ndarray, result: np.ndarray) -> None:
+    np.testing.assert_array_equal(result, numpy_pool(image))
+
+
+def sash_convolution():
+    import sash
+
+    weight = arrays.random(WEIGHT_SHAPE)
+    return lambda image: sash.conv(image, weight, padding=1)
+
+
+def pytorch_convolution():
+    import torch
+
+    weight = torch.from_numpy(arrays.random(WEIGHT_SHAPE))
+    return lambda image: torch.nn.functional.conv2d(torch.from_numpy(image), weight, padding=1).numpy()
+
+
+def verify_convolution(image: np.ndarray, result: np.ndarray) -> None:
+    """Check a grid of outputs that includes the corners: checking all of them would take NumPy minutes."""
+    assert result.shape == image.shape
+    padded = np.pad(image[0], ((0, 0), (1, 1), (1, 1)))
+    grid = (slice(None), *np.ix_(*(np.linspace(0, size - 1, 8, dtype=int) for size in image.shape[2:])))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))[grid]
+    expected = np.einsum("cyxij,fcij->fyx", windows, arrays.random(WEIGHT_SHAPE), dtype=np.float64)
+    np.testing.assert_allclose(result[0][grid], expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+
+
+# What is run on the images: how each library loads it, and the check of a result.
+TASKS = {
+    "a 3x3 max pool at stride 2": ({"PyTorch": pytorch_pool, "sash": sash_pool}, verify_pool),
+    f"a padded 3x3 convolution to {CHANNELS} channels": (
+        {"PyTorch": pytorch_convolution, "sash": sash_convolution},
+        verify_convolution,
+    ),
+}
+
+
+def time_images(load, verify, count: int) -> list[float]:
+    call, samples = load(), []
     for size in np.random.default_rng(0).permutation(SIZES)[:count].tolist():
         image = arrays.random((1, CHANNELS, *size))
-        seconds, result = timed(partial(pool, image))
-        np.testing.assert_array_equal(result, numpy_pool(image))
+        seconds, result = timed(partial(call, image))
+        verify(image, result)
         samples.append(seconds)
     return samples
 
@@ -57,6 +98,13 @@ def time_first_calls(window: int) -> dict[str, float]:
     return times
 
 
+def time_first_convolution(workload: Workload, layout: str) -> list[float]:
+    """The first forward call, and the first backward one."""
+    op, inputs = workload.operation(), workload.make_inputs(layout)
+    seconds, output = timed(partial(op, *inputs))
+    return [seconds, timed(partial(op.backward, output, *inputs))[0]]
+
+
 def milliseconds(*seconds: float) -> list[str]:
     return [f"{each * 1e3:,.1f}" for each in seconds]
 
@@ -67,16 +115,17 @@ def run(images: int, windows: list[int]) -> None:
     versions = {name: number for name, number in peers.installed().items() if name == "PyTorch"}
     report.print_setup(versions)
 
-    rows = []
-    for name, load_pool in {"PyTorch": pytorch_pool, "sash": sash_pool}.items():
-        if name == "sash" or name in versions:
-            samples = in_fresh_process(time_images, load_pool, images)
-            rows.append([name, *milliseconds(sum(samples), statistics.median(samples), max(samples))])
-    caption = (
-        f"Milliseconds for a 3x3 max pool at stride 2 over {images} float32 channels-first images of {CHANNELS} "
-        "channels, each of another size from 60 to 200 a side. Compiling counts; imports and making the images do not."
-    )
-    report.print_table(caption, ["Library", "Total", "Median call", "Slowest call"], rows)
+    for task, (loaders, verify) in TASKS.items():
+        rows = []
+        for name, load in loaders.items():
+            if name == "sash" or name in versions:
+                samples = in_fresh_process(time_images, load, verify, images)
+                rows.append([name, *milliseconds(sum(samples), statistics.median(samples), max(samples))])
+        caption = (
+            f"Milliseconds for {task} over {images} float32 channels-first images of {CHANNELS} channels, each of "
+            "another size from 60 to 200 a side. Compiling counts; imports and making the images do not."
+        )
+        report.print_table(caption, ["Library", "Total", "Median call", "Slowest call"], rows)
 
     rows = []
     for window in windows:
@@ -88,3 +137,10 @@ def run(images: int, windows: list[int]) -> None:
         f"strides {', '.join(map(str, STRIDES))}; {', '.join(DTYPES)}; and both layouts."
     )
     report.print_table(caption, ["Window", "Slowest case", "Slowest", "Median"], rows, labels=2)
+
+    rows = [
+        [workload.name, layout, *milliseconds(*in_fresh_process(time_first_convolution, workload, layout))]
+        for workload, layout in itertools.product(WORKLOADS, arrays.LAYOUTS)
+    ]
+    caption = "Milliseconds for a first convolution, which bounds the time to compile. Backward computes two gradients."
+    report.print_table(caption, ["Workload", "Layout", "Forward", "Backward"], rows, labels=2)

@@ -12,7 +12,7 @@ from .measure import in_fresh_process
 class Kind:
     shape: Callable[[int], tuple[int, ...]]  # from the scale
     function: str
-    window: int | tuple[int, ...]
+    window: int | tuple[int, ...]  # of a convolution, the weight's shape
     arguments: dict
     layout: str = arrays.CHANNELS_FIRST
 
@@ -26,6 +26,22 @@ KINDS = {
     "31x31 average of a wide plane": Kind(lambda scale: (1024, 1024 * scale), "avg_pool", 31, {"stride": 1}),
     "adaptive average to 6x6": Kind(lambda scale: (1, 64, 65 * scale, 65), "adaptive_avg_pool", 6, {}),
     "101-point average of a signal": Kind(lambda scale: (2_000_000 * scale,), "avg_pool", 101, {"stride": 1}),
+    "3x3 convolution, channels first": Kind(
+        lambda scale: (1, 64, 56 * scale, 56), "conv", (64, 64, 3, 3), {"padding": 1}
+    ),
+    "3x3 convolution, channels last": Kind(
+        lambda scale: (1, 64, 56, 56 * scale), "conv", (64, 64, 3, 3), {"padding": 1}, arrays.CHANNELS_LAST
+    ),
+    "7x7 convolution at stride 2": Kind(
+        lambda scale: (1, 3, 224, 224 * scale), "conv", (64, 3, 7, 7), {"stride": 2, "padding": "same"}
+    ),
+    "3x3 depthwise convolution": Kind(
+        lambda scale: (1, 144, 56 * scale, 56), "conv", (144, 1, 3, 3), {"padding": 1, "groups": 144}
+    ),
+    "4x4 transposed convolution": Kind(
+        lambda scale: (1, 128, 32 * scale, 32), "conv_transpose", (128, 64, 4, 4), {"stride": 2, "padding": 1}
+    ),
+    "convolution of a signal": Kind(lambda scale: (1, 80, 3000 * scale), "conv", (384, 80, 3), {"padding": 1}),
 }
 
 
@@ -35,9 +51,10 @@ def peaks_beyond_output(name: str, scale: int) -> list[int]:
 
     kind, peaks = KINDS[name], []
     x = arrays.random(kind.shape(scale), kind.layout)
+    window = arrays.random(kind.window) if kind.function.startswith("conv") else kind.window
     for _ in range(2):
         tracemalloc.start()
-        output = getattr(sash, kind.function)(x, kind.window, **kind.arguments)
+        output = getattr(sash, kind.function)(x, window, **kind.arguments)
         peaks.append(tracemalloc.get_traced_memory()[1] - output.nbytes)
         tracemalloc.stop()
     return peaks
@@ -52,6 +69,6 @@ def run() -> None:
     report.print_setup()
     caption = (
         "Peak KiB beyond the output, float32, as tracemalloc sees it: Python's and NumPy's memory, but not LLVM's. "
-        "The first call of the process also compiles."
+        "The first call of the process also compiles. A convolution's figure includes its packed weights."
     )
-    report.print_table(caption, ["Pooling", "Input", "First call", "Second call"], rows, labels=2)
+    report.print_table(caption, ["Operation", "Input", "First call", "Second call"], rows, labels=2)
