@@ -12,7 +12,6 @@ import sash
 from sash import SashError
 from sash.cli import main
 from sash.dialects import mxnet, onednn, onnx, paddle, plain, tensorflow, torch
-from sash.reference import convolution as reference
 
 
 def line(values, dtype="float32"):
@@ -167,11 +166,10 @@ def test_against_torch(seed):
     assert_allclose(op(*inputs), expected.detach(), atol=1e-9)
     assert_allclose(getattr(sash, name)(*inputs, **arguments), expected.detach(), atol=1e-9)
 
-    grad, problem = integers(*expected.shape), op.resolve(*inputs)
+    grad = integers(*expected.shape)
     expected.backward(framework.tensor(grad))
-    image, features = map(op.to_canonical, (grad, inputs[0]) if transposed else (inputs[0], grad))
-    weight_gradient = op.canonical_weight(tensors[1].grad.numpy(), problem)
-    assert_allclose(reference.weight_gradient(problem, image, features), weight_gradient, atol=1e-9)
+    for gradient, tensor in zip(op.backward(grad, *inputs), tensors, strict=True):
+        assert_allclose(gradient, tensor.grad, atol=1e-9)
 
 
 def test_the_command_line(tmp_path):

@@ -14,6 +14,7 @@ from sash.functional import (
     min_pool,
     sum_pool,
 )
+from sash.ops.convolution import set_winograd
 from sash.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
@@ -30,5 +31,6 @@ __all__ = [
     "min_pool",
     "reference",
     "set_num_threads",
+    "set_winograd",
     "sum_pool",
 ]

@@ -96,7 +96,8 @@ class Builder:
 
     def between(self, lanes: Value, low: Index, high: Index) -> Value:
         """Which of the lane numbers lie in [low, high). The bounds may be far outside 32 bits."""
-        low, high = (clamp(bound, 0, lanes.lanes) for bound in (low, high))
+        low = clamp(low, 0, lanes.lanes)
+        high = clamp(high, low, lanes.lanes)
         return (lanes - low).to(U32) < as_value(self, high - low, U32)
 
     def variable(self, initial: Index) -> Variable:

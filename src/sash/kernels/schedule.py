@@ -5,16 +5,38 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from sash.jit.builder import Builder, Chunk
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
-from sash.jit.types import I64, U8
-from sash.jit.values import Index, Value, minimum
+from sash.jit.types import I64, POINTER, U8
+from sash.jit.values import Index, Value, as_value, minimum
+from sash.problems import Array
 from sash.runtime.dispatch import KERNEL_ARGUMENTS
+from sash.runtime.memory import address
 
 
 class Late(int):
     """A size that the kernel reads when it runs. Every other number in a schedule is compiled in."""
+
+
+class Table(Late):
+    """The address of rows of offsets, worked out when planning. It keeps them alive."""
+
+    entries: Array
+
+    def __new__(cls, entries: ArrayLike) -> "Table":
+        array = np.ascontiguousarray(entries, np.int64)
+        table = super().__new__(cls, address(array))
+        table.entries = array
+        return table
+
+
+def table_at(code: Builder, table: Index, row: Index, columns: int) -> list[Value]:
+    entries = Pointer(code.emit(POINTER, f"inttoptr {as_value(code, table)} to ptr"), I64) + row * columns
+    return [(entries + column).load() for column in range(columns)]
 
 
 class Arguments(NamedTuple):
@@ -47,7 +69,7 @@ def split(node: Any, sizes: list[int]) -> Hashable:
     fixed: list[Hashable] = [type(node)]
     for child in node if type(node) is tuple else vars(node).values():
         kind = type(child)
-        if kind is Late:
+        if kind is Late or kind is Table:
             sizes.append(child)
             child = ...
         elif kind is not int and _may_hold_sizes(child):
@@ -61,7 +83,7 @@ def _may_hold_sizes(node: Any) -> bool:
 
 
 def _bind(node: Any, sizes: Iterator[Value]) -> Any:
-    if type(node) is Late:
+    if isinstance(node, Late):
         return next(sizes)
     if not _may_hold_sizes(node):
         return node

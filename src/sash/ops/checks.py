@@ -84,7 +84,7 @@ def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list
     given: list[Any] = [*out] if isinstance(out, tuple) else [out] + [None] * (len(expected) - 1)
     if len(given) != len(expected):
         raise SashError(f"out has {len(given)} entries, but there are {len(expected)} results. Give one for each.")
-    if accumulate and given[0] is None:
+    if accumulate and all(array is None for array in given):
         raise SashError("accumulate=True adds into out, which is missing. Pass out=, an array of the result's shape.")
     for array, dense in zip(given, expected, strict=True):
         if array is None:

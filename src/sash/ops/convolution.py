@@ -1,5 +1,7 @@
 """Convolution and transposed convolution."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,8 +11,10 @@ from numpy.typing import ArrayLike
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
 from sash.ops.checks import as_shape, require_within_limits, supported
-from sash.ops.operation import Operation, blaming
+from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
+from sash.ops.resolved import Backward, Forward, Resolved
 from sash.ops.weights import Bank, WeightLayout
+from sash.plans.convolution.forward import Weights
 from sash.problems import Array, Convolution, DType, is_float
 
 # From the input's shape and the kernel: the windows over the image, or the dialect's refusal.
@@ -32,6 +36,45 @@ class Convolve(Operation):
     rank: int | None = None  # of the kernel; None where the weight decides
     agree: Callable[[Bank, bool], None] = accept  # refuses weights, or a bias, that contradict the arguments
 
+    def __call__(self, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False) -> Array:
+        """Takes the input, the weight and perhaps a bias. The weights are packed anew each time: see `bind`."""
+        x, weight, bias = self._operands(inputs)
+        resolved = self._resolved(x, weight, bias)
+        return self._run(resolved, resolved.weights(weight, bias), x, out, accumulate)
+
+    def bind(self, weight: ArrayLike, bias: ArrayLike | None = None) -> "Layer":
+        """A function of the input alone, which keeps a copy of the weights and packs it once."""
+        weight, *rest = (np.array(array) for array in self._arrays([weight, bias], 1, 2))
+        self.common_type(weight.dtype, weight.dtype, rest[0].dtype if rest else None)
+        self.check_weights(weight.shape, rest[0].shape if rest else None)
+        return Layer(self, weight, *rest)
+
+    def vjp(self, *inputs: ArrayLike | None) -> tuple[Array, Pullback]:
+        """The result, and a function from its gradient to the inputs'. It keeps the input and the weight."""
+        return self(*inputs), self._pullback(inputs)
+
+    def backward(
+        self, grad: ArrayLike, /, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False
+    ) -> Gradients:
+        """The gradients of the input, the weight and the bias, if there is one."""
+        return self._pullback(inputs)(grad, out=out, accumulate=accumulate)
+
+    def _pullback(self, inputs: Sequence[ArrayLike | None]) -> Pullback:
+        x, weight, bias = self._operands(inputs)
+        return Pullback(self, Backward(self._resolved(x, weight, bias), weight.shape), [x, weight], len(inputs))
+
+    def _operands(self, inputs: Sequence[ArrayLike | None]) -> tuple[Array, Array, Array | None]:
+        x, weight, *rest = self._arrays(inputs, 2, 3)
+        return x, weight, rest[0] if rest else None
+
+    def _resolved(self, x: Array, weight: Array, bias: Array | None) -> Resolved:
+        described = [None if array is None else (array.shape, array.dtype) for array in (x, weight, bias)]
+        return _resolved(self, *described, x.strides, _allows_winograd)
+
+    def _run(self, resolved: Resolved, weights: Weights, x: Array, out: Out, accumulate: bool) -> Array:
+        plan = Forward(resolved, weights)
+        return (plan.run(x) if out is None and not accumulate else self._run_into(plan, [x], out, accumulate))[0]
+
     def output_shape(
         self, x_shape: Sequence[int], weight_shape: Sequence[int], bias_shape: Sequence[int] | None = None
     ) -> Shape:
@@ -39,16 +82,8 @@ class Convolve(Operation):
             shapes = as_shape(x_shape), as_shape(weight_shape), None if bias_shape is None else as_shape(bias_shape)
         return self._arranged(self.resolve_shapes(*shapes, np.dtype(np.float32)).output_shape, len(x_shape))
 
-    def resolve(
-        self,
-        x: ArrayLike | None = None,
-        weight: ArrayLike | None = None,
-        bias: ArrayLike | None = None,
-        *others: ArrayLike,
-    ) -> Convolution:
-        x, weight, *rest = self._arrays([value for value in (x, weight, bias, *others) if value is not None], 2, 3)
-        dtype = self.common_type(x.dtype, weight.dtype, rest[0].dtype if rest else None)
-        return self.resolve_shapes(x.shape, weight.shape, rest[0].shape if rest else None, dtype)
+    def resolve(self, *inputs: ArrayLike | None) -> Convolution:
+        return self._resolved(*self._operands(inputs)).problem
 
     def common_type(self, x: DType, weight: DType, bias: DType | None) -> DType:
         """The one float type of all inputs, in this machine's byte order."""
@@ -99,15 +134,11 @@ class Convolve(Operation):
                     f"Pass a bias of shape {(outputs,)}."
                 )
 
-    def to_canonical(self, array: Array, problem: Convolution | None = None) -> Array:
-        """A view of an input, output or gradient as (batch, channels, *spatial).
-
-        Where the weight decides the rank, only `problem` can tell that an array has no batch.
-        """
+    def to_canonical(self, array: Array, problem: Convolution) -> Array:
+        """A view of an input, output or gradient as (batch, channels, *spatial)."""
         if self.channels_last:
             return array.transpose(0, -1, *range(1, array.ndim - 1))
-        rank = self.rank if problem is None else len(problem.windows)
-        return array[np.newaxis] if array.ndim - 1 == rank else array
+        return array[np.newaxis] if array.ndim - 1 == len(problem.windows) else array
 
     def from_canonical(self, array: Array, ndim: int) -> Array:
         """The view that undoes `to_canonical` for an input of `ndim` axes."""
@@ -122,6 +153,51 @@ class Convolve(Operation):
     def _arranged(self, shape: Shape, ndim: int) -> Shape:
         """What `from_canonical` does to a shape."""
         return (shape[0], *shape[2:], shape[1]) if self.channels_last else shape[-ndim:]
+
+
+class Layer:
+    """A convolution with its weights. It pickles as the call of `bind` that made it."""
+
+    def __init__(self, op: Convolve, weight: Array, bias: Array | None = None) -> None:
+        self._op, self._weight, self._bias = op, weight, bias
+        self._weights: dict[Shape, Weights] = {}  # by canonical shape: TensorFlow infers the groups from the input
+
+    def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
+        op = self._op
+        (x,) = op._arrays([x], 1)
+        resolved = op._resolved(x, self._weight, self._bias)
+        shape = resolved.weight_shape
+        if shape not in self._weights:
+            self._weights[shape] = resolved.weights(self._weight, self._bias)
+        return op._run(resolved, self._weights[shape], x, out, accumulate)
+
+    def __reduce__(self) -> tuple[Callable[[Convolve], "Layer"], tuple[Convolve]]:
+        return operator.methodcaller("bind", self._weight, self._bias), (self._op,)
+
+    def __repr__(self) -> str:
+        return f"{self._op}.bind(weight of {self._weight.shape}{'' if self._bias is None else ', bias'})"
+
+
+_allows_winograd = True
+
+
+def set_winograd(allowed: bool) -> None:
+    """Whether convolutions with three taps at stride 1 may use Winograd's method, which is faster but rounds more."""
+    global _allows_winograd
+    if allowed not in (True, False):
+        raise SashError(f"set_winograd({allowed!r}): pass True or False.")
+    _allows_winograd = bool(allowed)
+
+
+Described = tuple[Shape, DType]
+
+
+@functools.lru_cache(maxsize=MOST_PLANS)
+def _resolved(
+    op: Convolve, x: Described, weight: Described, bias: Described | None, strides: Shape, allows_winograd: bool
+) -> Resolved:
+    dtype = op.common_type(x[1], weight[1], bias and bias[1])
+    return Resolved(op, op.resolve_shapes(x[0], weight[0], bias and bias[0], dtype), x[0], strides, allows_winograd)
 
 
 def _floating(dtype: DType) -> DType:

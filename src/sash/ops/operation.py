@@ -51,12 +51,17 @@ class Operation:
         # A pickle names the public function and its arguments alone, so every later release can open it.
         return functools.partial(self.call.function, **dict(self.call.arguments)), ()
 
-    def _arrays(self, inputs: Sequence[ArrayLike], least: int, most: int = 0) -> list[Array]:
+    def _arrays(self, inputs: Sequence[Any], least: int, most: int = 0) -> list[Array]:
+        """An optional last input may be None."""
+        arrays = [*inputs[:-1]] if least < len(inputs) <= most and inputs[-1] is None else [*inputs]
+        if least <= len(arrays) <= max(least, most) and all([type(array) is np.ndarray for array in arrays]):
+            return arrays
         with blaming(self):
-            if not least <= len(inputs) <= max(least, most):
+            if not least <= len(arrays) <= max(least, most):
                 expected = f"{least} or {most} arrays" if most > least else f"{least} array" + "s" * (least > 1)
-                raise SashError(f"it takes {expected}, not {len(inputs)}. Pass an output as out=.")
-            return [as_array(value) for value in inputs]
+                advice = "Pass an output as out=." if len(arrays) > least else "`backward` takes them after grad."
+                raise SashError(f"it takes {expected}, not {len(arrays)}. {advice}")
+            return [as_array(value) for value in arrays]
 
     def _run_into(self, plan: Plan, inputs: Sequence[Array], out: Out, accumulate: bool) -> list[Array]:
         with blaming(self):

@@ -39,6 +39,7 @@ def known(size: object) -> int:
 class Plan(ABC):
     inputs: Sequence[Dense]
     outputs: Sequence[Dense]
+    summable = 1  # how many of the first outputs can be added into; the rest are indices
 
     @abstractmethod
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], accumulate: bool) -> None:
@@ -53,13 +54,14 @@ class Plan(ABC):
         """An output that a kernel cannot write, or that overlaps an input, goes through a temporary."""
         used = [*map(Dense.adopt, self.inputs, inputs)]
         outputs = []
-        for dense, array in zip(self.outputs, given, strict=True):
+        for number, (dense, array) in enumerate(zip(self.outputs, given, strict=True)):
             usable = array is not None and dense.holds(array) and not any(np.may_share_memory(array, x) for x in used)
+            usable = usable and not (accumulate and 0 < number < self.summable)
             outputs.append(array if array is not None and usable else dense.new())
         self.fill(used, outputs, accumulate and outputs[0] is given[0])
         for number, (array, result) in enumerate(zip(given, outputs, strict=True)):
             if array is not None and array is not result:
-                array[...] = array + result if accumulate and number == 0 else result
+                array[...] = array + result if accumulate and number < self.summable else result
                 outputs[number] = array
         return outputs
 

@@ -11,6 +11,7 @@ from sash.runtime.memory import address, scratch
 from sash.runtime.threads import get_num_threads, pool
 
 # Work is counted in bytes moved. Below this much for each thread, handing over costs more than it saves.
+BYTES_A_CYCLE = 16
 _WORK_FOR_A_THREAD = 96 * 1024
 _WORK_FOR_A_CHUNK = 128 * 1024
 _PAGE = 4096
@@ -18,7 +19,7 @@ _PAGE = 4096
 
 class Job:
     def __init__(self, library: Library, sizes: Sequence[int], tasks: int, scratch_bytes: int, work: int) -> None:
-        self._library = library
+        self._kept = library, sizes  # the code, and any tables that the sizes point to
         self._useful_threads = max(1, min(tasks, work // _WORK_FOR_A_THREAD))
         # Whole pages, so that one thread's prefetcher stays out of the next one's scratch.
         self._scratch_bytes = -(-scratch_bytes // _PAGE) * _PAGE + _PAGE

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from sash.jit.builder import Builder, Chunk
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
-from sash.jit.types import BF16, F16, F32
-from sash.jit.values import Index, Value, constant
+from sash.jit.values import Index, constant
 from sash.kernels.pooling.axes import Tap, Walk
 from sash.kernels.pooling.reducers import Reducer, State
 from sash.kernels.schedule import Arguments
+from sash.kernels.storing import add_into
 from sash.runtime.memory import CACHE_LINE
 
 FOUND_NAN = 1  # the status of a kernel whose reducer assumed that there was none
@@ -112,11 +112,3 @@ class Sink:
                 add_into(self.code, pointer, result, chunk.fresh - chunk.start)
             else:
                 pointer.store(result)
-
-
-def add_into(code: Builder, pointer: Pointer, value: Value, repeated: Index) -> None:
-    """Add, except in the first `repeated` lanes: an overlapping vector, perhaps another thread's, adds those."""
-    element = F32 if pointer.element in (F16, BF16) else pointer.element
-    total = convert(convert(pointer.load(value.lanes), element) + convert(value, element), pointer.element)
-    for whole in code.cases(repeated <= 0):
-        pointer.store(total, None if whole else code.iota(value.lanes) >= repeated)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from sash.jit.values import Index, Value, select
+from sash.kernels.lanes import SEGMENT_BITS
 from sash.kernels.pooling.reducers import Reducer, State
-
-_SEGMENT_BITS = 128  # x86 shuffles are cheapest within segments of this width
 
 
 def shuffled(state: State, lanes: Sequence[int], other: State | None = None) -> State:
@@ -39,7 +38,7 @@ def phase(states: Sequence[State], remainder: int) -> tuple[State, list[int]]:
     No step here crosses a segment. Every phase comes out in the same order, so combine them first and sort once.
     """
     lanes, stride = states[0][0].lanes, len(states)
-    segment = min(lanes, max(stride, _SEGMENT_BITS // states[0][0].type.bits))
+    segment = min(lanes, max(stride, SEGMENT_BITS // states[0][0].type.bits))
     held = [list(range(number * lanes, (number + 1) * lanes)) for number in range(stride)]
     while len(states) > 1:
         picks = [

@@ -8,8 +8,8 @@ from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.types import I64, U64, Type
 from sash.jit.values import Index, constant, divide_up, minimum
-from sash.kernels.pooling.frame import add_into
 from sash.kernels.schedule import Arguments, Schedule
+from sash.kernels.storing import add_into
 
 
 @dataclass(frozen=True)

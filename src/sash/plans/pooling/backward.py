@@ -18,9 +18,10 @@ from sash.plans.layout import Dense, Order
 from sash.plans.plan import KernelPlan, Plan
 from sash.plans.pooling.forward import PoolingPlan
 from sash.plans.pooling.gradient_schedules import GradientView, fill, gather, phases, scatter, spans
-from sash.plans.pooling.schedules import TASK_BYTES, balanced, lanes_of, power_of_two_below
+from sash.plans.pooling.schedules import TASK_BYTES, lanes_of
 from sash.plans.pooling.separable import overlap
 from sash.plans.pooling.view import LONGEST_FLOAT32_CHAIN, extents_of, tap_dtype
+from sash.plans.sizes import balanced, power_of_two_below
 from sash.problems import Array, DType, Pooling
 
 Strategy = Callable[[GradientView, Target], Schedule | None]

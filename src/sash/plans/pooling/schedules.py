@@ -3,7 +3,6 @@
 from dataclasses import replace
 from math import prod
 
-from sash.geometry.axes import ceil_div
 from sash.jit.target import Target
 from sash.kernels.pooling.axes import MOST_UNROLLED
 from sash.kernels.pooling.direct import Direct
@@ -13,6 +12,7 @@ from sash.kernels.pooling.whole import Whole
 from sash.kernels.schedule import Late
 from sash.plans.plan import known
 from sash.plans.pooling.view import View
+from sash.plans.sizes import balanced, power_of_two_below
 
 ENOUGH_TASKS = 16
 TASK_BYTES = 32 * 1024  # read by one task: enough to hide what starting it costs
@@ -30,15 +30,6 @@ def lanes_of(reducer: Reducer, target: Target) -> int:
 def accumulators_of(reducer: Reducer, target: Target) -> int:
     """Half the registers, and no more than the 8 that hide the latency of two 4-cycle units."""
     return min(8, target.registers // 2 // len(reducer.parts)) if reducer.is_cheap else 2
-
-
-def power_of_two_below(number: int) -> int:
-    return 1 << number.bit_length() - 1
-
-
-def balanced(total: int, most: int, multiple: int = 1) -> int:
-    """The length of equal tiles that cover `total`, near `most`."""
-    return min(total, ceil_div(ceil_div(total, ceil_div(total, max(most, 1))), multiple) * multiple)
 
 
 def prefetch_distance(view: View, rows: int, block_bytes: int) -> int:

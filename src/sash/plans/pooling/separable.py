@@ -12,8 +12,9 @@ from sash.kernels.pooling.reducers import Reducer
 from sash.kernels.pooling.separable import Separable
 from sash.kernels.pooling.vertical import EachRow, Scans
 from sash.kernels.schedule import Late
-from sash.plans.pooling.schedules import accumulators_of, balanced, lanes_of, power_of_two_below, prefetch_distance
+from sash.plans.pooling.schedules import accumulators_of, lanes_of, prefetch_distance
 from sash.plans.pooling.view import View
+from sash.plans.sizes import balanced, power_of_two_below
 
 _BAND_BYTES = 8 * 1024  # a quarter of the smallest L1 cache: the input's rows pass through it too
 _STRIP_BYTES = 16 * 1024

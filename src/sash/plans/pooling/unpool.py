@@ -12,7 +12,7 @@ from sash.kernels.pooling.unpool import Unpool, UnpoolGradient
 from sash.kernels.schedule import Late, Schedule
 from sash.plans.layout import Dense, memory_order
 from sash.plans.plan import KernelPlan
-from sash.plans.pooling.schedules import balanced
+from sash.plans.sizes import balanced
 from sash.problems import Array, DType, Unpooling
 from sash.runtime.memory import CACHE_LINE
 

@@ -8,8 +8,8 @@ from sash.jit.convert import convert
 from sash.jit.powers import power
 from sash.jit.types import Type
 from sash.jit.values import Index, divide_up, maximum, select
-from sash.kernels.pooling.frame import add_into
 from sash.kernels.schedule import Arguments, Schedule, tile
+from sash.kernels.storing import add_into
 
 
 @dataclass(frozen=True)

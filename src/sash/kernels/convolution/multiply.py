@@ -1,0 +1,111 @@
+"""The one inner loop of every convolution: a tile of sums that stays in registers while two operands stream past."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sash.jit.builder import Builder, Variable
+from sash.jit.memory import Pointer
+from sash.jit.values import Index, constant
+from sash.kernels.schedule import table_at
+from sash.runtime.memory import CACHE_LINE
+
+_UNROLL = 4
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    rows: int
+    vectors: int
+    lanes: int
+    broadcast: bool  # a row gives one number for all lanes; otherwise, as in a depthwise convolution, one for each
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def heights(self) -> tuple[int, ...]:
+        """Tiles of two heights cover any even number of rows."""
+        return (self.rows, self.rows - 2) if self.rows >= 6 else (self.rows,)
+
+
+@dataclass(frozen=True)
+class Multiply:
+    """For each panel and row, sums[panel + row] is the total, over the panel's runs and the steps of each, of
+
+    left[panel + row + run + step * left_step] * right[panel + (steps taken so far) * right_step].
+    """
+
+    tile: RegisterTile
+    steps: int
+    left_step: int
+    right_step: int
+    panels: Index  # table of (left, right, sums, first run, end run)
+    panel_count: Index
+    rows: Index  # table of (left, sums). To fill the last tile, its last row is repeated.
+    row_ends: tuple[Index, ...]  # for each of the tile's heights
+    runs: Index  # table of left
+    ahead: int = 0  # prefetch `right` so many elements on
+
+    def emit(self, code: Builder, left: Pointer, right: Pointer, sums: Pointer, first: Index) -> None:
+        """Unless it is the `first` to, add to the sums."""
+        with code.loop(0, self.panel_count) as panel:
+            own_left, own_right, own_sums, *runs = table_at(code, self.panels, panel, 5)
+            begin: Index = 0
+            for height, end in zip(self.tile.heights, self.row_ends, strict=True):
+                with code.loop(begin, end, height) as row:
+                    lefts = [left + own_left + table_at(code, self.rows, row + n, 2)[0] for n in range(height)]
+                    totals = self._accumulate(code, lefts, right + own_right, runs)
+                    targets = [sums + own_sums + table_at(code, self.rows, row + n, 2)[1] for n in range(height)]
+                    self._store(code, totals, targets, first)
+                begin = end
+
+    def _accumulate(
+        self, code: Builder, lefts: Sequence[Pointer], right: Pointer, runs: Sequence[Index]
+    ) -> list[list[Variable]]:
+        tile = self.tile
+        zero = constant(code, right.element.by(tile.lanes), 0)
+        totals = [[code.variable(zero) for _ in range(tile.vectors)] for _ in lefts]
+        unroll = self.steps if self.steps <= 2 * _UNROLL else _UNROLL
+        steady = self.steps // unroll * unroll
+        with code.loop(*runs) as run:
+            (offset,) = table_at(code, self.runs, run, 1)
+            own_right = right + (run - runs[0]) * (self.steps * self.right_step)
+
+            def take(start: Index, count: int) -> None:
+                rows = [left + (offset + start * self.left_step) for left in lefts]
+                column = own_right + start * self.right_step
+                for step in range(count):
+                    self._step(totals, [row + step * self.left_step for row in rows], column + step * self.right_step)
+
+            if steady == unroll:
+                take(0, unroll)
+            else:
+                with code.loop(0, steady, unroll) as start:
+                    take(start, unroll)
+            take(steady, self.steps - steady)
+        return totals
+
+    def _step(self, totals: Sequence[Sequence[Variable]], rows: Sequence[Pointer], column: Pointer) -> None:
+        lanes = self.tile.lanes
+        weights = [(column + vector * lanes).load(lanes) for vector in range(self.tile.vectors)]
+        for offset in range(0, self.tile.width if self.ahead else 0, CACHE_LINE // column.element.bytes):
+            (column + (offset + self.ahead)).prefetch()
+        for own, row in zip(totals, rows, strict=True):
+            shared = row.load().splat(lanes) if self.tile.broadcast else None
+            for vector, (total, weight) in enumerate(zip(own, weights, strict=True)):
+                cells = (row + vector * lanes).load(lanes) if shared is None else shared
+                total.set(cells.intrinsic("fmuladd", weight, total.get()))
+
+    def _store(self, code: Builder, totals: list[list[Variable]], targets: Sequence[Pointer], first: Index) -> None:
+        lanes = self.tile.lanes
+        pairs = [
+            (total, target + vector * lanes)
+            for own, target in zip(totals, targets, strict=True)
+            for vector, total in enumerate(own)
+        ]
+        for fresh in code.cases(first):
+            for total, place in () if fresh else pairs:  # every load before any store, as a row may be repeated
+                total.set(total.get() + place.load(lanes))
+        for total, place in pairs:
+            place.store(total.get())

@@ -1,0 +1,80 @@
+"""The direct strategy, with filters or with groups in the lanes. A transposed convolution is one with phases."""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from sash.geometry.axes import Shape
+from sash.jit.target import Target
+from sash.kernels.convolution.direct import Direct
+from sash.kernels.convolution.multiply import Multiply
+from sash.kernels.schedule import Late, Table
+from sash.plans.convolution.blocking import Blocking
+from sash.plans.convolution.contraction import Contraction
+from sash.plans.convolution.packing import Packing
+from sash.plans.convolution.tiling import SCRATCH_BYTES, Tiling, outer_sum, pitches, row_table
+from sash.problems import Array
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """Along each axis of a tile, in elements of scratch."""
+
+    positions: list[Array]  # in the patch
+    phases: list[list[list[int]]]  # the taps of each phase, in the patch
+    results: list[Array]  # of each position's first phase
+    result_pitches: list[int]
+
+    @staticmethod
+    def of(tiling: Tiling, extents: Shape) -> "Offsets":
+        patch, result = tiling.blocking.patch, tiling.blocking.result
+        footprints = tiling.footprints(extents)
+        cells = [footprint.cells(extent) for footprint, extent in zip(footprints, extents, strict=True)]
+        offsets = Offsets([], [], [], pitches(tiling.result_cells(extents), result.planes * result.plane_pitch))
+        steps = zip(pitches(cells, patch.planes * patch.plane_pitch), offsets.result_pitches, strict=True)
+        for footprint, extent, (pitch, result_pitch) in zip(footprints, extents, steps, strict=True):
+            phases = footprint.line.phases
+            offsets.positions.append(np.arange(extent) * (footprint.advance * pitch if extent > 1 else 0))
+            offsets.phases.append([[footprint.cell(link.shift, extent) * pitch for link in phase] for phase in phases])
+            offsets.results.append(np.arange(extent) * len(phases) * result_pitch)
+        return offsets
+
+
+class DirectChoice:
+    """The best tile, what it is expected to cost, and from those the schedule."""
+
+    def __init__(self, contraction: Contraction, blocking: Blocking, target: Target) -> None:
+        self.tiling, self.packing = Tiling(contraction, blocking, target), Packing.of(contraction, blocking)
+        self.extents, self.cycles = self.tiling.best(self._cost, prod(blocking.counts[:2]))
+
+    def _cost(self, extents: list[Array]) -> tuple[Array, Array]:
+        tiling, blocking, taps = self.tiling, self.tiling.blocking, self.packing.taps
+        patch, result = tiling.patch_cells(extents), tiling.result_cells(extents)
+        panels, phases = len(blocking.panels), prod(len(line.phases) for line in tiling.lines)
+        block = tiling.multiplying(prod(extents), taps * panels, panels * phases, tiling.streamed_bytes(taps))
+        cycles = blocking.counts[2] * (tiling.moving(patch, blocking.patch) + block) + tiling.moving(
+            result, blocking.result
+        )
+        return cycles, (
+            tiling.bytes_of(patch, blocking.patch) + tiling.bytes_of(result, blocking.result)
+        ) / SCRATCH_BYTES
+
+    def schedule(self, *, accumulate: bool = False) -> Direct:
+        tiling, blocking, extents = self.tiling, self.tiling.blocking, self.extents
+        offsets, runs, panels, first, weights = Offsets.of(tiling, extents), [], [], 0, 0
+        for phase in product(*(enumerate(phases) for phases in offsets.phases)):
+            runs.append(outer_sum([taps for _, taps in phase]))
+            sums = sum(number * pitch for (number, _), pitch in zip(phase, offsets.result_pitches, strict=True))
+            for panel in blocking.panels:
+                panels.append((panel.left, weights, sums + panel.sums, first, first + len(runs[-1])))
+                weights += len(runs[-1]) * blocking.steps * blocking.tile.width
+            first += len(runs[-1])
+        rows = row_table(blocking.tile, outer_sum(offsets.positions), outer_sum(offsets.results))
+        steps = blocking.steps, blocking.left_step, blocking.tile.width
+        multiply = Multiply(blocking.tile, *steps, Table(panels), Late(len(panels)), *rows, Table(np.concatenate(runs)))
+        blocks = blocking.blocks(self.packing.taps)
+        return Direct(
+            tiling.patch(extents), tiling.result(extents), tiling.tiles(extents), blocks, multiply, accumulate
+        )

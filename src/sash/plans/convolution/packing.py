@@ -1,0 +1,78 @@
+"""The order of packed weights, and the kernels that put weights into it and take gradients out."""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from sash.geometry.axes import Shape
+from sash.jit.types import Type
+from sash.kernels.convolution.packing import Pack, PackTransformed, Unpack
+from sash.kernels.schedule import Late, Table
+from sash.plans.convolution.blocking import Blocking
+from sash.plans.convolution.contraction import Contraction
+from sash.plans.convolution.tiling import outer_sum
+
+LineTaps = tuple[int, tuple[tuple[int, ...], ...]]  # an axis of the kernel, and the taps of each of its phases
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Plans that have the same one share packed weights."""
+
+    blocking: Blocking
+    lines: tuple[LineTaps, ...]  # slowest first
+    element: Type
+    working: Type
+    outputs: int = 0  # Winograd's m; 0 if the weights are not transformed
+    axes: int = 0  # how many of the first lines are transformed
+
+    @staticmethod
+    def of(contraction: Contraction, blocking: Blocking, transformed: Shape = (), outputs: int = 0) -> "Packing":
+        order = [*transformed, *(axis for axis in range(len(contraction.lines)) if axis not in transformed)]
+        lines = [contraction.lines[axis] for axis in order]
+        taps = tuple((line.axis, tuple(tuple(link.tap for link in phase) for phase in line.phases)) for line in lines)
+        return Packing(blocking, taps, contraction.element, contraction.working, outputs, len(transformed))
+
+    @property
+    def taps(self) -> int:
+        """That are stored for each filter and channel."""
+        return int((self.outputs + 2) ** self.axes) * prod(
+            sum(map(len, phases)) for _, phases in self.lines[self.axes :]
+        )
+
+    @property
+    def size(self) -> int:
+        return self.blocking.packed_size(self.taps) * prod(self.blocking.counts)
+
+    def _fields(self, pitches: Shape) -> tuple[Any, ...]:
+        """For weights (groups, filters, channels, *kernel) with so many elements between entries."""
+        blocking, rows, panels, place = self.blocking, [], [], 0
+        first = 0
+        for phase in product(*(phases for _, phases in self.lines)):
+            taps = [np.multiply(own, pitches[3 + axis]) for own, (axis, _) in zip(phase, self.lines, strict=True)]
+            rows.append(outer_sum([*taps, np.arange(blocking.steps) * pitches[2]]))
+            end = first + len(rows[-1])
+            for panel in blocking.panels:
+                panels.append((panel.group * pitches[0] + panel.filter * pitches[1], panel.used, place, first, end))
+                place += (end - first) // 3**self.axes * blocking.tile.width
+            first = end
+        return (
+            self.element, self.working, blocking.tile.width, blocking.blocks(self.taps), tuple(map(Late, pitches[:3])),
+            Late(pitches[blocking.tile.broadcast]), Table(panels), Late(len(panels)), Table(np.concatenate(rows)),
+        )  # fmt: skip
+
+    def pack(self, pitches: Shape) -> Pack:
+        if not self.axes:
+            return Pack(*self._fields(pitches))
+        panel_size = (
+            self.blocking.packed_size(self.taps) // len(self.blocking.panels) // (self.outputs + 2) ** self.axes
+        )
+        return PackTransformed(
+            *self._fields(pitches), self.outputs, self.axes, self.blocking.tile.lanes, Late(panel_size)
+        )
+
+    def unpack(self, pitches: Shape, slabs: int) -> Unpack:
+        return Unpack(*self._fields(pitches), Late(slabs))

@@ -1,0 +1,119 @@
+"""Each convolution strategy against the reference, over random geometry, on each schedule, between guard pages."""
+
+from random import Random
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from sash.geometry.axes import Axis
+from sash.plans.convolution import blocking, direct, forward, weight_gradient, winograd
+from sash.plans.layout import Dense
+from sash.problems import Convolution
+from sash.reference import convolution as reference
+from tests.guards import SEEDS, TARGETS, guarded, guarded_bytes
+from tests.problems import FLOATS, assert_within
+
+pytestmark = pytest.mark.usefixtures("exact_scratch", "exact_packing")
+
+
+@pytest.fixture
+def exact_packing(monkeypatch):
+    for module in forward, weight_gradient:
+        monkeypatch.setattr(module, "allocate_bytes", lambda size: guarded_bytes(size, at_end=True))
+
+
+def random_axis(random, longest, three_taps):
+    while True:
+        kernel, stride = (
+            (3, 1) if three_taps else (random.choice([1, 1, 2, 3, 4, 7]), random.choice([1, 1, 2, 2, 3, 5]))
+        )
+        dilation = random.choice([1, 1, 1, 2, 3] + [11] * (not three_taps))
+        left, right = (random.choice([0, 0, 1, kernel // 2 * dilation, random.randint(0, 9)]) for _ in range(2))
+        axis = Axis(random.randint(1, longest), kernel, stride, dilation, left, right - (random.random() < 0.1))
+        if axis.outputs > 0:
+            return axis
+
+
+def random_problem(random, name):
+    rank = random.choice([1, 2, 2, 2, 3])
+    three_taps = [name == "winograd" and random.random() < 0.8 for _ in range(rank)]
+    three_taps[random.randrange(rank)] = name == "winograd"
+    windows = tuple(random_axis(random, {1: 300, 2: 30, 3: 9}[rank], three) for three in three_taps)
+    if name == "depthwise":
+        groups, sides = random.choice([2, 3, 8, 19, 70, 150]), [random.choice([1, 1, 1, 2, 3, 4]) for _ in range(2)]
+    else:
+        choices = [8, 16, 24, 37, 150] + [1, 3, 4] * (name != "winograd")
+        groups, sides = random.choice([1, 1, 1, 2, 3]), [random.choice(choices) for _ in range(2)]
+    dtype = np.dtype(random.choice(FLOATS))
+    problem = Convolution(random.choice([1, 1, 2, 5]), groups, *sides, windows, random.random() < 0.4, True, dtype)
+    work = np.prod(problem.features_shape) * np.prod(problem.weight_shape[2:])
+    return problem if work < 6e7 else random_problem(random, name)
+
+
+def arrays(random, problem, *shapes):
+    numbers = np.random.default_rng(random.getrandbits(32))
+    return [numbers.standard_normal(shape).astype(problem.dtype) for shape in shapes]
+
+
+def assert_close(got, expected):
+    """The documented bound: 1e-5 of the largest output in float32, beyond the rounding to the result's type."""
+    rounding = abs(expected) * float(ml_dtypes.finfo(got.dtype).eps) + float(
+        ml_dtypes.finfo(got.dtype).smallest_subnormal
+    )
+    assert_within(got, expected, (1e-13 if got.itemsize == 8 else 1e-5) * abs(expected).max() + rounding)
+
+
+def shrink_tiles(random, monkeypatch):
+    if random.random() < 0.5:
+        monkeypatch.setattr(direct, "SCRATCH_BYTES", 8192)
+        monkeypatch.setattr(weight_gradient, "SCRATCH_BYTES", 8192)
+        monkeypatch.setattr(winograd, "_TRANSFORM_BYTES", 32768)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("name", ["dense", "depthwise", "winograd"])
+def test_contraction(name, seed, monkeypatch):
+    random = Random(f"{name} {seed}")
+    shrink_tiles(random, monkeypatch)
+
+    def choose(contraction, target):
+        if name == "winograd":
+            return random.choice(winograd.choices(contraction, target))
+        return direct.DirectChoice(contraction, getattr(blocking, name)(contraction, target), target)
+
+    problem = random_problem(random, name)
+    while name == "winograd" and problem.transposed and any(axis.stride > 1 for axis in problem.windows):
+        problem = random_problem(random, name)
+    options = {"transposed": problem.transposed, "planar": random.random() < 0.5, "allows_winograd": False}
+    plan = forward.ConvolutionPlan(problem, random.choice(TARGETS), **options, choose=choose)
+    x, weight, bias = arrays(random, problem, problem.input_shape, problem.weight_shape, problem.output_shape[1])
+    expected = (reference.transposed if problem.transposed else reference.forward)(problem, x, weight)
+    expected += bias.astype(float).reshape(-1, *[1] * len(problem.windows))
+    at_end, order = random.random() < 0.7, random.sample(range(weight.ndim), weight.ndim)
+    weights = plan.weights(guarded(Dense.ordered(weight.shape, weight.dtype, order), at_end, weight), bias)
+    x, y = guarded(plan.input, at_end, x), guarded(plan.output, at_end)
+    assert not plan._run(plan.choice, x, weights, y, accumulate=False), "finite data needed the direct path"
+    assert_close(y, expected)
+    if random.random() < 0.3:
+        total = guarded(plan.output, at_end, 1)
+        plan._jobs.clear()
+        plan._run(plan.choice, x, weights, total, accumulate=True)
+        np.testing.assert_array_equal(total.astype(float), (y + np.ones_like(y)).astype(float))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+@pytest.mark.parametrize("name", ["dense", "depthwise"])
+def test_weight_gradient(name, seed, monkeypatch):
+    random = Random(f"weights {name} {seed}")
+    shrink_tiles(random, monkeypatch)
+    monkeypatch.setattr(weight_gradient, "prefers_depthwise", lambda *_: name == "depthwise")
+    problem, planar, at_end = random_problem(random, name), random.random() < 0.5, random.random() < 0.7
+    plan = weight_gradient.WeightGradientPlan(problem, random.choice(TARGETS), planar=planar)
+    values = arrays(random, problem, problem.image_shape, problem.features_shape)
+    order = forward.order_of(len(problem.image_shape), planar=planar)
+    inputs = [guarded(Dense.ordered(array.shape, array.dtype, order), at_end, array) for array in values]
+    axes = range(len(problem.weight_shape))
+    gradient = guarded(Dense.ordered(problem.weight_shape, problem.dtype, random.sample(axes, len(axes))), at_end)
+    plan.fill(*inputs, gradient)
+    assert_close(gradient, reference.weight_gradient(problem, *values))
