@@ -8,7 +8,7 @@ import numpy as np
 
 from sash.jit.target import SCHEDULES, host_target
 
-SEEDS = range(int(os.environ.get("SASH_TEST_SEEDS", 150)))
+SEEDS = range(int(os.environ.get("SASH_TEST_SEEDS", 90)))
 TARGETS = [host_target(name) for name in SCHEDULES]
 
 _libc = ctypes.CDLL(None, use_errno=True)

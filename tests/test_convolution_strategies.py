@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sash.geometry.axes import Axis
-from sash.plans.convolution import blocking, direct, forward, weight_gradient, winograd
+from sash.plans.convolution import blocking, depthwise, direct, forward, weight_gradient, winograd
 from sash.plans.layout import Dense
 from sash.problems import Convolution
 from sash.reference import convolution as reference
@@ -78,9 +78,9 @@ def test_contraction(name, seed, monkeypatch):
     shrink_tiles(random, monkeypatch)
 
     def choose(contraction, target):
-        if name == "winograd":
-            return random.choice(winograd.choices(contraction, target))
-        return direct.DirectChoice(contraction, getattr(blocking, name)(contraction, target), target)
+        if name == "dense":
+            return direct.DirectChoice(contraction, blocking.dense(contraction, target), target)
+        return random.choice((winograd if name == "winograd" else depthwise).choices(contraction, target))
 
     problem = random_problem(random, name)
     while name == "winograd" and problem.transposed and any(axis.stride > 1 for axis in problem.windows):

@@ -9,8 +9,9 @@ import pytest
 
 from sash.geometry.policies import Extremum, Numbering, Total
 from sash.plans.pooling import gradient_schedules
-from sash.plans.pooling.backward import MirroredPlan, SharingPlan
+from sash.plans.pooling.backward import SharingPlan
 from sash.plans.pooling.forward import PoolingPlan
+from sash.plans.pooling.mirrored import MirroredPlan
 from sash.reference.pooling import denominator, extrema, windows
 from tests.guards import SEEDS, TARGETS, run_guarded
 from tests.problems import FLOATS, SUM_BOUND, assert_within, random_input, random_problem

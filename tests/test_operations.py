@@ -3,11 +3,12 @@
 import copy
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import sash
-from sash.dialects import onnx, torch
+from sash.dialects import onnx, plain, torch
 from sash.plans.layout import Dense
 
 POOL = torch.max_pool2d(3, stride=2, ceil_mode=True)
@@ -138,3 +139,34 @@ def test_a_nan_anywhere_is_found():
                 x = arrange(X)
                 x[1, 5, row, column] = np.nan
                 assert np.isnan(op(x)).sum() == np.isnan(sash.reference.evaluate(op, x[1:, 5:6])).sum()
+
+
+def test_outputs_that_cannot_hold_the_answer_are_refused():
+    with pytest.raises(sash.SashError, match="cannot add bools"):
+        sash.max_pool(np.ones(8, bool), 2, out=np.ones(4, bool), accumulate=True)
+    with pytest.raises(sash.SashError, match="share memory"):
+        sash.max_pool(np.arange(8), 2, return_indices=True, out=(np.empty(4, np.int64),) * 2)
+    with pytest.raises(sash.SashError, match="float8_e5m2 are not supported"):
+        sash.max_pool(np.ones(8, ml_dtypes.float8_e5m2), 2)
+
+
+def test_a_steep_norm_stays_in_range():
+    assert sash.lp_pool(np.float32([100, 200, 255, 3]), 4, p=20).item() == pytest.approx(255.0986)
+    y, pullback = plain.lp_pool(2, p=10).vjp(np.float32([1e-5, 2e-5]))
+    assert pullback(np.ones_like(y))[0].tolist() == pytest.approx([0.00195141, 0.999122], rel=1e-5)
+
+
+def test_unpooling_passes_over_windows_with_no_winner():
+    values, indices = sash.max_pool([1, 2, np.nan, np.nan], 2, skip_nan=True, return_indices=True)
+    y, pullback = plain.max_unpool(2).vjp(values, indices)
+    assert y.tolist() == [0, 2, 0, 0]
+    assert pullback(np.ones(4))[0].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("stride", [1, 4, 5, 37, 3000])
+def test_wide_windows_on_a_signal(stride):
+    x = np.random.default_rng(0).integers(-99, 99, 20_000).astype(np.float32)
+    windows = np.lib.stride_tricks.sliding_window_view(x, 3000)[::stride]
+    np.testing.assert_array_equal(sash.sum_pool(x, 3000, stride=stride), windows.sum(1))
+    indices = sash.max_pool(x, 3000, stride=stride, return_indices=True)[1]
+    np.testing.assert_array_equal(indices, windows.argmax(1) + stride * np.arange(len(windows)))

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from itertools import combinations
 from math import prod
 from typing import Any
 
@@ -16,6 +17,7 @@ from sash.problems import Array, DType, is_float
 # Far above real use, and low enough that positions and offsets stay within 64 bits.
 LONGEST_AXIS = 2**40
 LARGEST_DILATION = 2**31
+MOST_NUMBERED_TAPS = 2**56
 LARGEST_OUTPUT = 2**38
 
 
@@ -60,8 +62,8 @@ def as_shape(shape: Sequence[int]) -> Shape:
 
 def supported(dtype: DType) -> DType:
     """The type in this machine's byte order."""
-    if not (is_float(dtype) or dtype.kind in "iub") or dtype.itemsize > 8:
-        raise SashError(f"arrays of {dtype} are not supported. Convert to a float of up to 64 bits or an integer type.")
+    if not ((is_float(dtype) and dtype.itemsize > 1) or dtype.kind in "iub") or dtype.itemsize > 8:
+        raise SashError(f"arrays of {dtype} are not supported. Convert to a float of 16 to 64 bits or an integer type.")
     return dtype if dtype.isnative else dtype.newbyteorder()
 
 
@@ -84,6 +86,10 @@ def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list
     given: list[Any] = [*out] if isinstance(out, tuple) else [out] + [None] * (len(expected) - 1)
     if len(given) != len(expected):
         raise SashError(f"out has {len(given)} entries, but there are {len(expected)} results. Give one for each.")
+    if accumulate not in (True, False):
+        raise SashError(f"accumulate={accumulate!r}: pass True or False.")
+    if accumulate and expected[0].dtype.kind == "b":
+        raise SashError("accumulate=True cannot add bools. Write `out |= result`, or pool x.astype('uint8').")
     if accumulate and all(array is None for array in given):
         raise SashError("accumulate=True adds into out, which is missing. Pass out=, an array of the result's shape.")
     for array, dense in zip(given, expected, strict=True):
@@ -101,4 +107,6 @@ def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list
         )
         if broadcast or not array.flags.writeable:
             raise SashError(f"out is read-only or broadcast, so it cannot hold the result. {wanted}")
+    if any(np.shares_memory(*pair) for pair in combinations([array for array in given if array is not None], 2)):
+        raise SashError("two entries of out share memory. Pass a separate array for each result.")
     return given

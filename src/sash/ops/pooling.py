@@ -13,7 +13,7 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.jit.target import current_target
-from sash.ops.checks import as_shape, require_differentiable, require_within_limits, supported
+from sash.ops.checks import MOST_NUMBERED_TAPS, as_shape, require_differentiable, require_within_limits, supported
 from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
 from sash.plans.pooling.backward import GradientPlan
 from sash.plans.pooling.forward import PoolingPlan, order_for
@@ -84,6 +84,7 @@ class Unpool(Operation):
     # output's shape.
     place: Callable[[Shape, Shape | None], tuple[tuple[int, ...], Shape]]
     takes_shape: bool = False
+    lowest_index: int = 0  # -1 lets the index of a window with no winner pass; its value goes nowhere
 
     def __call__(self, *inputs: ArrayLike, out: Out = None, accumulate: bool = False) -> Array:
         """Takes the values and their indices; in ONNX, also the output's shape."""
@@ -117,7 +118,7 @@ class Unpool(Operation):
         with blaming(self):
             requested = as_shape(shape[0].tolist()) if shape else None
             problem = self._resolve(x.shape, indices.shape, requested, supported(x.dtype))
-            _require_inside(indices, problem)
+            _require_inside(indices, problem, self.lowest_index)
             return problem
 
     def _resolve(self, shape: Shape, indices_shape: Shape, requested: Shape | None, dtype: DType) -> Unpooling:
@@ -140,20 +141,22 @@ def _gradient_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> Grad
     with blaming(op):
         problem = op._resolve(shape, supported(dtype), op.result_type)
         require_differentiable(problem.dtype)
-    order = order_for(problem, strides, has_winners=isinstance(op.reduction, Extremum))
-    return GradientPlan(PoolingPlan(problem, order, current_target()))
+        has_winners, taps = isinstance(op.reduction, Extremum), prod(axis.kernel for axis in problem.windows)
+        if has_winners and taps > MOST_NUMBERED_TAPS:
+            raise SashError(f"a window of {taps} cells is past the limit of 2**56 for a gradient. Shrink it.")
+    return GradientPlan(PoolingPlan(problem, order_for(problem, strides, has_winners=has_winners), current_target()))
 
 
 _unpooling_plan = functools.lru_cache(maxsize=MOST_PLANS)(UnpoolingPlan)
 _unpooling_gradient_plan = functools.lru_cache(maxsize=MOST_PLANS)(UnpoolingGradientPlan)
 
 
-def _require_inside(indices: Array, problem: Unpooling) -> None:
+def _require_inside(indices: Array, problem: Unpooling, lowest: int) -> None:
     if indices.dtype.kind not in "iu":
         raise SashError(f"indices must be integers, not {indices.dtype}. Pass those that max pooling returned.")
     sizes = tuple(problem.output_shape[axis] for axis in problem.axes)
     for index in (indices.min(), indices.max()) if indices.size else ():
-        if not 0 <= int(index) < prod(sizes):
+        if not lowest <= int(index) < prod(sizes):
             raise SashError(
                 f"index {index} is outside the {prod(sizes)} cells of an output of size {sizes}. "
                 "Give the size of the array that was pooled as the output's size."

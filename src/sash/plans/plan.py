@@ -75,11 +75,11 @@ class KernelPlan(Plan):
     def schedule(self, *, accumulate: bool = False) -> Schedule: ...
 
     @cached_property
-    def _jobs(self) -> dict[tuple[bool, ...], Job]:
+    def _jobs(self) -> dict[Hashable, Job]:
         return {}
 
     def job(self, **variant: bool) -> Job:
-        key = tuple(variant.values())
+        key = tuple(variant.items())
         if key not in self._jobs:
             work = sum(dense.size for dense in (*self.inputs, *self.outputs))
             self._jobs[key] = make_job(self.schedule(**variant), self.target, work)

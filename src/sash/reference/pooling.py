@@ -107,6 +107,8 @@ def _rounded(values: Array, dtype: DType) -> Array:
 def unpool(problem: Unpooling, x: Array, indices: Array) -> Array:
     result = np.zeros(problem.output_shape, problem.dtype)
     for cell in np.ndindex(*x.shape):
+        if indices[cell] < 0:
+            continue
         target = list(cell)
         place = np.unravel_index(int(indices[cell]), [problem.output_shape[axis] for axis in problem.axes])
         for axis, coordinate in zip(problem.axes, place, strict=True):

@@ -151,7 +151,7 @@ def max_unpool(
             return tuple(sorted(numbers)), resized(shape, numbers, requested)
         return tuple(sorted(numbers)), make(len(numbers)).unpooled(shape, numbers, "size", requested or None)
 
-    return Unpool(place)
+    return Unpool(place, lowest_index=-1)
 
 
 def _extremum(place: Place, largest: bool, skip_nan: bool, return_indices: bool) -> Pool:

@@ -28,9 +28,9 @@ class Blocks:
         return [divide_up(total, length) for total, length in zip(self.totals, self.lengths, strict=True)]
 
     def position(self, group: Index, filter: Index, channel: Index) -> Position:
-        _, filters, channels = self.counts
-        chunks = map(tile, (group, filter, channel), self.lengths, self.totals)
-        return Position(*chunks, ((group * filters + filter) * channels + channel) * self.packed_size)  # type: ignore[call-arg]
+        number = (group * self.counts[1] + filter) * self.counts[2] + channel
+        groups, filters, channels = map(tile, (group, filter, channel), self.lengths, self.totals)
+        return Position(groups, filters, channels, number * self.packed_size)
 
     def first_channel(self, position: Position) -> Index:
         return position.groups.start * self.totals[2] + position.channels.start

@@ -18,15 +18,11 @@ class RegisterTile:
     vectors: int
     lanes: int
     broadcast: bool  # a row gives one number for all lanes; otherwise, as in a depthwise convolution, one for each
+    heights: tuple[int, ...]  # `rows`, and perhaps fewer for the last rows of a patch
 
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
-
-    @property
-    def heights(self) -> tuple[int, ...]:
-        """Tiles of two heights cover any even number of rows."""
-        return (self.rows, self.rows - 2) if self.rows >= 6 else (self.rows,)
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,7 @@ class Multiply:
     rows: Index  # table of (left, sums). To fill the last tile, its last row is repeated.
     row_ends: tuple[Index, ...]  # for each of the tile's heights
     runs: Index  # table of left
-    ahead: int = 0  # prefetch `right` so many elements on
+    ahead: int  # prefetch `right` so many elements on
 
     def emit(self, code: Builder, left: Pointer, right: Pointer, sums: Pointer, first: Index) -> None:
         """Unless it is the `first` to, add to the sums."""
@@ -55,17 +51,21 @@ class Multiply:
             for height, end in zip(self.tile.heights, self.row_ends, strict=True):
                 with code.loop(begin, end, height) as row:
                     lefts = [left + own_left + table_at(code, self.rows, row + n, 2)[0] for n in range(height)]
-                    totals = self._accumulate(code, lefts, right + own_right, runs)
+                    zero = constant(code, right.element.by(self.tile.lanes), 0)
+                    totals = [[code.variable(zero) for _ in range(self.tile.vectors)] for _ in lefts]
+                    self._accumulate(code, totals, lefts, right + own_right, runs)
                     targets = [sums + own_sums + table_at(code, self.rows, row + n, 2)[1] for n in range(height)]
                     self._store(code, totals, targets, first)
                 begin = end
 
     def _accumulate(
-        self, code: Builder, lefts: Sequence[Pointer], right: Pointer, runs: Sequence[Index]
-    ) -> list[list[Variable]]:
-        tile = self.tile
-        zero = constant(code, right.element.by(tile.lanes), 0)
-        totals = [[code.variable(zero) for _ in range(tile.vectors)] for _ in lefts]
+        self,
+        code: Builder,
+        totals: list[list[Variable]],
+        lefts: Sequence[Pointer],
+        right: Pointer,
+        runs: Sequence[Index],
+    ) -> None:
         unroll = self.steps if self.steps <= 2 * _UNROLL else _UNROLL
         steady = self.steps // unroll * unroll
         with code.loop(*runs) as run:
@@ -84,7 +84,6 @@ class Multiply:
                 with code.loop(0, steady, unroll) as start:
                     take(start, unroll)
             take(steady, self.steps - steady)
-        return totals
 
     def _step(self, totals: Sequence[Sequence[Variable]], rows: Sequence[Pointer], column: Pointer) -> None:
         lanes = self.tile.lanes

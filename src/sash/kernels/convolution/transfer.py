@@ -67,7 +67,7 @@ class Block:
 
     @contextmanager
     def _rows(self, code: Builder, tiles: Sequence[Index]) -> Iterator[tuple[Index, Index, Index, Index]]:
-        """Loop over runs along the last axis: the offsets in scratch and the array, the first cell, and if it exists."""
+        """Loop over runs along the last axis: offsets in scratch and the array, the first cell, and if it exists."""
         with ExitStack() as loops:
             row: Index = 0
             offset: Index = 0

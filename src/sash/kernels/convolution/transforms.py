@@ -14,6 +14,7 @@ Row = tuple[float, ...]
 # 0, ±1, ±2. Opposite points come in pairs, which share their even and odd terms.
 _POINTS = {2: ("0", "1", "-1"), 3: ("0", "1", "-1", "1/2"), 4: ("0", "5/8", "-5/8", "3/2", "-3/2")}
 OUTPUT_SIZES = tuple(_POINTS)
+_ZERO = Fraction(0)
 
 
 class Matrices(NamedTuple):
@@ -28,11 +29,11 @@ class Matrices(NamedTuple):
 def matrices(outputs: int) -> Matrices:
     points = [Fraction(point) for point in _POINTS[outputs]]
     others = [[other for other in points if other != point] for point in points]
-    inputs = [[*_with_roots(roots), Fraction(0)] for roots in others] + [_with_roots(points)]
+    inputs = [[*_with_roots(roots), _ZERO] for roots in others] + [_with_roots(points)]
     scales = [prod(point - other for other in roots) for point, roots in zip(points, others, strict=True)]
     weights = [[point**tap / scale for tap in range(3)] for point, scale in zip(points, scales, strict=True)]
     results = [[point**output for point in points] + [Fraction(output == outputs - 1)] for output in range(outputs)]
-    exact = inputs, [*weights, [Fraction(0), Fraction(0), Fraction(1)]], results
+    exact = inputs, [*weights, [_ZERO, _ZERO, Fraction(1)]], results
     return Matrices(*(tuple(tuple(map(float, row)) for row in matrix) for matrix in exact))
 
 
@@ -40,7 +41,9 @@ def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     """The coefficients, from the constant up, of the product of (x - root)."""
     coefficients = [Fraction(1)]
     for root in roots:
-        coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0], strict=True)]
+        coefficients = [
+            low - root * high for low, high in zip([_ZERO, *coefficients], [*coefficients, _ZERO], strict=True)
+        ]
     return coefficients
 
 

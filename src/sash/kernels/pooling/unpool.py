@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.types import I64, U64, Type
-from sash.jit.values import Index, constant, divide_up, minimum
+from sash.jit.values import Index, Value, constant, divide_up, minimum, select
 from sash.kernels.schedule import Arguments, Schedule
 from sash.kernels.storing import add_into
 
@@ -34,7 +34,7 @@ class Unpool(Schedule):
             for dense in code.cases(channels >= self.inner):
                 for place in code.each(0, 1 if dense else self.places):
                     clear(code, output + (base + place * self.inner), self.places * self.inner if dense else channels)
-            with self._each_value(code, indices, plane, block) as (offset, place):
+            with self._each_value(code, indices, plane, block) as (offset, place, inside), code.when(inside):
                 (output + place).store((values + offset).load())
 
     def _block(self, plane: Index, block: Index) -> tuple[Index, Index]:
@@ -43,14 +43,15 @@ class Unpool(Schedule):
         return minimum(self.channels, self.inner - first), plane * self.places * self.inner + first
 
     @contextmanager
-    def _each_value(self, code: Builder, indices: Pointer, plane: Index, block: Index) -> Iterator[tuple[Index, Index]]:
-        """Loop over a task's values. Gives the offset of each, and of the place that its index names."""
+    def _each_value(
+        self, code: Builder, indices: Pointer, plane: Index, block: Index
+    ) -> Iterator[tuple[Index, Index, Value]]:
+        """Loop over values: the offset of each, that of the place its index names, and if there is one."""
         channels, base = self._block(plane, block)
         with code.loop(0, self.cells) as cell, code.loop(0, channels) as channel:
             offset = (plane * self.cells + cell) * self.inner + block * self.channels + channel
             index = (indices.of(self.index) + offset).load().to(I64)
-            with code.when(index.to(U64) < self.places):  # checked before the call, but the caller owns them
-                yield offset, base + index * self.inner + channel
+            yield offset, base + index * self.inner + channel, index.to(U64) < self.places
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ class UnpoolGradient(Unpool):
     def emit(self, code: Builder, arguments: Arguments) -> None:
         results, indices, gradients = (array.of(self.element) for array in arguments.arrays[:3])
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, block):
-            with self._each_value(code, indices, plane, block) as (offset, place):
-                gradient = (gradients + place).load(1)
+            with self._each_value(code, indices, plane, block) as (offset, place, inside):
+                gradient = select(inside, (gradients + select(inside, place, 0)).load(1), 0)
                 if self.accumulate:
                     add_into(code, results + offset, gradient, 0)
                 else:

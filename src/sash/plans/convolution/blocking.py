@@ -16,9 +16,9 @@ from sash.plans.sizes import balanced, power_of_two_below
 # for a cell, and has at least the 8 sums that hide the latency of two FMA units. A row also takes an integer register.
 _TILES = {16: ((6, 2), (4, 3), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (8, 1))}
 
-_PANEL_BYTES = 20 * 1024  # of weights, which stay in L1 while the rows of a patch stream past
+_PANEL_BYTES = 48 * 1024  # of weights. They stream well from L2, and fewer blocks mean fewer passes over the input.
 MOST_FILTERS = 128  # of a task. Each block moves the patch again, which at this width costs a few percent at most.
-_MOST_GROUPS = 64
+_MOST_GROUPS = 256
 
 
 class Cells(NamedTuple):
@@ -80,7 +80,9 @@ def _register_tile(total: int, most: int, contraction: Contraction, target: Targ
         limited_by_loads = 1.2 if tile.vectors == 1 else 1
         return ceil_div(total, length) * ceil_div(length, tile.width) * tile.width * limited_by_loads
 
-    return min((RegisterTile(rows, vectors, lanes, broadcast) for rows, vectors in shapes), key=cost)
+    # Tiles of two heights cover any even number of rows.
+    heights = {rows: (rows, rows - 2) if rows >= 6 else (rows,) for rows, _ in shapes}
+    return min((RegisterTile(rows, vectors, lanes, broadcast, heights[rows]) for rows, vectors in shapes), key=cost)
 
 
 def _channel_block(channels: int, most: int) -> int:

@@ -45,9 +45,10 @@ class Offsets:
 class DirectChoice:
     """The best tile, what it is expected to cost, and from those the schedule."""
 
-    def __init__(self, contraction: Contraction, blocking: Blocking, target: Target) -> None:
+    def __init__(self, contraction: Contraction, blocking: Blocking, target: Target, row_unit: int = 1) -> None:
         self.tiling, self.packing = Tiling(contraction, blocking, target), Packing.of(contraction, blocking)
-        self.extents, self.cycles = self.tiling.best(self._cost, prod(blocking.counts[:2]))
+        units = (*[1] * (len(contraction.lines) - 1), row_unit)
+        self.extents, self.cycles = self.tiling.best(self._cost, prod(blocking.counts[:2]), units)
 
     def _cost(self, extents: list[Array]) -> tuple[Array, Array]:
         tiling, blocking, taps = self.tiling, self.tiling.blocking, self.packing.taps
@@ -61,20 +62,23 @@ class DirectChoice:
             tiling.bytes_of(patch, blocking.patch) + tiling.bytes_of(result, blocking.result)
         ) / SCRATCH_BYTES
 
-    def schedule(self, *, accumulate: bool = False) -> Direct:
-        tiling, blocking, extents = self.tiling, self.tiling.blocking, self.extents
-        offsets, runs, panels, first, weights = Offsets.of(tiling, extents), [], [], 0, 0
+    def _multiply(self, offsets: Offsets, steps: int = 0) -> Multiply:
+        blocking, tile = self.tiling.blocking, self.tiling.blocking.tile
+        steps, runs, panels, first, weights = steps or blocking.steps, [], [], 0, 0
         for phase in product(*(enumerate(phases) for phases in offsets.phases)):
             runs.append(outer_sum([taps for _, taps in phase]))
             sums = sum(number * pitch for (number, _), pitch in zip(phase, offsets.result_pitches, strict=True))
             for panel in blocking.panels:
                 panels.append((panel.left, weights, sums + panel.sums, first, first + len(runs[-1])))
-                weights += len(runs[-1]) * blocking.steps * blocking.tile.width
+                weights += len(runs[-1]) * steps * tile.width
             first += len(runs[-1])
-        rows = row_table(blocking.tile, outer_sum(offsets.positions), outer_sum(offsets.results))
-        steps = blocking.steps, blocking.left_step, blocking.tile.width
-        multiply = Multiply(blocking.tile, *steps, Table(panels), Late(len(panels)), *rows, Table(np.concatenate(runs)))
-        blocks = blocking.blocks(self.packing.taps)
+        rows = row_table(tile, outer_sum(offsets.positions), outer_sum(offsets.results))
+        tables = Table(panels), Late(len(panels)), *rows, Table(np.concatenate(runs))
+        return Multiply(tile, steps, blocking.left_step, tile.width, *tables, ahead=0)
+
+    def schedule(self, *, accumulate: bool = False) -> Direct:
+        tiling, extents = self.tiling, self.extents
+        blocks, multiply = tiling.blocking.blocks(self.packing.taps), self._multiply(Offsets.of(tiling, extents))
         return Direct(
             tiling.patch(extents), tiling.result(extents), tiling.tiles(extents), blocks, multiply, accumulate
         )

@@ -8,8 +8,8 @@ import numpy as np
 from sash.geometry.axes import Shape
 from sash.jit.target import Target
 from sash.kernels.convolution.winograd import NOT_FINITE
-from sash.plans.convolution import winograd
-from sash.plans.convolution.blocking import dense, depthwise, prefers_depthwise
+from sash.plans.convolution import depthwise, winograd
+from sash.plans.convolution.blocking import dense, prefers_depthwise
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.direct import DirectChoice
 from sash.plans.convolution.packing import Packing
@@ -33,8 +33,9 @@ def order_of(rank: int, *, planar: bool) -> Order:
 
 
 def direct_choice(contraction: Contraction, target: Target) -> DirectChoice:
-    blocking = depthwise if prefers_depthwise(contraction, target) else dense
-    return DirectChoice(contraction, blocking(contraction, target), target)
+    if prefers_depthwise(contraction, target):
+        return min(depthwise.choices(contraction, target), key=lambda choice: choice.cycles)
+    return DirectChoice(contraction, dense(contraction, target), target)
 
 
 def element_pitches(weight: Array) -> Shape:
@@ -85,8 +86,8 @@ class ConvolutionPlan:
         if self.output.size:
             contraction = Contraction.of(problem, transposed=transposed, planar=planar)
             self.direct = direct_choice(contraction, target)
-            others = winograd.choices(contraction, target) if allows_winograd else []
-            cheapest = min([self.direct, *others], key=lambda choice: choice.cycles)
+            choices: list[Choice] = [self.direct, *(winograd.choices(contraction, target) if allows_winograd else ())]
+            cheapest = min(choices, key=lambda choice: choice.cycles)
             self.choice = choose(contraction, target) if choose else cheapest
 
     def weights(self, weight: Array, bias: Array | None) -> Weights:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -47,7 +46,7 @@ class Packing:
     def size(self) -> int:
         return self.blocking.packed_size(self.taps) * prod(self.blocking.counts)
 
-    def _fields(self, pitches: Shape) -> tuple[Any, ...]:
+    def _plain(self, pitches: Shape) -> Pack:
         """For weights (groups, filters, channels, *kernel) with so many elements between entries."""
         blocking, rows, panels, place = self.blocking, [], [], 0
         first = 0
@@ -59,20 +58,19 @@ class Packing:
                 panels.append((panel.group * pitches[0] + panel.filter * pitches[1], panel.used, place, first, end))
                 place += (end - first) // 3**self.axes * blocking.tile.width
             first = end
-        return (
+        return Pack(
             self.element, self.working, blocking.tile.width, blocking.blocks(self.taps), tuple(map(Late, pitches[:3])),
             Late(pitches[blocking.tile.broadcast]), Table(panels), Late(len(panels)), Table(np.concatenate(rows)),
         )  # fmt: skip
 
     def pack(self, pitches: Shape) -> Pack:
         if not self.axes:
-            return Pack(*self._fields(pitches))
+            return self._plain(pitches)
         panel_size = (
             self.blocking.packed_size(self.taps) // len(self.blocking.panels) // (self.outputs + 2) ** self.axes
         )
-        return PackTransformed(
-            *self._fields(pitches), self.outputs, self.axes, self.blocking.tile.lanes, Late(panel_size)
-        )
+        transform = {"outputs": self.outputs, "axes": self.axes, "lanes": self.blocking.tile.lanes}
+        return PackTransformed(**vars(self._plain(pitches)), **transform, panel_size=Late(panel_size))
 
     def unpack(self, pitches: Shape, slabs: int) -> Unpack:
-        return Unpack(*self._fields(pitches), Late(slabs))
+        return Unpack(**vars(self._plain(pitches)), slabs=Late(slabs))

@@ -62,7 +62,7 @@ class WeightGradientPlan:
             for number, panel in enumerate(blocking.panels)
         ]
         multiply = Multiply(
-            tile, 1, 0, offsets.result_pitches[-1], Table(panels), Late(len(panels)), *rows, Table(runs)
+            tile, 1, 0, offsets.result_pitches[-1], Table(panels), Late(len(panels)), *rows, Table(runs), ahead=0
         )
         transfers = tiling.patch(extents), tiling.result(extents), tiling.tiles(extents)
         return WeightGradient(*transfers, blocking.blocks(self._packing.taps), multiply, Late(self._slabs))

@@ -2,25 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 from math import prod
 
 import numpy as np
 
-from sash.geometry.axes import Axis, Windows, inside
 from sash.geometry.policies import Extremum, Total
 from sash.jit.target import Target
 from sash.jit.types import F32, F64, Type
 from sash.kernels.pooling.backward.frame import Shares
-from sash.kernels.pooling.backward.slope import Slope
+from sash.kernels.pooling.backward.slope import Power, Slope
 from sash.kernels.schedule import Late, Schedule
 from sash.plans.layout import Dense, Order
 from sash.plans.plan import KernelPlan, Plan
 from sash.plans.pooling.forward import PoolingPlan
 from sash.plans.pooling.gradient_schedules import GradientView, fill, gather, phases, scatter, spans
+from sash.plans.pooling.mirrored import MirroredPlan
 from sash.plans.pooling.schedules import TASK_BYTES, lanes_of
 from sash.plans.pooling.separable import overlap
-from sash.plans.pooling.view import LONGEST_FLOAT32_CHAIN, extents_of, tap_dtype
+from sash.plans.pooling.view import LONGEST_FLOAT32_CHAIN, extents_of, needs_float64, tap_dtype
 from sash.plans.sizes import balanced, power_of_two_below
 from sash.problems import Array, DType, Pooling
 
@@ -71,62 +71,18 @@ class SharingPlan(KernelPlan):
             outputs[0][...] = 0
 
 
-class MirroredPlan(Plan):
-    """At stride 1, the gradient of a sum is a sum with the padding mirrored: wide windows cost as little both ways."""
-
-    def __init__(self, problem: Pooling, order: Order, target: Target) -> None:
-        assert isinstance(problem.reduction, Total)
-        self.problem, self.total = problem, problem.reduction
-        self.inputs = [Dense.ordered(problem.output_shape, problem.result_dtype, order)]
-        self.outputs = [Dense.ordered(problem.shape, problem.dtype, order)]
-        windows = tuple(map(self._mirrored, problem.windows))
-        self._uniform = all(axis.counted is None for axis in extents_of(problem, order)[1])
-        count = prod(axis.kernel for axis in windows) if self.total.counted and self._uniform else 1
-        dtype = problem.result_dtype if self._uniform else working_dtype(problem)
-        sums = Total(divisor=self.total.divisor * count)
-        mirrored = Pooling(problem.output_shape, problem.axes, windows, sums, None, dtype, problem.dtype)
-        self._sums = PoolingPlan(mirrored, order, target)
-
-    @staticmethod
-    def suits(problem: Pooling) -> bool:
-        dense = all(isinstance(axis, Axis) and axis.stride == 1 and axis.left < axis.span for axis in problem.windows)
-        return dense and isinstance(problem.reduction, Total) and prod(map(overlap, problem.windows)) > 16
-
-    @staticmethod
-    def _mirrored(axis: Windows) -> Axis:
-        assert isinstance(axis, Axis)
-        left = axis.span - 1 - axis.left
-        return replace(axis, size=axis.outputs, left=left, right=axis.size + axis.left - axis.outputs, overhang=0)
-
-    def _counts(self, number: int, axis: Windows) -> Array:
-        """Along one axis, shaped to broadcast. Only the windows within a span of an end can fall short."""
-        assert isinstance(axis, Axis)
-        counts = np.full(axis.outputs, axis.kernel, self._sums.inputs[0].dtype)
-        for output in {*range(axis.outputs)[: axis.left], *range(axis.outputs)[-max(1, axis.end - axis.size) :]}:
-            counts[output] = max(1, len(inside(axis.window(output), *self.total.counted_range(axis))))
-        return counts.reshape(-1, *[1] * (len(self.problem.shape) - 1 - number))
-
-    def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], accumulate: bool) -> None:
-        if not self._uniform:
-            counts = reduce(np.multiply, map(self._counts, self.problem.axes, self.problem.windows))
-            inputs = [np.divide(inputs[0], counts, out=self._sums.inputs[0].new())]
-        self._sums.fill(inputs, outputs, accumulate)
-
-
 class SlopePlan(KernelPlan):
     """gradient * point ** exponent, for arrays of one shape and order."""
 
-    def __init__(self, gradient: Dense, result: Dense, point: Dense, target: Target, **options: float) -> None:
-        self.inputs, self.outputs, self.target, self._options = [gradient, point], [result], target, options
+    def __init__(self, gradient: Dense, result: Dense, point: Dense, target: Target, power: Power) -> None:
+        self.inputs, self.outputs, self.target, self._power = [gradient, point], [result], target, power
 
     def schedule(self, *, accumulate: bool = False) -> Schedule:
         gradient, point, result = (Type.of(dense.dtype) for dense in (*self.inputs, *self.outputs))
         working, size = F64 if F64 in (gradient, point, result) else F32, prod(self.outputs[0].shape)
         lanes = min(self.target.vector_bytes // working.bytes, power_of_two_below(size))
         sizes = Late(size), Late(balanced(size, TASK_BYTES // working.bytes))
-        exponent, *flags = (self._options.get(name, 0) for name in ("exponent", "absolute", "at_zero", "at_nan"))
-        absolute, at_zero, at_nan = map(bool, flags)
-        return Slope((gradient, result, point), working, exponent, absolute, at_zero, at_nan, accumulate, lanes, *sizes)
+        return Slope((gradient, result, point), working, self._power, accumulate, lanes, *sizes)
 
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], accumulate: bool) -> None:
         if self.outputs[0].size:
@@ -134,7 +90,7 @@ class SlopePlan(KernelPlan):
 
 
 def working_dtype(problem: Pooling) -> DType:
-    return np.dtype(np.float64 if 8 in (problem.dtype.itemsize, problem.result_dtype.itemsize) else np.float32)
+    return np.dtype(np.float64 if needs_float64(problem) else np.float32)
 
 
 class GradientPlan(Plan):
@@ -156,13 +112,11 @@ class GradientPlan(Plan):
             problem = replace(problem, result_dtype=working)
             point, outer = (self._missing.outputs[0], -1.0) if self._missing else (y, 1 - exponent)
             scaled = Dense.ordered(y.shape, working, order)
-            self._before = SlopePlan(y, scaled, point, target, exponent=outer, at_zero=policy.flat_at_zero or skips)
+            self._before = SlopePlan(y, scaled, point, target, Power(outer, flat_at_zero=policy.flat_at_zero or skips))
         if exponent != 1 or policy.absolute or skips:
             problem = replace(problem, dtype=working)
-            options = {"absolute": policy.absolute, "at_zero": policy.absolute, "at_nan": skips}
-            self._after = SlopePlan(
-                Dense.ordered(x.shape, working, order), x, x, target, exponent=exponent - 1, **options
-            )
+            slope = Power(exponent - 1, policy.absolute, flat_at_zero=policy.absolute, flat_at_nan=skips)
+            self._after = SlopePlan(Dense.ordered(x.shape, working, order), x, x, target, slope)
         self._share = (MirroredPlan if MirroredPlan.suits(problem) else SharingPlan)(problem, order, target)
         slopes = [plan.inputs[1] for plan in (self._before, self._after) if plan]
         self.inputs, self.outputs = [y, *self._share.inputs[1:], *slopes], [x]

@@ -34,13 +34,13 @@ def separable(view: View, target: Target) -> Separable | None:
     lanes, vectors = lanes_of(reducer, target), accumulators_of(reducer, target)
     cell_bytes = sum(part.bytes for part in reducer.parts)
     depth = _depth(view.inner, lanes, vectors, _reach(across, across.outputs) * cell_bytes)
-    if _reach(across, 2 * lanes if depth < lanes else 1) * depth * cell_bytes > _WIDEST_WINDOW_BYTES:
+    if _reach(across, 1) * depth * cell_bytes > _WIDEST_WINDOW_BYTES:
         return None
 
     scans = isinstance(down, Axis) and down.dilation == 1 and overlap(down) >= _SCANS_FROM
     rows = min(down.outputs, overlap(down))
     strip_cells = min(_STRIP_BYTES, _SCAN_BYTES // rows if scans else _STRIP_BYTES) // (depth * cell_bytes)
-    columns = _columns(across, strip_cells, least=lanes if depth < lanes else 1)
+    columns = _columns(across, strip_cells, least=lanes if depth < lanes and _stride(across) <= 4 * lanes else 1)
     horizontal = _horizontal(across, columns, depth, view.inner, lanes, reducer)
 
     width, tiles = across.size * depth, ceil_div(across.outputs, columns)
@@ -52,7 +52,9 @@ def separable(view: View, target: Target) -> Separable | None:
     rows = rows if scans else balanced(down.outputs, band_rows)
     ladder = None if isinstance(horizontal, AcrossTaps) else horizontal.ladder
     ladder_rows = balanced(rows, band_rows // 2) if ladder and ladder.rungs else rows
-    margin = ceil_div(_reach(across, 2 if depth >= lanes else lanes + 2) * depth + 4 * lanes, lanes) * lanes
+    # Lanes that are computed and then discarded reach this far: a vector of windows, or on a ladder one window.
+    discarded = _reach(across, lanes + 2 if isinstance(horizontal, AlongRow) else 1) * depth if ladder else 0
+    margin = ceil_div(discarded + 4 * lanes, lanes) * lanes
 
     narrow = width <= max(NARROW_ROW, lanes) and tiles == 1
     size = int if narrow else Late
@@ -72,6 +74,10 @@ def separable(view: View, target: Target) -> Separable | None:
 def overlap(axis: Windows) -> int:
     """The most windows that hold one cell."""
     return ceil_div(axis.kernel, axis.stride) if isinstance(axis, Axis) else 1
+
+
+def _stride(axis: Windows) -> int:
+    return axis.stride if isinstance(axis, Axis) else axis.size // axis.outputs
 
 
 def _reach(axis: Windows, outputs: int) -> int:
@@ -103,9 +109,11 @@ def _horizontal(axis: Windows, columns: int, depth: int, inner: int, lanes: int,
         ladder = _ladder(axis.kernel, axis.stride if depth >= lanes else 1, reducer.idempotent)
         if depth == inner and axis.stride == 1:
             return AlongRow(ladder, 1, min(lanes, columns * depth))
-        if depth == inner < lanes and axis.stride * depth <= (4 if depth == 1 else 12):
+        # Picking channels out of a stride takes many shuffles; with indices too, it takes long to compile.
+        most = 4 if depth == 1 else 12 if reducer.key_type is None else 24 // len(ladder.terms)
+        if depth == inner < lanes and axis.stride * depth <= most:
             return AlongRow(ladder, axis.stride, min(lanes, columns))
-        if depth > 1 or axis.dilation > 1:
+        if depth > 1 or axis.dilation > 1 or overlap(axis) > 4 * lanes:
             return AcrossChannels(ladder if axis.kernel <= MOST_UNROLLED or overlap(axis) >= _SCANS_FROM else None)
     if depth > 1:
         return AcrossChannels(None)

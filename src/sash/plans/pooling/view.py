@@ -109,7 +109,7 @@ class View(Extents):
         problem, cells = self.problem, prod(self.taps)
         assert isinstance(problem.reduction, Total)
         if not source.is_integer or problem.reduction.power != 1 or problem.reduction.absolute:
-            working = F64 if F64 in (source, result) or chain > LONGEST_FLOAT32_CHAIN else F32
+            working = F64 if needs_float64(problem) or chain > LONGEST_FLOAT32_CHAIN else F32
             return working, working
         bits = source.bits + (cells - 1).bit_length()
         if bits <= 16:
@@ -164,6 +164,13 @@ def _merge_wholes(axes: Sequence[ViewAxis]) -> Iterable[ViewAxis]:
             axis = axis._replace(windows=Axis(size, size, size))
         merged.append(axis)
     return merged
+
+
+def needs_float64(problem: Pooling) -> bool:
+    """For its types, or for a true norm whose powers would leave float32's range on ordinary data."""
+    total = problem.reduction
+    steep = isinstance(total, Total) and total.absolute and total.power > 2
+    return steep or F64 in (Type.of(problem.dtype), Type.of(problem.result_dtype))
 
 
 def tap_dtype(problem: Pooling) -> DType:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sash.jit.builder import Builder
 from sash.jit.convert import convert
@@ -12,14 +13,18 @@ from sash.kernels.schedule import Arguments, Schedule, tile
 from sash.kernels.storing import add_into
 
 
+class Power(NamedTuple):
+    exponent: float
+    absolute: bool = False  # it is of the point's size, and takes the point's sign
+    flat_at_zero: bool = False
+    flat_at_nan: bool = False
+
+
 @dataclass(frozen=True)
 class Slope(Schedule):
     types: tuple[Type, Type, Type]  # of the gradient, the result and the points
     working: Type
-    exponent: float
-    absolute: bool  # the power is of the point's size, and takes its sign
-    flat_at_zero: bool
-    flat_at_nan: bool
+    power: Power
     accumulate: bool
     lanes: int
     size: Index
@@ -30,6 +35,7 @@ class Slope(Schedule):
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         gradients, results, points = (array.of(type) for array, type in zip(arguments.arrays, self.types, strict=False))
+        exponent, absolute, flat_at_zero, flat_at_nan = self.power
         with code.loop(arguments.begin, arguments.end) as task:
             part = tile(task, self.length, self.size)
             for (chunk,) in code.sweep(self.length, self.lanes):
@@ -37,10 +43,10 @@ class Slope(Schedule):
                 gradient, point = (
                     convert((array + at).load(self.lanes), self.working) for array in (gradients, points)
                 )
-                slope = power(abs(point) if self.absolute else point, self.exponent)
-                result = gradient * (slope.intrinsic("copysign", point) if self.absolute else slope)
-                result = select(point.equals(0.0), 0.0, result) if self.flat_at_zero else result
-                result = convert(select(point.is_nan(), 0.0, result) if self.flat_at_nan else result, results.element)
+                slope = power(abs(point) if absolute else point, exponent)
+                result = gradient * (slope.intrinsic("copysign", point) if absolute else slope)
+                result = select(point.equals(0.0), 0.0, result) if flat_at_zero else result
+                result = convert(select(point.is_nan(), 0.0, result) if flat_at_nan else result, results.element)
                 if self.accumulate:
                     add_into(code, results + at, result, maximum(part.start + chunk.fresh, part.fresh) - at)
                 else:

@@ -1,0 +1,145 @@
+"""Convolution as users call it, and its inner loops on every target."""
+
+import pickle
+import re
+
+import numpy as np
+import pytest
+
+import sash
+from sash.dialects import plain, tensorflow, torch
+from sash.jit.compiler import assembly
+from sash.jit.target import SCHEDULES, foreign_target
+from sash.kernels.schedule import generate
+from sash.plans import plan
+from sash.plans.convolution.forward import ConvolutionPlan, Weights
+from sash.plans.convolution.winograd import WinogradChoice
+
+OP = torch.conv2d(padding=1)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def channels_last(x):
+    return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+
+
+def uses_winograd(op, x, weight):
+    return isinstance(op._resolved(x, weight, None).forward.choice, WinogradChoice)
+
+
+@pytest.fixture
+def winograd():
+    yield sash.set_winograd
+    sash.set_winograd(True)
+
+
+@pytest.mark.parametrize("arrange", [np.copy, channels_last])
+def test_the_result_and_the_gradient_take_the_inputs_order(arrange):
+    x, weight = arrange(normal(2, 5, 9, 8)), normal(7, 5, 3, 3)
+    y, pullback = OP.vjp(x, weight)
+    for array in y, pullback(y)[0]:
+        assert np.argsort(array.strides).tolist() == np.argsort(x.strides).tolist()
+
+
+def test_bind_copies_and_packs_once_and_an_unbound_call_sees_changes(monkeypatch):
+    x, weight, bias = normal(1, 4, 9, 9), normal(6, 4, 3, 3), normal(6)
+    layer, before = OP.bind(weight, bias), OP(x, weight, bias)
+    weight *= 2
+    bias *= 2
+    np.testing.assert_array_equal(OP(x, weight, bias), 2 * before)
+    packed, pack = [], Weights.packed
+    monkeypatch.setattr(Weights, "packed", lambda *args: packed.append(pack(*args)) or packed[-1])
+    np.testing.assert_array_equal(layer(x), before)
+    layer(normal(3, 4, 12, 7))
+    assert packed[0] is packed[1]
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(layer))(x), before)
+
+
+@pytest.mark.parametrize(("channels", "size"), [(16, 40), (64, 28), (512, 14), (2048, 8)])
+@pytest.mark.parametrize("rectified", [False, True])
+def test_winograd_stays_within_its_bound(channels, size, rectified):
+    x, weight = normal(2, channels, size, size), normal(32, channels, 3, 3, seed=1)
+    x = np.maximum(x, 0) if rectified else x
+    assert uses_winograd(OP, x, weight)
+    expected = sash.reference.evaluate(OP, x.astype(float), weight.astype(float))
+    assert abs(OP(x, weight) - expected).max() < 1e-5 * abs(expected).max()
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", [(0, 0, 0, 0), (1, 31, 13, 6), (1, 5, 26, 26)])
+def test_what_is_not_finite_reaches_only_its_own_windows(special, place):
+    x, weight = normal(2, 32, 27, 27), normal(32, 32, 3, 3, seed=1)
+    x[place] = special
+    assert uses_winograd(OP, x, weight)
+    np.testing.assert_allclose(OP(x, weight), sash.reference.evaluate(OP, x, weight), atol=1e-3)
+
+
+def test_winograd_can_be_switched_off(winograd):
+    x, weight = np.round(normal(1, 32, 28, 28) * 8), np.round(normal(32, 32, 3, 3) * 8)
+    layer = OP.bind(weight)
+    assert uses_winograd(OP, x, weight)
+    layer(x)
+    winograd(False)
+    np.testing.assert_array_equal(layer(x), sash.reference.evaluate(OP, x, weight))
+
+
+@pytest.mark.parametrize(
+    ("op", "weight"),
+    [
+        (OP, (48, 48, 3, 3)),
+        (torch.conv2d(groups=48), (48, 1, 5, 5)),
+        (torch.conv_transpose2d(stride=2), (48, 20, 4, 4)),
+    ],
+    ids=str,
+)
+def test_the_bits_do_not_depend_on_the_threads(op, weight, threads):
+    x, weight, results = normal(3, 48, 30, 31), normal(*weight), set()
+    for count in (1, 2, 5):
+        threads(count)
+        y, pullback = op.vjp(x, weight)
+        results.add(tuple(array.tobytes() for array in (y, *pullback(y))))
+    assert len(results) == 1
+
+
+def test_results_and_gradients_go_into_the_callers_arrays():
+    op, inputs = tensorflow.conv2d(2, "SAME"), [normal(2, 9, 9, 5), normal(3, 3, 5, 7)]
+    y = op(*inputs)
+    np.testing.assert_array_equal(op(*inputs, out=np.ones_like(y), accumulate=True), y + 1)
+    op, inputs = plain.conv(padding="same"), [normal(2, 5, 9), normal(7, 5, 4), normal(7)]
+    grad, out = op(*inputs), tuple(np.ones_like(array) for array in inputs)
+    expected = op.backward(grad, *inputs)
+    for got, given, wanted in zip(op.backward(grad, *inputs, out=out, accumulate=True), out, expected, strict=True):
+        assert got is given
+        np.testing.assert_array_equal(got, wanted + 1)
+
+
+def test_a_new_size_is_not_a_new_kernel():
+    plan._loaded.clear()
+    layer = torch.conv2d(stride=2, padding=1).bind(normal(24, 24, 3, 3))
+    for size in range(20, 90, 7):
+        layer(normal(1, 24, size, size + 2))
+    assert len(plan._loaded) == 2  # one packs, one convolves
+
+
+def innermost_loops(text):
+    """The bodies that run from a label to a jump back to it, with no label between."""
+    blocks = re.split(r"^(\.LBB\w+):", text, flags=re.MULTILINE)
+    pairs = zip(blocks[1::2], blocks[2::2], strict=True)
+    return [body[: jump.end()] for label, body in pairs if (jump := re.search(re.escape(label) + r"\b", body))]
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+@pytest.mark.parametrize(
+    ("weight", "groups"), [((64, 64, 5, 5), 1), ((24, 64, 1, 1), 1), ((64, 8, 5, 5), 8), ((64, 1, 7, 7), 64)], ids=str
+)
+def test_the_inner_loop_keeps_its_vectors_in_registers(name, weight, groups):
+    target, problem = foreign_target(name), torch.conv2d(groups=groups).resolve(normal(1, 64, 30, 30), normal(*weight))
+    schedule = ConvolutionPlan(problem, target, transposed=False, planar=False, allows_winograd=False).choice.schedule()
+    loops = innermost_loops(assembly(generate(schedule, target), target))
+    multiplying = [loop for loop in loops if re.search(r"vfmadd|mulps|fmla", loop)]
+    assert len(multiplying) == len(schedule.multiply.tile.heights)
+    for loop in multiplying:
+        assert not re.search(r"mm\d+.*\(%rsp\)|\(%rsp\).*mm\d+|\b[qsd]\d+, \[sp", loop), loop
