@@ -26,8 +26,10 @@ class Pooling:
 
     @property
     def output_shape(self) -> Shape:
-        outputs = {axis: windows.outputs for axis, windows in zip(self.axes, self.windows, strict=True)}
-        return tuple(outputs.get(axis, size) for axis, size in enumerate(self.shape))
+        shape = list(self.shape)
+        for axis, windows in zip(self.axes, self.windows, strict=True):
+            shape[axis] = windows.outputs
+        return tuple(shape)
 
     @property
     def stays_integer(self) -> bool:

@@ -42,6 +42,11 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def fuses(self) -> bool:
+        """Whether a multiply-add is one instruction, and needs no register for the product."""
+        return self.is_arm or "+fma" in self.features.split(",")
+
+    @property
     def converts_half(self) -> bool:
         return self.is_arm or "+f16c" in self.features
 
@@ -73,9 +78,11 @@ def foreign_target(name: str) -> Target:
     """A typical CPU of a family, to read the assembly of a machine that is not at hand."""
     if name == "neon":
         return Target(name, "aarch64-unknown-linux-gnu", "neoverse-n1", "")
-    cpu, features = {"avx512": ("skylake-avx512", "+f16c"), "avx2": ("haswell", "+f16c"), "sse": ("x86-64-v2", "")}[
-        name
-    ]
+    cpu, features = {
+        "avx512": ("skylake-avx512", "+f16c,+fma"),
+        "avx2": ("haswell", "+f16c,+fma"),
+        "sse": ("x86-64-v2", ""),
+    }[name]
     return Target(name, "x86_64-unknown-linux-gnu", cpu, features)
 
 

@@ -1,5 +1,6 @@
 """How a schedule becomes a kernel, so that a new size need not mean a new compile."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import count
@@ -68,28 +69,30 @@ def split(node: Any, sizes: list[int]) -> Hashable:
     """What a schedule, or a tuple or dataclass within it, compiles in. Its late sizes are appended to `sizes`."""
     fixed: list[Hashable] = [type(node)]
     for child in node if type(node) is tuple else vars(node).values():
-        kind = type(child)
+        kind: Any = type(child)
         if kind is Late or kind is Table:
             sizes.append(child)
             child = ...
-        elif kind is not int and _may_hold_sizes(child):
+        elif _may_hold_sizes(kind):
             child = split(child, sizes)
         fixed.append(child)
     return tuple(fixed)
 
 
-def _may_hold_sizes(node: Any) -> bool:
-    return type(node) is tuple or (hasattr(node, "__dataclass_fields__") and hasattr(node, "__dict__"))
+@functools.cache
+def _may_hold_sizes(kind: type) -> bool:
+    return kind is tuple or (hasattr(kind, "__dataclass_fields__") and "__slots__" not in vars(kind))
 
 
 def _bind(node: Any, sizes: Iterator[Value]) -> Any:
     if isinstance(node, Late):
         return next(sizes)
-    if not _may_hold_sizes(node):
+    kind: Any = type(node)
+    if not _may_hold_sizes(kind):
         return node
-    if type(node) is tuple:
+    if kind is tuple:
         return tuple(_bind(child, sizes) for child in node)
-    return type(node)(**{name: _bind(child, sizes) for name, child in vars(node).items()})
+    return kind(**{name: _bind(child, sizes) for name, child in vars(node).items()})
 
 
 def generate(schedule: Schedule, target: Target) -> str:

@@ -19,8 +19,8 @@ class Position(NamedTuple):
 class Blocks:
     """Each field is for (groups, filters of a group, channels of a group). Filters are written, channels read."""
 
-    totals: tuple[Index, Index, Index]
-    lengths: tuple[Index, Index, Index]
+    totals: tuple[Index, ...]
+    lengths: tuple[Index, ...]
     packed_size: Index  # of one block's weights
 
     @property

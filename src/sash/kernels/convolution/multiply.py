@@ -67,6 +67,8 @@ class Multiply:
         runs: Sequence[Index],
     ) -> None:
         unroll = self.steps if self.steps <= 2 * _UNROLL else _UNROLL
+        if not (code.target.is_x86 and code.target.fuses):  # there LLVM would load the steps ahead, and spill the sums
+            unroll = 1
         steady = self.steps // unroll * unroll
         with code.loop(*runs) as run:
             (offset,) = table_at(code, self.runs, run, 1)

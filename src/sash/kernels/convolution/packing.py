@@ -24,7 +24,7 @@ class Pack(Schedule):
     working: Type
     width: int  # of a panel
     blocks: Blocks
-    pitches: tuple[Index, Index, Index]  # of the weights' groups, filters and channels
+    pitches: tuple[Index, ...]  # of the weights' groups, filters and channels
     lane_pitch: Index
     panels: Index  # table of (offset in the weights, lanes in use, offset in the block, first row, end row)
     panel_count: Index

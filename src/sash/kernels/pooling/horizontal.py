@@ -29,7 +29,7 @@ class Row(NamedTuple):
     repeated_channels: Index  # how many of them the block before has written too
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Ladder:
     """A wide window as a few terms. Each rung combines `radix` neighbouring runs of taps into one longer run."""
 

@@ -67,7 +67,7 @@ class Blocking:
 
     def blocks(self, taps: int) -> Blocks:
         totals, lengths = (tuple(map(Late, sizes)) for sizes in (self.totals, self.lengths))
-        return Blocks(totals, lengths, Late(self.packed_size(taps)))  # type: ignore[arg-type]
+        return Blocks(totals, lengths, Late(self.packed_size(taps)))
 
 
 def _register_tile(total: int, most: int, contraction: Contraction, target: Target, *, broadcast: bool) -> RegisterTile:

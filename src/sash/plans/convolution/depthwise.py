@@ -14,7 +14,8 @@ _LENGTHS = (8, 7)  # of a tile of registers. The widths of most networks' planes
 
 def choices(contraction: Contraction, target: Target) -> list[DirectChoice]:
     blocking, last = depthwise(contraction, target), contraction.lines[-1]
-    if len(last.phases) > 1 or not 1 <= last.taps * contraction.channels < target.registers - max(_LENGTHS):
+    free = target.registers - max(_LENGTHS) - (1 if target.fuses else 4)
+    if len(last.phases) > 1 or not 1 <= last.taps * contraction.channels <= free:
         return [DirectChoice(contraction, blocking, target)]
     tiles = [replace(blocking.tile, rows=rows, heights=(rows,)) for rows in _LENGTHS]
     return [SlidingChoice(contraction, replace(blocking, tile=tile), target, tile.rows) for tile in tiles]

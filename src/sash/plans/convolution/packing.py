@@ -69,8 +69,13 @@ class Packing:
         panel_size = (
             self.blocking.packed_size(self.taps) // len(self.blocking.panels) // (self.outputs + 2) ** self.axes
         )
-        transform = {"outputs": self.outputs, "axes": self.axes, "lanes": self.blocking.tile.lanes}
-        return PackTransformed(**vars(self._plain(pitches)), **transform, panel_size=Late(panel_size))
+        return PackTransformed(
+            **vars(self._plain(pitches)),
+            outputs=self.outputs,
+            axes=self.axes,
+            lanes=self.blocking.tile.lanes,
+            panel_size=Late(panel_size),
+        )
 
     def unpack(self, pitches: Shape, slabs: int) -> Unpack:
         return Unpack(**vars(self._plain(pitches)), slabs=Late(slabs))

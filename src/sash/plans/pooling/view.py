@@ -129,13 +129,13 @@ def extents_of(problem: Pooling, order: Order, *, taps: bool = False) -> tuple[i
     """Outer, axes and inner. Keys give an index within the plane, or with `taps` number the taps of a window."""
     windows = dict(zip(problem.axes, problem.windows, strict=True))
     indexed = problem.numbering is not None and not taps
-    index_steps = Numbering().steps(problem.shape, problem.axes)
+    index_steps = Numbering().steps(problem.shape, problem.axes) if indexed else (0,) * len(order)
     axes = []
     for number in order:
         if number not in windows:
             axes += [ViewAxis(Axis(problem.shape[number], 1))] * (problem.shape[number] > 1)
             continue
-        axis, step = windows[number], index_steps[number] * indexed
+        axis, step = windows[number], index_steps[number]
         key_step = step * axis.dilation if isinstance(axis, Axis) else step
         if taps:
             key_step = prod(windows[later].kernel for later in windows if later > number)
