@@ -16,7 +16,9 @@ os.environ["SASH_CACHE_DIR"] = _cache.name
 def exact_scratch(monkeypatch):
     """Scratch is full of NaN and ends at a guard page, and even the smallest job is shared among the threads."""
     monkeypatch.setattr(job, "_PAGE", 16)
-    monkeypatch.setattr(job, "scratch", lambda size: guarded_bytes(size, at_end=True))
+    monkeypatch.setattr(
+        job, "scratch", lambda size: (memory := guarded_bytes(size, at_end=True), memory.ctypes.data, size)
+    )
     monkeypatch.setattr(job, "_WORK_FOR_A_THREAD", 1)
 
 

@@ -91,14 +91,16 @@ def test_contraction(name, seed, monkeypatch):
     expected = (reference.transposed if problem.transposed else reference.forward)(problem, x, weight)
     expected += bias.astype(float).reshape(-1, *[1] * len(problem.windows))
     at_end, order = random.random() < 0.7, random.sample(range(weight.ndim), weight.ndim)
-    weights = plan.weights(guarded(Dense.ordered(weight.shape, weight.dtype, order), at_end, weight), bias)
+    weights = plan.weights(guarded(Dense.ordered(weight.shape, weight.dtype, order), at_end, weight))
     x, y = guarded(plan.input, at_end, x), guarded(plan.output, at_end)
-    assert not plan._run(plan.choice, x, weights, y, accumulate=False), "finite data needed the direct path"
+    assert not plan._run(plan.choice, x, weights, plan.bias(bias), y, accumulate=False), (
+        "finite data needed the direct path"
+    )
     assert_close(y, expected)
     if random.random() < 0.3:
         total = guarded(plan.output, at_end, 1)
         plan._jobs.clear()
-        plan._run(plan.choice, x, weights, total, accumulate=True)
+        plan._run(plan.choice, x, weights, plan.bias(bias), total, accumulate=True)
         np.testing.assert_array_equal(total.astype(float), (y + np.ones_like(y)).astype(float))
 
 

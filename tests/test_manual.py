@@ -8,7 +8,9 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operations.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/operations.md", "docs/training.md", "docs/convolution.md", "docs/pytorch.md"]
+)
 def test_examples(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples

@@ -170,3 +170,11 @@ def test_wide_windows_on_a_signal(stride):
     np.testing.assert_array_equal(sash.sum_pool(x, 3000, stride=stride), windows.sum(1))
     indices = sash.max_pool(x, 3000, stride=stride, return_indices=True)[1]
     np.testing.assert_array_equal(indices, windows.argmax(1) + stride * np.arange(len(windows)))
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_large_output_streams_past_the_cache_only_if_it_is_aligned(offset):
+    x = np.random.default_rng(0).standard_normal((300, 300, 48), np.float32)
+    out = sash.max_pool(np.empty(150 * 150 * 48 + 1, np.float32), 1)[offset:][: x.size // 4].reshape(150, 150, 48)
+    sash.max_pool(x, 2, axes=(0, 1), out=out)
+    np.testing.assert_array_equal(out, x.reshape(150, 2, 150, 2, 48).max((1, 3)))

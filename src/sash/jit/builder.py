@@ -91,6 +91,10 @@ class Builder:
         elif self.target.is_arm:
             self.call(None, "llvm.aarch64.hint", constant(self, I32, 1))
 
+    def fence(self) -> None:
+        """Make streamed stores visible to other threads."""
+        self.statement("fence seq_cst")
+
     def iota(self, lanes: int, element: Type = I32) -> Value:
         return vector(self, element, range(lanes))
 

@@ -44,6 +44,11 @@ class Pointer:
             alignment = constant(code, I32, self.element.bytes)
             code.call(None, f"llvm.masked.store.{value.type.suffix}.p0", value, self.address, alignment, mask)
 
+    def stream(self, vector: Value) -> None:
+        """Store without first reading the cache line. The address must be a multiple of the vector's size."""
+        alignment = vector.lanes * self.element.bytes
+        self.address.code.statement(f"store {vector}, {self.address}, align {alignment}, !nontemporal !{{i32 1}}")
+
     def prefetch(self, *, write: bool = False) -> None:
         """A hint, which never faults: the address may lie outside any array."""
         code = self.address.code

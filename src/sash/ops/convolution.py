@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,8 @@ from sash.ops.checks import as_shape, require_within_limits, supported
 from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
 from sash.ops.resolved import Backward, Forward, Resolved
 from sash.ops.weights import Bank, WeightLayout
-from sash.plans.convolution.forward import Weights
+from sash.plans.convolution.forward import Weights, is_planar
+from sash.plans.layout import stand_in
 from sash.problems import Array, Convolution, DType, is_float
 
 # From the input's shape and the kernel: the windows over the image, or the dialect's refusal.
@@ -40,7 +42,7 @@ class Convolve(Operation):
         """Takes the input, the weight and perhaps a bias. The weights are packed anew each time: see `bind`."""
         x, weight, bias = self._operands(inputs)
         resolved = self._resolved(x, weight, bias)
-        return self._run(resolved, resolved.weights(weight, bias), x, out, accumulate)
+        return self._run(resolved, resolved.parameters(weight, bias), x, out, accumulate)
 
     def bind(self, weight: ArrayLike, bias: ArrayLike | None = None) -> "Layer":
         """A function of the input alone, which keeps a copy of the weights and packs it once."""
@@ -69,10 +71,12 @@ class Convolve(Operation):
 
     def _resolved(self, x: Array, weight: Array, bias: Array | None) -> Resolved:
         described = [None if array is None else (array.shape, array.dtype) for array in (x, weight, bias)]
-        return _resolved(self, *described, x.strides, _allows_winograd)
+        return _resolved(self, *described, x.strides, winograd.allowed)
 
-    def _run(self, resolved: Resolved, weights: Weights, x: Array, out: Out, accumulate: bool) -> Array:
-        plan = Forward(resolved, weights)
+    def _run(
+        self, resolved: Resolved, parameters: tuple[Weights, Array], x: Array, out: Out, accumulate: bool
+    ) -> Array:
+        plan = Forward(resolved, parameters)
         return (plan.run(x) if out is None and not accumulate else self._run_into(plan, [x], out, accumulate))[0]
 
     def output_shape(
@@ -160,7 +164,9 @@ class Layer:
 
     def __init__(self, op: Convolve, weight: Array, bias: Array | None = None) -> None:
         self._op, self._weight, self._bias = op, weight, bias
-        self._weights: dict[Shape, Weights] = {}  # by canonical shape: TensorFlow infers the groups from the input
+        self._weights: dict[
+            Shape, tuple[Weights, Array]
+        ] = {}  # by canonical shape: TensorFlow infers the groups from the input
 
     def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
         op = self._op
@@ -168,7 +174,7 @@ class Layer:
         resolved = op._resolved(x, self._weight, self._bias)
         shape = resolved.weight_shape
         if shape not in self._weights:
-            self._weights[shape] = resolved.weights(self._weight, self._bias)
+            self._weights[shape] = resolved.parameters(self._weight, self._bias)
         return op._run(resolved, self._weights[shape], x, out, accumulate)
 
     def __reduce__(self) -> tuple[Callable[[Convolve], "Layer"], tuple[Convolve]]:
@@ -178,15 +184,14 @@ class Layer:
         return f"{self._op}.bind(weight of {self._weight.shape}{'' if self._bias is None else ', bias'})"
 
 
-_allows_winograd = True
+winograd = SimpleNamespace(allowed=True)
 
 
 def set_winograd(allowed: bool) -> None:
     """Whether convolutions with three taps at stride 1 may use Winograd's method, which is faster but rounds more."""
-    global _allows_winograd
     if allowed not in (True, False):
         raise SashError(f"set_winograd({allowed!r}): pass True or False.")
-    _allows_winograd = bool(allowed)
+    winograd.allowed = bool(allowed)
 
 
 Described = tuple[Shape, DType]
@@ -197,7 +202,10 @@ def _resolved(
     op: Convolve, x: Described, weight: Described, bias: Described | None, strides: Shape, allows_winograd: bool
 ) -> Resolved:
     dtype = op.common_type(x[1], weight[1], bias and bias[1])
-    return Resolved(op, op.resolve_shapes(x[0], weight[0], bias and bias[0], dtype), x[0], strides, allows_winograd)
+    problem = op.resolve_shapes(x[0], weight[0], bias and bias[0], dtype)
+    canonical = op.to_canonical(stand_in(x[0], strides), problem)
+    planar = is_planar(canonical.shape, canonical.strides, by_default=not op.channels_last)
+    return Resolved(op, problem, len(x[0]), planar, allows_winograd)
 
 
 def _floating(dtype: DType) -> DType:

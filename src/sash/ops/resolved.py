@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Protocol
 
-import numpy as np
-
 from sash.geometry.axes import Shape, adaptive
 from sash.geometry.policies import Total
 from sash.jit.target import current_target
-from sash.plans.convolution.forward import ConvolutionPlan, Weights, is_planar, order_of
+from sash.plans.convolution.forward import ConvolutionPlan, Weights, order_of
 from sash.plans.convolution.weight_gradient import WeightGradientPlan
-from sash.plans.layout import Dense
+from sash.plans.layout import Dense, stand_in
 from sash.plans.plan import Plan
 from sash.plans.pooling.forward import PoolingPlan
 from sash.problems import Array, Convolution, Pooling
@@ -20,31 +18,21 @@ from sash.problems import Array, Convolution, Pooling
 class Views(Protocol):
     """Between a framework's layouts and the canonical ones."""
 
-    def to_canonical(self, array: Array, problem: Convolution) -> Array: ...
     def from_canonical(self, array: Array, ndim: int) -> Array: ...
     def canonical_weight(self, weight: Array, problem: Convolution) -> Array: ...
-
-
-def _stand_in(shape: Shape, strides: Shape) -> Array:
-    """An array with no memory behind it, only to see what a view does to its shape and strides."""
-    return np.lib.stride_tricks.as_strided(np.empty(0, np.uint8), shape, strides, writeable=False)
 
 
 class Resolved:
     """Kernels see only addresses, so `input` and `output` describe the arrays in the framework's own layout."""
 
-    def __init__(self, views: Views, problem: Convolution, shape: Shape, strides: Shape, allows_winograd: bool) -> None:
-        self.views, self.problem, self._allows_winograd = views, problem, allows_winograd
+    def __init__(self, views: Views, problem: Convolution, ndim: int, planar: bool, allows_winograd: bool) -> None:
+        self.views, self.problem, self._planar, self._allows_winograd = views, problem, planar, allows_winograd
         self.weight_shape = problem.weight_shape
-        canonical = views.to_canonical(_stand_in(shape, strides), problem)
-        self._planar = is_planar(canonical.shape, canonical.strides)
         self.forward = self._plan(transposed=problem.transposed)
-        self.input, self.output = (
-            self._arranged(dense, len(shape)) for dense in (self.forward.input, self.forward.output)
-        )
+        self.input, self.output = (self._arranged(dense, ndim) for dense in (self.forward.input, self.forward.output))
 
     def _arranged(self, dense: Dense, ndim: int) -> Dense:
-        view = self.views.from_canonical(_stand_in(dense.shape, dense.strides), ndim)
+        view = self.views.from_canonical(stand_in(dense.shape, dense.strides), ndim)
         return Dense(view.shape, dense.dtype, view.strides, dense.size)
 
     def _plan(self, *, transposed: bool) -> ConvolutionPlan:
@@ -56,19 +44,33 @@ class Resolved:
             allows_winograd=self._allows_winograd,
         )
 
-    def weights(self, weight: Array, bias: Array | None) -> Weights:
-        return self.forward.weights(self.views.canonical_weight(weight, self.problem), bias)
+    def parameters(self, weight: Array, bias: Array | None) -> tuple[Weights, Array]:
+        return self.forward.weights(self.views.canonical_weight(weight, self.problem)), self.forward.bias(bias)
+
+    def input_gradient(self, grad: Array, weight: Array, result: Array, accumulate: bool) -> None:
+        plan, weight = self._backward, self.views.canonical_weight(weight, self.problem)
+        plan.fill(grad, plan.weights(weight), plan.bias(None), result, accumulate)
+
+    def weight_gradient(self, grad: Array, x: Array, result: Array) -> None:
+        image, features = (grad, x) if self.problem.transposed else (x, grad)
+        self._weight_gradient.fill(image, features, self.views.canonical_weight(result, self.problem))
+
+    def bias_gradient(self, grad: Array, result: Array) -> None:
+        if grad.size:
+            self._bias_gradient.compute(grad, result)
+        else:
+            result[...] = 0
 
     @cached_property
-    def backward(self) -> ConvolutionPlan:
+    def _backward(self) -> ConvolutionPlan:
         return self._plan(transposed=not self.problem.transposed)
 
     @cached_property
-    def weight_gradient(self) -> WeightGradientPlan:
+    def _weight_gradient(self) -> WeightGradientPlan:
         return WeightGradientPlan(self.problem, current_target(), planar=self._planar)
 
     @cached_property
-    def bias_gradient(self) -> PoolingPlan:
+    def _bias_gradient(self) -> PoolingPlan:
         shape, dtype = self.problem.output_shape, self.problem.dtype
         axes = (0, *range(2, len(shape)))
         sums = Pooling(shape, axes, tuple(adaptive(shape[axis], 1) for axis in axes), Total(), None, dtype, dtype)
@@ -76,12 +78,12 @@ class Resolved:
 
 
 class Forward(Plan):
-    def __init__(self, resolved: Resolved, weights: Weights) -> None:
+    def __init__(self, resolved: Resolved, parameters: tuple[Weights, Array]) -> None:
         self.inputs, self.outputs = [resolved.input], [resolved.output]
-        self._plan, self._weights = resolved.forward, weights
+        self._plan, self._parameters = resolved.forward, parameters
 
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], accumulate: bool) -> None:
-        self._plan.fill(inputs[0], self._weights, outputs[0], accumulate)
+        self._plan.fill(inputs[0], *self._parameters, outputs[0], accumulate)
 
 
 class Backward(Plan):
@@ -96,12 +98,8 @@ class Backward(Plan):
         self.inputs, self.outputs = [resolved.output, resolved.input, parameters[0]], [resolved.input, *parameters]
 
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], accumulate: bool) -> None:
-        resolved, problem, (grad, x, weight) = self._resolved, self._resolved.problem, inputs
-        canonical = resolved.views.canonical_weight(weight, problem)
-        resolved.backward.fill(grad, resolved.backward.weights(canonical, None), outputs[0], accumulate)
-        image, features = (grad, x) if problem.transposed else (x, grad)
-        resolved.weight_gradient.fill(image, features, resolved.views.canonical_weight(outputs[1], problem))
-        if problem.has_bias and grad.size:
-            resolved.bias_gradient.fill([grad], outputs[2:], False)
-        elif problem.has_bias:
-            outputs[2][...] = 0
+        grad, x, weight = inputs
+        self._resolved.input_gradient(grad, weight, outputs[0], accumulate)
+        self._resolved.weight_gradient(grad, x, outputs[1])
+        for result in outputs[2:]:
+            self._resolved.bias_gradient(grad, result)

@@ -26,6 +26,11 @@ def memory_order(shape: Shape, strides: Shape, windowed: tuple[int, ...]) -> Ord
     return tuple(order)
 
 
+def stand_in(shape: Shape, strides: Shape) -> Array:
+    """Bytes with no memory behind them, only to see what a view does to a shape and strides."""
+    return np.lib.stride_tricks.as_strided(np.empty(0, np.uint8), shape, strides, writeable=False)
+
+
 @dataclass(frozen=True, slots=True)
 class Dense:
     """The arrays that a kernel can use as they are."""

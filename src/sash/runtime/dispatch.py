@@ -7,7 +7,7 @@ waits only for chunks that were claimed, so a worker that sleeps or is missing c
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
-from sash.jit.types import I64, POINTER
+from sash.jit.types import I32, I64, POINTER
 from sash.jit.values import Index, Value, as_value
 
 ARRAYS = 4
@@ -22,6 +22,7 @@ KERNEL, TASKS, CHUNKS_EACH, SCRATCH_EACH, SIZES = range(5)
 # The pool's words. Those that different threads write lie 128 bytes apart.
 SPACING = 16
 BUSY, CURRENT, STATUS, FINISHED, SHARES = range(0, 5 * SPACING, SPACING)
+PARALLEL, THREAD_NUMBER, TEAM, THREADS = range(BUSY + 1, BUSY + 5)  # of a pool that borrows OpenMP's threads
 POOL_WORDS = SHARES + MOST_THREADS * SPACING
 
 # A share holds its job's thread count above the chunks left, so a late worker cannot join a job with no room for it.
@@ -33,6 +34,7 @@ def generate(target: Target) -> str:
     code = Builder(target)
     _emit_drain(code)
     _emit_work(code)
+    _emit_join(code)
     _emit_run(code)
     return code.source()
 
@@ -87,6 +89,15 @@ def _emit_work(code: Builder) -> None:
             code.pause()
 
 
+def _emit_join(code: Builder) -> None:
+    """join(pool): what each thread of an OpenMP team does."""
+    with code.function("join", POINTER) as (address,):
+        pool = Pointer(address, I64)
+        thread, threads = code.call(I32, (pool + THREAD_NUMBER).of(POINTER).load()).to(I64), (pool + THREADS).load()
+        with code.when(thread < threads):
+            code.call(I64, "drain", address, thread, threads)
+
+
 def _emit_run(code: Builder) -> None:
     """status = run(pool, job, threads, scratch, *arrays). A caller that finds the pool busy works alone."""
     with code.function("run", POINTER, POINTER, I64, *[POINTER] * (1 + ARRAYS)) as arguments:
@@ -100,7 +111,13 @@ def _emit_run(code: Builder) -> None:
             each = (job + CHUNKS_EACH).load()
             with code.loop(0, threads) as thread:
                 (pool + (SHARES + thread * SPACING)).store_atomic(threads << _THREADS_SHIFT | each)
-            code.call(I64, "drain", address, as_value(code, 0), threads)
+            for borrowed in code.cases((pool + PARALLEL).load() > 0):
+                if borrowed:
+                    (pool + THREADS).store(threads)
+                    team = Value(code, POINTER, "@join"), address, (pool + TEAM).load().to(I32), as_value(code, 0, I32)
+                    code.call(None, (pool + PARALLEL).of(POINTER).load(), *team)
+                else:
+                    code.call(I64, "drain", address, as_value(code, 0), threads)
             waiting = code.variable(1)
             with code.loop(0, waiting, 0):
                 waiting.set((pool + FINISHED).load_atomic() < each * threads)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from sash.jit.compiler import Library
-from sash.problems import Array
 from sash.runtime import dispatch
-from sash.runtime.memory import address, scratch
-from sash.runtime.threads import get_num_threads, pool
+from sash.runtime.memory import Memory, address, scratch
+from sash.runtime.threads import get_num_threads, lent, pool
 
 # Work is counted in bytes moved. Below this much for each thread, handing over costs more than it saves.
 BYTES_A_CYCLE = 16
@@ -27,15 +26,18 @@ class Job:
         self._words = np.array([library.addresses[0], tasks, chunks_each, self._scratch_bytes, *sizes], np.int64)
         self._address = address(self._words)
 
-    def __call__(self, *arrays: Array) -> int:
+    def __call__(self, *arrays: Memory) -> int:
         """Run every task, and return the kernel's status."""
-        workers, threads = pool(), 1
-        if self._useful_threads > 1:
-            threads = min(self._useful_threads, get_num_threads())
-            workers.wake(threads)
+        if self._useful_threads == 1:
+            workers, threads = pool(), 1
+        else:
+            workers, available = lent.team() if lent.team else (pool(), get_num_threads())
+            threads = min(self._useful_threads, available, dispatch.MOST_THREADS)
+            workers.wake(threads, available)
         memory = scratch(self._scratch_bytes * threads)
-        addresses = [*map(address, arrays), *_UNUSED[len(arrays) :]]
-        status: int = workers.run(workers.address, self._address, threads, address(memory), *addresses)
+        status: int = workers.run(
+            workers.address, self._address, threads, memory[1], *map(address, arrays), *_UNUSED[len(arrays) :]
+        )
         return status
 
 

@@ -17,8 +17,11 @@ _word_at = ctypes.c_size_t.from_address
 _BYTE = np.dtype(np.uint8)
 
 
-def address(array: Array) -> int:
-    return _word_at(id(array) + _DATA_OFFSET).value
+Memory = Array | int  # an array, or the address of memory that the caller keeps alive
+
+
+def address(memory: Memory) -> int:
+    return memory if type(memory) is int else _word_at(id(memory) + _DATA_OFFSET).value
 
 
 def allocate(shape: Shape, dtype: DType, strides: Shape | None, size: int, margin: int = 0) -> Array:
@@ -32,17 +35,18 @@ def allocate_bytes(size: int) -> Array:
 
 
 class _Scratch(threading.local):
-    kept = allocate_bytes(0)
+    kept: tuple[Array | None, int, int] = None, 0, 0
 
 
 _scratch = _Scratch()
 
 
-def scratch(size: int) -> Array:
-    """Memory for the calling thread's next native call, with whatever the last one left in it."""
-    memory = _scratch.kept
-    if memory.size < size:
+def scratch(size: int) -> tuple[Array | None, int, int]:
+    """Memory for the calling thread's next native call, as the last one left it: the array, its address and size."""
+    kept = _scratch.kept
+    if kept[2] < size:
         memory = allocate_bytes(size)
+        kept = memory, address(memory), size
         if size <= _KEPT_SCRATCH:
-            _scratch.kept = memory
-    return memory
+            _scratch.kept = kept
+    return kept

@@ -6,6 +6,7 @@ import operator
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -75,7 +76,7 @@ class Pool:
             fastest = min(fastest, time.perf_counter() - start)
         return int(turns * _SPIN_SECONDS / fastest) + 1
 
-    def wake(self, threads: int) -> None:
+    def wake(self, threads: int, available: int) -> None:
         """Have the first `threads` threads look for work; the caller is thread 0."""
         for thread in range(1, threads):
             if thread not in self._awake:
@@ -97,6 +98,27 @@ class Pool:
             self._awake.discard(thread)
             if not self._words[share] & dispatch.CHUNKS_LEFT:  # else a job came while this thread waited for the GIL
                 alarm.acquire()
+
+
+class Borrowed(Pool):
+    """The threads of an OpenMP runtime that is already loaded, given its GOMP_parallel and omp_get_thread_num."""
+
+    def __init__(self, parallel: int, thread_number: int) -> None:
+        super().__init__()
+        self._words[dispatch.PARALLEL], self._words[dispatch.THREAD_NUMBER] = parallel, thread_number
+
+    def wake(self, threads: int, available: int) -> None:
+        self._words[dispatch.TEAM] = available  # the whole team, or libgomp would end the threads left out
+
+
+Team = tuple[Pool, int]  # and how many threads it may use
+
+
+class _Lent(threading.local):
+    team: Callable[[], Team] | None = None
+
+
+lent = _Lent()  # while `team` is set, this thread's jobs run on that
 
 
 @functools.cache

@@ -49,4 +49,6 @@ class Direct(Schedule):
                         for chunk, state in zip(chunks, states, strict=True):
                             fresh = maximum(channels.start + chunk.fresh, channels.fresh)
                             sink.write(place, Chunk(channels.start + chunk.start, fresh), state)
+        if frame.streams:
+            code.fence()
         source.report()

@@ -36,6 +36,7 @@ class Frame:
     reducer: Reducer
     accumulate: bool
     ahead: int = 0  # prefetch so many bytes past what is read; 0 leaves it to the CPU
+    streams: bool = False  # every store is an aligned vector, and goes past the cache
 
     def source(self, code: Builder, arguments: Arguments, lanes: int) -> "Source":
         return Source(code, self, arguments, lanes)
@@ -101,6 +102,7 @@ class Sink:
 
     def __init__(self, code: Builder, frame: Frame, arrays: Sequence[Pointer]) -> None:
         self.code, self.reducer, self.accumulate = code, frame.reducer, frame.accumulate
+        self._streams = frame.streams
         self.arrays = [array.of(element) for array, element in zip(arrays, self.reducer.outputs, strict=False)]
 
     def write(self, place: Place, chunk: Chunk, state: State, keep: int | None = None) -> None:
@@ -110,5 +112,7 @@ class Sink:
             pointer = self.arrays[number] + place.offset + chunk.start
             if self.accumulate and number == 0:
                 add_into(self.code, pointer, result, chunk.fresh - chunk.start)
+            elif self._streams:
+                pointer.stream(result)
             else:
                 pointer.store(result)

@@ -17,15 +17,17 @@ from sash.plans.layout import Dense, Order
 from sash.plans.plan import make_job
 from sash.problems import Array, Convolution
 from sash.runtime.job import BYTES_A_CYCLE, Job
-from sash.runtime.memory import allocate_bytes
+from sash.runtime.memory import Memory, allocate_bytes
 
 Choice = DirectChoice | winograd.WinogradChoice
 
 
-def is_planar(shape: Shape, strides: Shape) -> bool:
-    """Whether to treat an array as channels first. With a single channel it is both, and is taken as first."""
+def is_planar(shape: Shape, strides: Shape, *, by_default: bool) -> bool:
+    """Whether to treat an array as channels first. With one channel it is both, and its strides are only a hint."""
     spatial = [abs(stride) for size, stride in zip(shape[2:], strides[2:], strict=True) if size > 1]
-    return shape[1] == 1 or not spatial or abs(strides[1]) >= min(spatial)
+    if not spatial or 0 in (strides[1], *spatial):
+        return by_default
+    return abs(strides[1]) > min(spatial)
 
 
 def order_of(rank: int, *, planar: bool) -> Order:
@@ -43,25 +45,23 @@ def element_pitches(weight: Array) -> Shape:
 
 
 @functools.lru_cache(maxsize=1024)
-def _packing_job(packing: Packing, pitches: Shape, target: Target) -> Job:
-    return make_job(packing.pack(pitches), target, packing.size * BYTES_A_CYCLE)
+def _packing_job(packing: Packing, pitches: Shape, target: Target) -> tuple[Job, int]:
+    return make_job(packing.pack(pitches), target, packing.size * BYTES_A_CYCLE), packing.size * packing.working.bytes
 
 
 class Weights:
-    """Weights of (groups, filters, channels, *kernel) and a bias, packed when a plan first needs them so."""
+    """Weights of (groups, filters, channels, *kernel), packed when a plan first needs them so."""
 
-    def __init__(self, weight: Array, bias: Array | None) -> None:
-        self._weight = weight if weight.dtype.isnative and weight.flags.aligned else weight.astype(weight.dtype.name)
-        working = np.float64 if weight.itemsize == 8 else np.float32
-        filters = weight.shape[0] * weight.shape[1]
-        self.bias = np.zeros(filters, working) if bias is None else np.array(bias, working)
+    def __init__(self, memory: Memory, pitches: Shape) -> None:
+        self._memory, self._pitches = memory, pitches
         self._packed: dict[Packing, Array] = {}
 
     def packed(self, packing: Packing, target: Target) -> Array:
         packed = self._packed.get(packing)
         if packed is None:
-            packed = allocate_bytes(packing.size * packing.working.bytes)
-            _packing_job(packing, element_pitches(self._weight), target)(self._weight, packed)
+            job, size = _packing_job(packing, self._pitches, target)
+            packed = allocate_bytes(size)
+            job(self._memory, packed)
             self._packed[packing] = packed
         return packed
 
@@ -90,18 +90,24 @@ class ConvolutionPlan:
             cheapest = min(choices, key=lambda choice: choice.cycles)
             self.choice = choose(contraction, target) if choose else cheapest
 
-    def weights(self, weight: Array, bias: Array | None) -> Weights:
+    def weights(self, weight: Array) -> Weights:
         """From those of the forward convolution."""
-        return Weights(weight.swapaxes(1, 2) if self.transposed else weight, bias)
+        weight = weight if weight.dtype.isnative and weight.flags.aligned else weight.astype(weight.dtype.name)
+        return Weights(weight, element_pitches(weight.swapaxes(1, 2) if self.transposed else weight))
 
-    def fill(self, x: Array, weights: Weights, output: Array, accumulate: bool) -> None:
+    def bias(self, bias: Array | None) -> Array:
+        working = np.float64 if self.output.dtype.itemsize == 8 else np.float32
+        return np.zeros(self.output.shape[1], working) if bias is None else np.array(bias, working)
+
+    def fill(self, x: Memory, weights: Weights, bias: Memory, output: Memory, accumulate: bool) -> None:
         # Winograd may have to be undone, and what was added cannot be taken back.
-        if self.output.size and self._run(self.direct if accumulate else self.choice, x, weights, output, accumulate):
-            self._run(self.direct, x, weights, output, accumulate)
+        arrays = x, weights, bias, output
+        if self.output.size and self._run(self.direct if accumulate else self.choice, *arrays, accumulate):
+            self._run(self.direct, *arrays, accumulate)
 
-    def _run(self, choice: Choice, x: Array, weights: Weights, output: Array, accumulate: bool) -> bool:
+    def _run(self, choice: Choice, x: Memory, weights: Weights, bias: Memory, output: Memory, accumulate: bool) -> bool:
         key = choice is self.direct, accumulate
         if key not in self._jobs:
             work = int(choice.cycles * BYTES_A_CYCLE)
             self._jobs[key] = make_job(choice.schedule(accumulate=accumulate), self.target, work)
-        return self._jobs[key](x, weights.packed(choice.packing, self.target), weights.bias, output) == NOT_FINITE
+        return self._jobs[key](x, weights.packed(choice.packing, self.target), bias, output) == NOT_FINITE

@@ -1,6 +1,7 @@
 """The order of packed weights, and the kernels that put weights into it and take gradients out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from math import prod
 
@@ -27,6 +28,14 @@ class Packing:
     working: Type
     outputs: int = 0  # Winograd's m; 0 if the weights are not transformed
     axes: int = 0  # how many of the first lines are transformed
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """It is looked up on every call."""
+        return hash((self.blocking, self.lines, self.element, self.outputs))
 
     @staticmethod
     def of(contraction: Contraction, blocking: Blocking, transformed: Shape = (), outputs: int = 0) -> "Packing":

@@ -19,8 +19,7 @@ from sash.plans.pooling.forward import PoolingPlan
 from sash.plans.pooling.gradient_schedules import GradientView, fill, gather, phases, scatter, spans
 from sash.plans.pooling.mirrored import MirroredPlan
 from sash.plans.pooling.schedules import TASK_BYTES, lanes_of
-from sash.plans.pooling.separable import overlap
-from sash.plans.pooling.view import LONGEST_FLOAT32_CHAIN, extents_of, needs_float64, tap_dtype
+from sash.plans.pooling.view import LONGEST_FLOAT32_CHAIN, extents_of, needs_float64, overlap, tap_dtype
 from sash.plans.sizes import balanced, power_of_two_below
 from sash.problems import Array, DType, Pooling
 
@@ -131,7 +130,7 @@ class GradientPlan(Plan):
         )
 
     @cached_property
-    def _with_winners(self) -> PoolingPlan:
+    def with_winners(self) -> PoolingPlan:
         return PoolingPlan(self._forward.problem, self._forward.order, self._forward.target, saves_winners=True)
 
     def forward(self, x: Array, *, results: bool = True) -> tuple[list[Array], list[Array]]:
@@ -139,7 +138,7 @@ class GradientPlan(Plan):
         outputs: list[Array] = []
         saved: list[Array] = []
         if len(self._share.inputs) > 1:
-            *outputs, winners = self._with_winners.run(x)
+            *outputs, winners = self.with_winners.run(x)
             saved.append(winners)
         if len(outputs) < len(self._forward.outputs) and (results or (self._before and not self._missing)):
             outputs = self._forward.run(x)

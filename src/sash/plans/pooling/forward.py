@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -15,9 +16,13 @@ from sash.plans.layout import Dense, Order, memory_order
 from sash.plans.plan import KernelPlan
 from sash.plans.pooling.gradient_schedules import WINNERS_MARGIN
 from sash.plans.pooling.schedules import direct, lanes_of, whole
-from sash.plans.pooling.separable import overlap, separable
-from sash.plans.pooling.view import View, extents_of, tap_dtype
+from sash.plans.pooling.separable import separable
+from sash.plans.pooling.view import View, extents_of, overlap, tap_dtype
 from sash.problems import Array, Pooling
+from sash.runtime.job import Job
+from sash.runtime.memory import CACHE_LINE, Memory, address
+
+_CACHE_BYTES = 16 * 2**20  # a modest last-level cache
 
 Strategy = Callable[[View, Target], Schedule | None]
 
@@ -61,20 +66,32 @@ class PoolingPlan(KernelPlan):
             self.outputs.append(replace(Dense.ordered(shape, tap_dtype(problem), order), margin=WINNERS_MARGIN))
         elif numbering:
             self.outputs.append(Dense.ordered(shape, np.dtype(numbering.dtype), order))
+        self._outgrows_cache = self.inputs[0].size + self.outputs[0].size > _CACHE_BYTES
         self._renumbers = not saves_winners and numbering and (numbering.scope != "plane" or numbering.column_major)
 
-    def schedule(self, *, careful: bool = False, accumulate: bool = False) -> Schedule:
+    def schedule(self, *, careful: bool = False, accumulate: bool = False, streaming: bool = False) -> Schedule:
         index = Type.of(self.outputs[1].dtype) if len(self.outputs) > 1 else None
         extents = extents_of(self.problem, self.order, taps=self._saves_winners)
-        view = View(*extents, self.problem, index, careful, accumulate)
+        view = View(*extents, self.problem, index, careful, accumulate, streaming)
         return next(filter(None, (strategy(view, self.target) for strategy in self.strategies)))
+
+    @cached_property
+    def _quick(self) -> Job:
+        return self.job()
+
+    def compute(self, *arrays: Memory) -> None:
+        """The input, then the outputs, which are not empty. Indices count within a plane."""
+        streams = self._outgrows_cache and address(arrays[1]) % CACHE_LINE == 0
+        if (self.job(streaming=True) if streams else self._quick)(*arrays) == FOUND_NAN:
+            self.job(careful=True)(*arrays)
 
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], accumulate: bool) -> None:
         if not self.outputs[0].size:
             return
-        # What was added cannot be taken back, so adding is careful from the start.
-        if self.job(careful=accumulate, accumulate=accumulate)(*inputs, *outputs) == FOUND_NAN:
-            self.job(careful=True, accumulate=False)(*inputs, *outputs)
+        if accumulate:  # what was added cannot be taken back, so it is careful from the start
+            self.job(careful=True, accumulate=True)(*inputs, *outputs)
+        else:
+            self.compute(*inputs, *outputs)
         if self._renumbers:
             _renumber(self.problem, outputs[1])
 

@@ -14,8 +14,8 @@ from sash.kernels.pooling.backward.spans import Spans
 from sash.kernels.pooling.direct import Direct
 from sash.kernels.schedule import Late
 from sash.plans.pooling.schedules import ENOUGH_TASKS, TASK_BYTES, direct_over, lanes_of
-from sash.plans.pooling.separable import NARROW_ROW, overlap
-from sash.plans.pooling.view import Extents
+from sash.plans.pooling.separable import NARROW_ROW
+from sash.plans.pooling.view import Extents, overlap
 from sash.plans.sizes import balanced, power_of_two_below
 
 # `phases` reads the saved taps with no mask, up to a window and a vector outside them: cells, channels and bytes.

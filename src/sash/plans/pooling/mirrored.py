@@ -14,8 +14,7 @@ from sash.jit.target import Target
 from sash.plans.layout import Dense, Order
 from sash.plans.plan import Plan
 from sash.plans.pooling.forward import PoolingPlan
-from sash.plans.pooling.separable import overlap
-from sash.plans.pooling.view import extents_of, needs_float64
+from sash.plans.pooling.view import extents_of, needs_float64, overlap
 from sash.problems import Array, Pooling
 
 

@@ -11,16 +11,16 @@ from sash.kernels.pooling.reducers import Reducer
 from sash.kernels.pooling.whole import Whole
 from sash.kernels.schedule import Late
 from sash.plans.plan import known
-from sash.plans.pooling.view import View
+from sash.plans.pooling.view import View, overlap
 from sash.plans.sizes import balanced, power_of_two_below
+from sash.runtime.memory import CACHE_LINE
 
 ENOUGH_TASKS = 16
 TASK_BYTES = 32 * 1024  # read by one task: enough to hide what starting it costs
 
-# The CPU's prefetcher follows only so many streams, and stops at the end of a page. That shows in large arrays.
+# The CPU's prefetcher follows only so many streams, and stops at the end of a page.
 _STREAMS_FOLLOWED = 16
 _PAGE = 4096
-_CACHED_BYTES = 4 * 2**20
 
 
 def lanes_of(reducer: Reducer, target: Target) -> int:
@@ -36,8 +36,8 @@ def prefetch_distance(view: View, rows: int, block_bytes: int) -> int:
     """For a pass that reads so many rows side by side, a block of each at a time."""
     if rows > _STREAMS_FOLLOWED:
         return 2 * block_bytes
-    large = prod(view.problem.shape) * view.problem.dtype.itemsize > _CACHED_BYTES
-    return _PAGE if large and rows <= 4 else 0
+    # Where windows overlap, most rows are in the cache already.
+    return _PAGE if rows <= 4 and all(overlap(axis.windows) == 1 for axis in view.axes) else 0
 
 
 def direct(view: View, target: Target) -> Direct:
@@ -45,7 +45,9 @@ def direct(view: View, target: Target) -> Direct:
     reducer = view.reducer(chain=cells)
     ahead = prefetch_distance(view, cells, accumulators_of(reducer, target) * target.vector_bytes // 2)
     sliders = tuple(axis.slider() for axis in view.axes)
-    frame = Frame(Late(view.outer), sliders, view.inner, reducer, view.accumulate, ahead)
+    whole_lines = reducer.outputs == (reducer.working,) and view.inner * reducer.working.bytes % CACHE_LINE == 0
+    streams = view.may_stream and whole_lines
+    frame = Frame(Late(view.outer), sliders, view.inner, reducer, view.accumulate, ahead, streams)
     return direct_over(frame, [axis.windows.outputs for axis in view.axes], cells, target)
 
 

@@ -13,7 +13,7 @@ from sash.kernels.pooling.separable import Separable
 from sash.kernels.pooling.vertical import EachRow, Scans
 from sash.kernels.schedule import Late
 from sash.plans.pooling.schedules import accumulators_of, lanes_of, prefetch_distance
-from sash.plans.pooling.view import View
+from sash.plans.pooling.view import View, overlap
 from sash.plans.sizes import balanced, power_of_two_below
 
 _BAND_BYTES = 8 * 1024  # a quarter of the smallest L1 cache: the input's rows pass through it too
@@ -69,11 +69,6 @@ def separable(view: View, target: Target) -> Separable | None:
         frame, vertical, horizontal, lanes, input_lanes, depth, depth < view.inner,
         Late(rows), size(columns), size(tiles), size(pitch), Late(ladder_rows), Late(margin),
     )  # fmt: skip
-
-
-def overlap(axis: Windows) -> int:
-    """The most windows that hold one cell."""
-    return ceil_div(axis.kernel, axis.stride) if isinstance(axis, Axis) else 1
 
 
 def _stride(axis: Windows) -> int:

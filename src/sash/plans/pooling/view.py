@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sash.geometry.axes import AdaptiveAxis, Axis, Windows
+from sash.geometry.axes import AdaptiveAxis, Axis, Windows, ceil_div
 from sash.geometry.policies import Extremum, Numbering, Total
 from sash.jit.types import F32, F64, I32, I64, Type
 from sash.kernels.pooling.axes import MOST_UNROLLED, Adaptive, Slide, Slider
@@ -19,6 +19,11 @@ from sash.problems import DType, Pooling, is_float, starting_value
 # Each addition in a row can lose half a unit in the last place. Longer chains than this are summed in float64.
 LONGEST_FLOAT32_CHAIN = 256
 _LARGEST_INT32_KEY = 2**28
+
+
+def overlap(axis: Windows) -> int:
+    """The most windows that hold one cell."""
+    return ceil_div(axis.kernel, axis.stride) if isinstance(axis, Axis) else 1
 
 
 class ViewAxis(NamedTuple):
@@ -75,6 +80,7 @@ class View(Extents):
     index: Type | None  # of the second output
     careful: bool  # about NaN
     accumulate: bool
+    may_stream: bool  # the output is aligned, and too large to stay in the cache
 
     @property
     def taps(self) -> list[int]:

@@ -1,0 +1,101 @@
+"""Putting a model on sash, and taking it off.
+
+Each module's `forward` becomes a partial of a function here. Pickles of accelerated models name `run_layer`,
+`run_model` and `Settings`, so those three keep their names and arguments.
+"""
+
+import inspect
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
+
+from sash.errors import SashError
+from sash.torch.forwards import FORWARDS, stock_name
+from sash.torch.freezing import freeze, thaw
+from sash.torch.interception import Interceptor
+
+Model = TypeVar("Model", bound=nn.Module)
+
+# These take a fused path only where no function mode is on.
+_FUSED = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+_WATCHED_CALLS = 2
+
+
+class Settings:
+    """What was asked for. What is learnt while running is not copied or pickled."""
+
+    def __init__(self, frozen: bool) -> None:
+        self.frozen, self.needs_freezing = frozen, frozen
+        self.quiet_calls = {False: 0, True: 0}  # in a row that caught no function, by `training`
+
+    def __reduce__(self) -> tuple[type, tuple[bool]]:
+        return Settings, (self.frozen,)
+
+
+def run_layer(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if name in FORWARDS:
+        return FORWARDS[name](module, *args, **kwargs)
+    if not torch.compiler.is_compiling() and isinstance(_get_current_function_mode(), Interceptor):  # type: ignore[no-untyped-call]
+        with _pop_mode_temporarily():
+            return type(module).forward(module, *args, **kwargs)
+    return type(module).forward(module, *args, **kwargs)
+
+
+def run_model(model: nn.Module, settings: Settings, previous: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`previous` is the `forward` that the model had as an attribute of its own, if any."""
+    if previous is None:
+        previous, args = type(model).forward, (model, *args)
+    if torch.compiler.is_compiling():
+        with Interceptor():
+            return previous(*args, **kwargs)
+    if settings.needs_freezing:
+        settings.needs_freezing = False
+        freeze(model.parameters())
+    if settings.quiet_calls[model.training] >= _WATCHED_CALLS:
+        return previous(*args, **kwargs)
+    with Interceptor() as interceptor:
+        result = previous(*args, **kwargs)
+    # Once it has caught one, it stays for good.
+    settings.quiet_calls[model.training] += -(2**62) if interceptor.caught else 1
+    return result
+
+
+def _install(module: nn.Module, function: Any, *args: Any) -> None:
+    forward = partial(function, module, *args)
+    forward.__signature__ = inspect.signature(module.forward)  # type: ignore[attr-defined]
+    module.forward = forward
+
+
+def accelerate(model: Model, *, frozen: bool = False) -> Model:
+    """Run the model's pooling and convolution on sash. It is changed in place, and returned.
+
+    `frozen=True` promises that no parameter will change, so that weights are packed once and not on every call.
+    """
+    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise SashError(f"accelerate takes a torch.nn.Module that is not scripted, not a {type(model).__name__}.")
+    for module in restore(model).modules():
+        if name := stock_name(module):
+            _install(module, run_layer, name)
+        elif type(module) in _FUSED and "forward" not in vars(module):
+            _install(module, run_layer, type(module).__name__)
+    _install(model, run_model, Settings(bool(frozen)), vars(model).get("forward"))
+    return model
+
+
+def settings_of(module: nn.Module) -> Settings | None:
+    forward = vars(module).get("forward")
+    return forward.args[1] if isinstance(forward, partial) and forward.func is run_model else None
+
+
+def restore(model: Model) -> Model:
+    """Undo `accelerate`, in place."""
+    thaw(model.parameters())
+    for module in model.modules():
+        while isinstance(forward := vars(module).get("forward"), partial) and forward.func in (run_layer, run_model):
+            del module.forward
+            if forward.func is run_model and forward.args[2] is not None:
+                module.forward = forward.args[2]
+    return model

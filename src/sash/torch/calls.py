@@ -1,0 +1,65 @@
+"""A call of a window function without its tensors, and the sash operation that it means."""
+
+from typing import Any
+
+from sash.dialects import plain
+from sash.dialects import torch as dialect
+
+# The family ("max_pool", "conv", …), the number of dimensions, and the arguments in PyTorch's order. Averages end with
+# divisor_override and dilation in every dimension. A plain tuple, as one is made and hashed on every call.
+Call = tuple[str, int, tuple[Any, ...]]
+
+_PADDING_AT = {"max_pool": 2, "avg_pool": 2, "max_unpool": 2, "conv": 1, "conv_transpose": 1}
+
+
+def name_of(call: Call) -> str:
+    return f"{call[0]}{call[1]}d"
+
+
+def per_axis(value: Any, rank: int) -> list[Any]:
+    entries = list(value) if isinstance(value, list | tuple) else [value]
+    return entries * rank if len(entries) == 1 else entries
+
+
+def stride_or_kernel(stride: Any, kernel: Any) -> Any:
+    return kernel if stride is None or (isinstance(stride, list | tuple) and not stride) else stride
+
+
+def goes_beyond_pytorch(call: Call) -> bool:
+    family, rank, arguments = call
+    if family not in _PADDING_AT:
+        return False
+    padding = arguments[_PADDING_AT[family]]
+    if isinstance(padding, str):
+        strided = family == "conv" and any(step != 1 for step in per_axis(arguments[0], rank))
+        return family != "conv" or (strided and padding == "same")
+    dilated = family == "avg_pool" and any(gap != 1 for gap in per_axis(arguments[-1], rank))
+    return dilated or any(isinstance(entry, list | tuple) for entry in per_axis(padding, rank))
+
+
+def operation_of(call: Call) -> Any:
+    family, rank, arguments = call
+    if not goes_beyond_pytorch(call):
+        own = arguments[: 5 if rank == 1 else 6] if family == "avg_pool" else arguments
+        return getattr(dialect, name_of(call))(*own)
+    padding = arguments[_PADDING_AT[family]]
+    options: dict[str, Any] = {"padding": padding if isinstance(padding, str) else per_axis(padding, rank)}
+    if family.startswith("conv"):
+        names = ("dilation", "groups") if family == "conv" else ("output_padding", "groups", "dilation")
+        options |= {"stride": arguments[0], **dict(zip(names, arguments[2:], strict=True))}
+        return getattr(plain, family)(**{key: _spread(key, value, rank) for key, value in options.items()})
+    kernel, stride, _, *rest = arguments
+    options |= {"stride": per_axis(stride_or_kernel(stride, kernel), rank), "axes": range(-rank, 0)}
+    if family == "max_unpool":
+        return plain.max_unpool(per_axis(kernel, rank), **options, size=rest[0] and rest[0][-rank:])
+    if family == "max_pool":
+        options |= {"dilation": per_axis(rest[0], rank), "ceil_mode": rest[1], "return_indices": rest[2]}
+        return plain.max_pool(per_axis(kernel, rank), **options)
+    options |= {"ceil_mode": rest[0], "dilation": per_axis(rest[3], rank)}
+    if rest[2] is not None:  # `functional` has taken the divisor out
+        return plain.sum_pool(per_axis(kernel, rank), **options)
+    return plain.avg_pool(per_axis(kernel, rank), **options, count_include_pad=rest[1])
+
+
+def _spread(name: str, value: Any, rank: int) -> Any:
+    return value if name in ("groups", "padding") else per_axis(value, rank)

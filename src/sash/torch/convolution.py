@@ -1,0 +1,64 @@
+"""Convolution, prepared for tensors of given shapes and strides."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sash.geometry.axes import Shape
+from sash.ops.convolution import Convolve
+from sash.ops.resolved import Resolved
+from sash.plans.convolution.forward import Weights
+from sash.plans.layout import stand_in
+from sash.torch.freezing import FROZEN, stamp
+from sash.torch.tensors import DTYPES, Form, view
+
+
+class PreparedConvolution:
+    def __init__(self, op: Convolve, described: Sequence[Any], channels_last: bool, allows_winograd: bool) -> None:
+        (shape, strides, dtype), (weight_shape, weight_strides, weight_dtype), bias = described
+        common = op.common_type(DTYPES[dtype], DTYPES[weight_dtype], bias and DTYPES[bias[2]])
+        problem = op.resolve_shapes(shape, weight_shape, bias and bias[0], common)
+        self._op, self._resolved = op, Resolved(op, problem, len(shape), not channels_last, allows_winograd)
+        self._input, self._output = Form(self._resolved.input), Form(self._resolved.output)
+        self._fits = self._input.holds(strides)
+        canonical = op.canonical_weight(stand_in(weight_shape, weight_strides), problem)
+        self._pitches: Shape = (canonical.swapaxes(1, 2) if problem.transposed else canonical).strides
+        self._working = torch.float64 if dtype == torch.float64 else torch.float32
+        self._no_bias = torch.zeros(problem.output_shape[1], dtype=self._working, device="cpu")
+
+    def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        x, y = x if self._fits else self._input.adopt(x), self._output.new()
+        if bias is None:
+            bias = self._no_bias
+        elif bias.dtype is not self._working or not bias.is_contiguous():
+            bias = bias.detach().to(self._working).contiguous()
+        self._resolved.forward.fill(x.data_ptr(), self._weights(weight), bias.data_ptr(), y.data_ptr(), False)
+        return y
+
+    def _weights(self, weight: Tensor) -> Weights:
+        kept = FROZEN.get(id(weight))
+        if kept is None:
+            return Weights(weight.data_ptr(), self._pitches)
+        current, (known, weights) = stamp(weight), kept.get(self._pitches, (None, None))
+        if weights is None or known != current:
+            kept[self._pitches] = current, (weights := Weights(weight.data_ptr(), self._pitches))
+        return weights
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+        return self(x, weight, bias), []
+
+    def backward(self, grad: Tensor, tensors: Any, saved: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
+        resolved, grad, (x, weight, _) = self._resolved, self._output.adopt(grad), tensors
+        x, grad_view, results = self._input.adopt(x), self._output.view(grad), list[Tensor | None]([None] * 3)
+        if wanted[0]:
+            results[0] = result = self._input.new()
+            resolved.input_gradient(grad_view, view(weight), self._input.view(result), False)
+        if wanted[1]:
+            results[1] = result = torch.empty_like(weight)
+            resolved.weight_gradient(grad_view, self._input.view(x), view(result))
+        if wanted[2]:
+            results[2] = result = weight.new_empty(self._no_bias.shape)
+            resolved.bias_gradient(grad_view, view(result))
+        return results

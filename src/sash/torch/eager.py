@@ -1,0 +1,83 @@
+"""One guarded call, outside `torch.compile`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, is_autocast_enabled, is_grad_enabled
+from torch._C import DisableTorchFunction, _is_torch_function_mode_enabled
+
+from sash.errors import SashError
+from sash.ops.convolution import winograd
+from sash.runtime.threads import lent
+from sash.torch import stock
+from sash.torch.autograd import Windowed
+from sash.torch.calls import Call, goes_beyond_pytorch
+from sash.torch.guards import OPAQUE, obstacle
+from sash.torch.preparing import Prepared, prepare
+from sash.torch.threads import team
+
+observers: list[Callable[[Call, tuple[Any, ...]], None]] = []
+
+
+def run(call: Call, tensors: tuple[Any, ...]) -> Any:
+    if _is_torch_function_mode_enabled():  # a mode would see, and slow, every attribute that is read here
+        with DisableTorchFunction():
+            if not obstacle(tensors):
+                return run(call, tensors)
+    if observers:
+        observers[-1](call, tensors)
+    if reason := obstacle(tensors):
+        return _through_dense(call, tensors) if reason is OPAQUE else stock.run(call, tensors)
+    if is_autocast_enabled("cpu"):
+        tensors = autocast(call, tensors)
+    prepared = look_up(call, tensors)
+    if isinstance(prepared, str):
+        return stock.run(call, tensors)
+    lent.team = team
+    try:
+        if is_grad_enabled():
+            for tensor in tensors:
+                if tensor is not None and tensor.requires_grad:
+                    return Windowed.apply(call, prepared, *tensors)  # type: ignore[no-untyped-call]
+        return prepared(*tensors)
+    except SashError:  # an index outside the output
+        if goes_beyond_pytorch(call):
+            raise
+        return stock.run(call, tensors)
+    finally:
+        lent.team = None
+
+
+def look_up(call: Call, tensors: tuple[Any, ...]) -> Prepared | str:
+    described = [None if tensor is None else (tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors]
+    try:
+        return prepare(call, winograd.allowed, *described)
+    except TypeError:  # a list among the arguments
+        return prepare(_hashable(call), winograd.allowed, *described)
+
+
+def _hashable(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+
+
+def autocast(call: Call, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Cast as PyTorch does: convolutions down, unpooling and most 3-D pools up to float32."""
+    family, rank, arguments = call
+    if family.startswith("conv"):
+        dtype = torch.get_autocast_dtype("cpu")
+    elif family == "max_unpool" or (rank == 3 and not (family == "max_pool" and arguments[-1])):
+        dtype = torch.float32
+    else:
+        return tensors
+    castable = (torch.float32, torch.float16, torch.bfloat16)
+    return tuple(tensor.to(dtype) if tensor is not None and tensor.dtype in castable else tensor for tensor in tensors)
+
+
+def _through_dense(call: Call, tensors: tuple[Any, ...]) -> Any:
+    """oneDNN's layout is hidden, so it takes a copy each way."""
+    result = run(call, tuple(tensor.to_dense() if isinstance(tensor, Tensor) else tensor for tensor in tensors))
+    if not tensors[0].is_mkldnn:
+        return result
+    return (result[0].to_mkldnn(), result[1]) if isinstance(result, tuple) else result.to_mkldnn()

@@ -1,0 +1,90 @@
+"""What each of PyTorch's window modules does, on sash."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from sash.torch import functional
+
+Forward = Callable[..., Any]
+
+
+def _passing(name: str, *attributes: str) -> Forward:
+    function = getattr(functional, name)
+
+    def forward(module: Any, input: Tensor) -> Any:
+        return function(input, *[getattr(module, attribute) for attribute in attributes])
+
+    return forward
+
+
+def _average(rank: int) -> Forward:
+    function = getattr(functional, f"avg_pool{rank}d")
+
+    def forward(module: Any, input: Tensor) -> Any:
+        window = module.kernel_size, module.stride, module.padding, module.ceil_mode, module.count_include_pad
+        divisor = (module.divisor_override,) if rank > 1 else ()
+        return function(input, *window, *divisor, dilation=module.__dict__.get("dilation", 1))
+
+    return forward
+
+
+def _unpooling(rank: int) -> Forward:
+    function = getattr(functional, f"max_unpool{rank}d")
+
+    def forward(module: Any, input: Tensor, indices: Tensor, output_size: Any = None) -> Any:
+        return function(input, indices, module.kernel_size, module.stride, module.padding, output_size)
+
+    return forward
+
+
+def _convolution(rank: int) -> Forward:
+    function = getattr(functional, f"conv{rank}d")
+
+    def forward(module: Any, input: Tensor) -> Any:
+        padding = module.padding
+        if module.padding_mode != "zeros":
+            input, padding = nn.functional.pad(input, module._reversed_padding_repeated_twice, module.padding_mode), 0
+        return function(input, module.weight, module.bias, module.stride, padding, module.dilation, module.groups)
+
+    return forward
+
+
+def _transposed(rank: int) -> Forward:
+    function = getattr(functional, f"conv_transpose{rank}d")
+
+    def forward(module: Any, input: Tensor, output_size: Any = None) -> Any:
+        window = module.stride, module.padding
+        extra = module._output_padding(input, output_size, *window, module.kernel_size, rank, module.dilation)
+        return function(input, module.weight, module.bias, *window, extra, module.groups, module.dilation)
+
+    return forward
+
+
+def _of_rank(rank: int) -> dict[str, Forward]:
+    window = "kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices"
+    return {
+        "MaxPool": _passing(f"max_pool{rank}d", *window),
+        "AvgPool": _average(rank),
+        "LPPool": _passing(f"lp_pool{rank}d", "norm_type", "kernel_size", "stride", "ceil_mode"),
+        "AdaptiveAvgPool": _passing(f"adaptive_avg_pool{rank}d", "output_size"),
+        "AdaptiveMaxPool": _passing(f"adaptive_max_pool{rank}d", "output_size", "return_indices"),
+        "MaxUnpool": _unpooling(rank),
+        "Conv": _convolution(rank),
+        "ConvTranspose": _transposed(rank),
+    }
+
+
+FORWARDS = {f"{family}{rank}d": forward for rank in (1, 2, 3) for family, forward in _of_rank(rank).items()}
+
+
+def stock_name(module: nn.Module) -> str | None:
+    """The class of `torch.nn` whose behaviour the module has unchanged, if it is one of those above."""
+    for name in FORWARDS:
+        stock = getattr(nn, name)
+        if isinstance(module, stock):
+            methods = [method for method in ("forward", "_conv_forward") if hasattr(stock, method)]
+            unchanged = all(getattr(type(module), m) is getattr(stock, m) and m not in vars(module) for m in methods)
+            return name if unchanged else None
+    return None

@@ -1,0 +1,66 @@
+"""From a call and a description of its tensors to something that runs it, or the reason why sash will not."""
+
+import functools
+from typing import Any
+
+import torch
+
+from sash.errors import SashError
+from sash.ops.operation import MOST_PLANS
+from sash.torch.calls import Call, goes_beyond_pytorch, name_of, operation_of
+from sash.torch.convolution import PreparedConvolution
+from sash.torch.pooling import PreparedPooling, PreparedUnpooling
+from sash.torch.tensors import DTYPES, FLOATS, is_channels_last
+
+Prepared = PreparedPooling | PreparedUnpooling | PreparedConvolution
+
+# PyTorch answers these in channels last when asked in it, and all others contiguously. Code that calls `view` on the
+# result depends on that.
+_KEEP_CHANNELS_LAST = {
+    **dict.fromkeys(("avg_pool", "lp_pool", "adaptive_avg_pool", "adaptive_max_pool"), (1, 2)),
+    **dict.fromkeys(("max_pool", "conv", "conv_transpose"), (2, 3)),
+    "max_unpool": (2,),
+}
+
+
+def answers_channels_last(call: Call, shape: Any, strides: Any) -> bool:
+    family, rank, _ = call
+    if (family, rank, len(shape)) == ("max_pool", 3, 4):  # the only one that does so without a batch
+        shape, strides = (1, *shape), (shape[1] * strides[1], *strides)
+    return rank in _KEEP_CHANNELS_LAST[family] and len(shape) == rank + 2 and is_channels_last(shape, strides)
+
+
+def _holds_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) or (isinstance(value, tuple) and any(map(_holds_tensor, value)))
+
+
+@functools.lru_cache(maxsize=MOST_PLANS)
+def prepare(call: Call, allows_winograd: bool, *described: Any) -> Prepared | str:
+    """Each tensor is described by (shape, strides, dtype), or None."""
+    (family, rank, arguments), given = call, [tensor for tensor in described if tensor]
+    shape, strides, dtype = described[0]
+    integers = name_of(call) in ("max_pool2d", "max_pool3d") or (family == "avg_pool" and dtype == torch.int64)
+    for _, _, own in given[: 1 if family == "max_unpool" else None]:
+        if own not in (DTYPES if integers and not goes_beyond_pytorch(call) else FLOATS):
+            return f"a tensor is {own}"
+    if _holds_tensor(arguments):
+        return "an argument is a tensor"
+    try:
+        op, last = operation_of(call), answers_channels_last(call, shape, strides)
+        if not rank < len(shape) <= rank + 2 or (family.startswith("conv") and len(described[1][0]) != rank + 2):
+            raise SashError(f"{name_of(call)} cannot take tensors of shapes {[tuple(own[0]) for own in given]}.")
+        if 0 in shape or 0 in op.output_shape(*(own[0] for own in given)):
+            return "a tensor is empty"
+        if family.startswith("conv"):
+            last = last or (len(shape) == rank + 2 and answers_channels_last(call, *described[1][:2]))
+            plain = [own and (tuple(own[0]), *own[1:]) for own in described]
+            return PreparedConvolution(op, plain, last, allows_winograd)
+        if family != "max_unpool":
+            return PreparedPooling(op, tuple(shape), strides, dtype, last)
+        if described[1][2] != torch.int64:
+            return f"the indices are {described[1][2]}"
+        return PreparedUnpooling(op, tuple(shape), described[1][0], dtype, last)
+    except SashError as error:
+        if goes_beyond_pytorch(call):
+            raise
+        return str(error)  # PyTorch then refuses it in its own words

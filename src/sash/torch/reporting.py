@@ -1,0 +1,103 @@
+"""What sash does for each window operation of a model."""
+
+import copy
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from sash.torch import eager, stock
+from sash.torch.acceleration import accelerate, settings_of
+from sash.torch.calls import Call, name_of
+from sash.torch.guards import OPAQUE, obstacle
+
+
+@dataclass(frozen=True)
+class Row:
+    module: str  # in whose `forward` it ran
+    operation: str
+    shape: tuple[int, ...]  # of its input
+    before: float  # seconds in PyTorch
+    after: float
+    reason: str | None  # why it is left to PyTorch
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    rows: tuple[Row, ...]
+
+    def __repr__(self) -> str:
+        total = Row("Total", "", (), sum(row.before for row in self.rows), sum(row.after for row in self.rows), None)
+        table = [("Module", "Operation", "Input", "PyTorch, µs", "sash, µs", "Left to PyTorch because")]
+        for row in *self.rows, total:
+            times = (f"{seconds * 1e6:,.0f}" for seconds in (row.before, row.after))
+            table.append((row.module, row.operation, "x".join(map(str, row.shape)), *times, row.reason or ""))  # type: ignore[arg-type]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>><", widths, strict=True))
+        return "\n".join(layout.format(*line).rstrip() for line in table)
+
+
+def _seconds(function: Callable[[], Any]) -> float:
+    function()  # compiles
+    return min(timeit.repeat(function, number=1, repeat=5))
+
+
+class _Recorder(TorchFunctionMode):
+    """As a mode, it sees the window functions that sash does not have."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.running: list[str] = []
+        self.seen: list[Callable[[], Row]] = []
+        for name, module in model.named_modules():
+            module.register_forward_pre_hook(partial(self._enter, name or type(model).__name__))
+            module.register_forward_hook(self._leave)
+
+    def _enter(self, name: str, *_: Any) -> None:
+        self.running.append(name)
+
+    def _leave(self, *_: Any) -> None:
+        self.running.pop()
+
+    def observe(self, call: Call, tensors: tuple[Any, ...]) -> None:
+        def measure(module: str) -> Row:
+            prepared = None if obstacle(tensors) is OPAQUE else obstacle(tensors) or eager.look_up(call, tensors)
+            dense = tuple(tensor.to_dense() if getattr(tensor, "is_mkldnn", False) else tensor for tensor in tensors)
+            times = _seconds(lambda: stock.run(call, dense)), _seconds(lambda: eager.run(call, tensors))
+            reason = prepared if isinstance(prepared, str) else None
+            return Row(module, name_of(call), tuple(tensors[0].shape), *times, reason)
+
+        self.seen.append(partial(measure, self.running[-1]))
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        call, name = partial(function, *args, **(kwargs or {})), getattr(function, "__name__", "")
+
+        def measure(module: str) -> Row:
+            return Row(module, name, tuple(args[0].shape), seconds := _seconds(call), seconds, "sash does not have it")
+
+        if name.startswith("fractional_max_pool") or name in ("conv_tbc", "convolution"):
+            self.seen.append(partial(measure, self.running[-1]))
+        return call()
+
+
+def report(model: nn.Module, example: Any) -> Report:
+    """Time each window operation of an inference, in PyTorch and on sash. The model itself is not touched.
+
+    `example` is the input, a tuple of inputs, or a dict of them by name.
+    """
+    settings = settings_of(model)
+    twin = accelerate(copy.deepcopy(model).eval(), frozen=bool(settings and settings.frozen))
+    recorder = _Recorder(twin)
+    args = () if isinstance(example, dict) else example if isinstance(example, tuple) else (example,)
+    with torch.no_grad():
+        eager.observers.append(recorder.observe)
+        try:
+            with recorder:
+                twin(*args, **(example if isinstance(example, dict) else {}))
+        finally:
+            eager.observers.remove(recorder.observe)
+        return Report(tuple(measure() for measure in recorder.seen))

@@ -1,0 +1,60 @@
+"""Tensors as the plans see them. `Tensor.numpy` is slow, refuses bfloat16 and makes a tensor unresizable for good."""
+
+import ctypes
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+from sash.geometry.axes import Shape
+from sash.plans.layout import Dense
+from sash.problems import Array, DType
+
+FLOATS: dict[torch.dtype, DType] = {
+    getattr(torch, dtype.name): dtype for dtype in map(np.dtype, ("float32", "float64", "float16", ml_dtypes.bfloat16))
+}
+DTYPES = FLOATS | {getattr(torch, name): np.dtype(name) for name in ("uint8", "int8", "int16", "int32", "int64")}
+
+
+def is_channels_last(shape: Shape, strides: Shape) -> bool:
+    """As PyTorch decides it, for which a signal is an image of one row."""
+    tensor = torch.empty_strided(shape, strides, device="meta")
+    return suggest_memory_format(tensor.unsqueeze(-2) if len(shape) == 3 else tensor) != torch.contiguous_format
+
+
+class Form:
+    """The tensors that lie in memory as a plan's dense arrays do."""
+
+    def __init__(self, dense: Dense) -> None:
+        self.dense, self.shape, self.dtype = dense, dense.shape, getattr(torch, dense.dtype.name)
+        self.strides = tuple(stride // dense.dtype.itemsize for stride in dense.strides)
+
+    def new(self) -> Tensor:
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=_CPU)
+
+    def holds(self, strides: Shape) -> bool:
+        triples = zip(strides, self.strides, self.shape, strict=True)
+        return strides == self.strides or all(a == b or size == 1 for a, b, size in triples)
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        return tensor if self.holds(tensor.stride()) else self.new().copy_(tensor.detach())
+
+    def view(self, tensor: Tensor) -> Array:
+        """The caller keeps the tensor alive."""
+        return view(tensor, self.dense.strides)
+
+
+_CPU = torch.device("cpu")
+
+
+def view(tensor: Tensor, strides: Shape | None = None) -> Array:
+    """The caller keeps the tensor alive. It must not be empty."""
+    dtype = DTYPES[tensor.dtype]
+    strides = strides or tuple(stride * dtype.itemsize for stride in tensor.stride())
+    return np.ndarray(tensor.shape, dtype, _Unbounded.from_address(tensor.data_ptr()), 0, strides)
+
+
+_Unbounded: Any = ctypes.c_char * 2**56  # one type for all sizes: ctypes would keep a new one for each

@@ -1,0 +1,25 @@
+"""PyTorch's own threads. Its idle OpenMP workers spin, so a second pool beside them would fight for the cores."""
+
+import ctypes
+import functools
+import os
+
+import torch
+
+from sash.runtime.threads import Borrowed, Team, pool
+
+_FOUNDER = os.getpid()
+
+
+@functools.cache
+def _borrowed() -> Borrowed | None:
+    runtime = ctypes.CDLL(torch._C.__file__)  # a lookup here finds the libraries that PyTorch loaded
+    if not torch.backends.openmp.is_available() or not hasattr(runtime, "GOMP_parallel"):  # type: ignore[no-untyped-call]
+        return None
+    entries = runtime.GOMP_parallel, runtime.omp_get_thread_num
+    return Borrowed(*(ctypes.cast(entry, ctypes.c_void_p).value or 0 for entry in entries))
+
+
+def team() -> Team:
+    """libgomp hangs in a forked child, so there our own pool serves."""
+    return (os.getpid() == _FOUNDER and _borrowed()) or pool(), torch.get_num_threads()

@@ -1,0 +1,177 @@
+"""`sash.torch.functional` beside PyTorch's own, on PyTorch's samples and on our further arguments."""
+
+import inspect
+import os
+import re
+from random import Random
+
+import pytest
+import torch
+from torch.nn import functional as theirs
+from torch.testing import assert_close
+from torch.testing._internal.common_methods_invocations import op_db
+
+import sash
+from sash.torch import functional as ours
+from sash.torch import stock
+
+ENTRIES = [op for op in op_db if op.name.removeprefix("nn.functional.") in ours.__all__]
+each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda op: op.full_name.removeprefix("nn.functional."))
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def with_gradients(function, *args, **kwargs):
+    result = function(*args, **kwargs)
+    first = result[0] if isinstance(result, tuple) else result
+    inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor) and x.requires_grad]
+    grad = torch.randn(first.shape, dtype=first.dtype, generator=torch.Generator().manual_seed(0))
+    return result, torch.autograd.grad(first, inputs, grad)
+
+
+@pytest.fixture
+def only_sash(monkeypatch):
+    """Handing a call to PyTorch would pass any comparison with it."""
+    run = stock.run
+
+    def only_if_empty(call, tensors):
+        result = run(call, tensors)
+        assert (result[0] if isinstance(result, tuple) else result).numel() == 0 or 0 in tensors[0].shape, call
+        return result
+
+    monkeypatch.setattr(stock, "run", only_if_empty)
+
+
+@each_entry
+def test_pytorchs_samples(entry, only_sash):
+    name = entry.name.removeprefix("nn.functional.")
+    samples = list(entry.sample_inputs("cpu", torch.float32, requires_grad=True))
+    if os.environ.get("SASH_TEST_SEEDS") is None:  # the pools have thousands, and nearly each is another kernel
+        samples = Random(0).sample(samples, min(len(samples), 14))
+    assert samples
+    for sample in samples:
+        args = sample.input, *sample.args
+        got, expected = (with_gradients(getattr(module, name), *args, **sample.kwargs) for module in (ours, theirs))
+        scale = (
+            max([1.0, *(float(tensor.abs().max()) for tensor in (*expected[1], expected[0][0:1][0]) if tensor.numel())])
+            if sample.input.numel()
+            else 1.0
+        )
+        assert_close(got, expected, rtol=1e-5, atol=1e-5 * scale, msg=lambda text, sample=sample: f"{sample}: {text}")
+
+
+@pytest.mark.parametrize("entry", [op for op in ENTRIES if op.error_inputs_func], ids=lambda op: op.full_name)
+def test_pytorchs_error_inputs(entry):
+    function = getattr(ours, entry.name.removeprefix("nn.functional."))
+    for error in entry.error_inputs("cpu"):
+        if "padding='same' is not supported for strided" in error.error_regex:
+            continue
+        with pytest.raises(error.error_type, match=error.error_regex):
+            function(error.sample_input.input, *error.sample_input.args, **error.sample_input.kwargs)
+
+
+@pytest.mark.parametrize("name", [name for name in ours.__all__ if inspect.isfunction(getattr(theirs, name))])
+def test_signatures(name):
+    function = getattr(theirs, "_" + name, getattr(theirs, name))
+    described = [
+        [(p.name, p.default) for p in inspect.signature(f).parameters.values()] for f in (getattr(ours, name), function)
+    ]
+    assert described[0] == described[1]
+
+
+def standard_call(name, x):
+    rank = int(re.search(r"\d", name)[0])
+    if "conv" in name:
+        return x, torch.randn(4, 4, *[3] * rank, dtype=x.dtype)
+    if "unpool" in name:
+        return x, torch.arange(6**rank).view([6] * rank).expand(x.shape).contiguous(), 2
+    return (x, 2.0, 2) if "lp" in name else (x, 4 if "adaptive" in name else 2)
+
+
+NAMES = [name for name in ours.__all__ if "indices" not in name]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_memory_format_is_pytorchs(name, only_sash):
+    x = torch.rand(2, *[6] * int(re.search(r"\d", name)[0]), 4).movedim(-1, 1)
+    for given in x, x.contiguous(), x[0]:
+        args = standard_call(name, given)
+        got, expected = getattr(ours, name)(*args), getattr(theirs, name)(*args)
+        assert_close(got, expected, rtol=1e-4, atol=1e-4)
+        assert got.is_contiguous() == expected.is_contiguous()
+
+
+@pytest.mark.parametrize("name", ours.__all__)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_autocast_gives_pytorchs_types(name, dtype):
+    args = standard_call(name, torch.rand(2, 4, *[6] * int(re.search(r"\d", name)[0]), dtype=dtype))
+    with torch.autocast("cpu"):
+        got, expected = getattr(ours, name)(*args), getattr(theirs, name)(*args)
+    if "conv" in name:  # some of PyTorch's kernels sum in bfloat16, so only its type is the standard
+        expected = getattr(theirs, name)(*(arg.bfloat16().float() for arg in args)).to(expected.dtype)
+    assert_close(got, expected, rtol=2e-2, atol=1e-4)
+
+
+def test_further_arguments_by_hand(only_sash):
+    x = torch.arange(1.0, 7.0).view(1, 1, 6)
+    assert ours.max_pool1d(x, 3, 2, "same").tolist() == [[[3, 5, 6]]]
+    assert ours.avg_pool1d(x, 2, 1, [(2, 0)], count_include_pad=False, dilation=2).tolist() == [[[1, 2, 2, 3, 4, 5]]]
+    assert ours.conv1d(x, torch.ones(1, 1, 3), stride=2, padding="same").tolist() == [[[6, 12, 11]]]
+    with pytest.raises(sash.SashError, match="padding='SAME'"):
+        ours.max_pool1d(x, 3, 2, "SAME")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_further_arguments_compose_to_the_same_from_pytorchs_operators(seed):
+    class Foreign(torch.Tensor):
+        pass
+
+    random, rank = Random(seed), seed % 3 + 1
+    torch.manual_seed(seed)
+    x = torch.randn(2, 2, *[random.randint(6, 9) for _ in range(rank)], dtype=torch.float64, requires_grad=True)
+    kernel, stride, dilation = (
+        [random.randint(low, high) for _ in range(rank)] for low, high in ((2, 3), (1, 4), (1, 2))
+    )
+    options = {"stride": stride, "dilation": dilation}
+    options["padding"] = random.choice(["same", [(random.randint(0, 1), random.randint(0, 1)) for _ in range(rank)]])
+    family = ["max_pool", "avg_pool", "conv", "conv_transpose", "avg_pool"][seed % 5]
+    second = torch.randn(2, 2, *kernel, dtype=torch.float64, requires_grad=True) if "conv" in family else kernel
+    if "pool" in family:
+        options["ceil_mode"] = options["padding"] != "same" and random.random() < 0.5
+        options["return_indices" if family == "max_pool" else "count_include_pad"] = random.random() < 0.5
+    if seed % 5 == 4 and rank > 1:
+        options["divisor_override"] = 3
+    function = getattr(ours, f"{family}{rank}d")
+    got, expected = (with_gradients(function, given, second, **options) for given in (x, x.as_subclass(Foreign)))
+    assert_close(got, expected, allow_subclasses=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["max_pool2d", "avg_pool2d", "lp_pool2d", "conv2d", "conv_transpose1d", "max_unpool1d"]
+)
+def test_second_derivatives_batched_gradients_and_forward_mode(name):
+    torch.manual_seed(0)
+    x = torch.rand(1, 4, *[6] * int(name[-2]), dtype=torch.float64)
+    args = [a.requires_grad_() if torch.is_tensor(a) and a.is_floating_point() else a for a in standard_call(name, x)]
+    options = {"check_batched_grad": True, "fast_mode": True}
+    assert torch.autograd.gradcheck(getattr(ours, name), args, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(getattr(ours, name), args, **options)
+
+
+def test_what_sash_does_not_compute_goes_to_pytorch():
+    x, weight = torch.randn(1, 2, 7, 7, dtype=torch.complex64), torch.randn(3, 2, 2, 2, dtype=torch.complex64)
+    assert_close(ours.conv2d(x, weight, None, 2, "same"), theirs.conv2d(theirs.pad(x, (0, 1, 0, 1)), weight, None, 2))
+    assert ours.max_pool2d(x.real.to("meta"), 3, 2, "same").shape == (1, 2, 4, 4)
+    quantized = torch.quantize_per_tensor(x.real, 0.1, 128, torch.quint8)
+    assert torch.equal(ours.max_pool2d(quantized, 2), theirs.max_pool2d(quantized, 2))
+    batch = torch.randn(3, 2, 7, 7)
+    assert_close(
+        torch.func.vmap(lambda one: ours.max_pool2d(one, 3, 2, "same"))(batch), ours.max_pool2d(batch, 3, 2, "same")
+    )
+
+
+def test_onednn_tensors_get_the_dense_answer():
+    x = torch.randn(1, 8, 10, 10)
+    for function in lambda x: ours.max_pool2d(x, 3, dilation=2), lambda x: ours.adaptive_avg_pool2d(x, 3):
+        result = function(x.to_mkldnn())
+        assert result.is_mkldnn
+        assert_close(result.to_dense(), function(x))
