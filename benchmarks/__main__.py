@@ -4,7 +4,7 @@ import argparse
 import ctypes.util
 import sys
 
-from . import accuracy, cold, convolution, memory, pooling, race, windows
+from . import accuracy, cold, convolution, memory, models, pooling, race, windows
 
 
 def positive(text: str) -> int:
@@ -36,6 +36,11 @@ def main() -> int | None:
     command = commands.add_parser("windows", help=windows.__doc__)
     command.add_argument("--windows", type=positive, nargs="+", default=[3, 15, 101])
     command.set_defaults(run=windows.run)
+
+    command = commands.add_parser("models", help=models.__doc__)
+    command.add_argument("--match", default="", help="only the models whose name contains this")
+    command.add_argument("--no-peers", dest="peers", action="store_false", help="skip torch.compile and ONNX Runtime")
+    command.set_defaults(run=models.run)
 
     commands.add_parser("memory", help=memory.__doc__).set_defaults(run=memory.run)
     commands.add_parser("accuracy", help=accuracy.__doc__).set_defaults(run=accuracy.run)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sash.geometry.axes import Axis
-from sash.plans.convolution import blocking, depthwise, direct, forward, weight_gradient, winograd
+from sash.plans.convolution import blocking, depthwise, direct, forward, rows, weight_gradient, winograd
 from sash.plans.layout import Dense
 from sash.problems import Convolution
 from sash.reference import convolution as reference
@@ -23,11 +23,9 @@ def exact_packing(monkeypatch):
         monkeypatch.setattr(module, "allocate_bytes", lambda size: guarded_bytes(size, at_end=True))
 
 
-def random_axis(random, longest, three_taps):
+def random_axis(random, longest, three_taps, strides=(1, 1, 2, 2, 3, 5)):
     while True:
-        kernel, stride = (
-            (3, 1) if three_taps else (random.choice([1, 1, 2, 3, 4, 7]), random.choice([1, 1, 2, 2, 3, 5]))
-        )
+        kernel, stride = (3, 1) if three_taps else (random.choice([1, 1, 2, 3, 4, 7]), random.choice(strides))
         dilation = random.choice([1, 1, 1, 2, 3] + [11] * (not three_taps))
         left, right = (random.choice([0, 0, 1, kernel // 2 * dilation, random.randint(0, 9)]) for _ in range(2))
         axis = Axis(random.randint(1, longest), kernel, stride, dilation, left, right - (random.random() < 0.1))
@@ -42,11 +40,16 @@ def random_problem(random, name):
     windows = tuple(random_axis(random, {1: 300, 2: 30, 3: 9}[rank], three) for three in three_taps)
     if name == "depthwise":
         groups, sides = random.choice([2, 3, 8, 19, 70, 150]), [random.choice([1, 1, 1, 2, 3, 4]) for _ in range(2)]
+    elif name == "rows":
+        groups, sides = random.choice([1, 3]), [1, random.choice([1, 1, 5])]
+        windows = (*windows[:-1], random_axis(random, 90, three_taps=False, strides=[1]))
     else:
         choices = [8, 16, 24, 37, 150] + [1, 3, 4] * (name != "winograd")
         groups, sides = random.choice([1, 1, 1, 2, 3]), [random.choice(choices) for _ in range(2)]
     dtype = np.dtype(random.choice(FLOATS))
-    problem = Convolution(random.choice([1, 1, 2, 5]), groups, *sides, windows, random.random() < 0.4, True, dtype)
+    transposed = random.random() < 0.4
+    sides = sides if transposed else sides[::-1]  # the first is what is written
+    problem = Convolution(random.choice([1, 1, 2, 5]), groups, *sides, windows, transposed, True, dtype)
     work = np.prod(problem.features_shape) * np.prod(problem.weight_shape[2:])
     return problem if work < 6e7 else random_problem(random, name)
 
@@ -72,7 +75,7 @@ def shrink_tiles(random, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
-@pytest.mark.parametrize("name", ["dense", "depthwise", "winograd"])
+@pytest.mark.parametrize("name", ["dense", "depthwise", "winograd", "rows"])
 def test_contraction(name, seed, monkeypatch):
     random = Random(f"{name} {seed}")
     shrink_tiles(random, monkeypatch)
@@ -80,7 +83,9 @@ def test_contraction(name, seed, monkeypatch):
     def choose(contraction, target):
         if name == "dense":
             return direct.DirectChoice(contraction, blocking.dense(contraction, target), target)
-        return random.choice((winograd if name == "winograd" else depthwise).choices(contraction, target))
+        return random.choice(
+            {"winograd": winograd, "depthwise": depthwise, "rows": rows}[name].choices(contraction, target)
+        )
 
     problem = random_problem(random, name)
     while name == "winograd" and problem.transposed and any(axis.stride > 1 for axis in problem.windows):

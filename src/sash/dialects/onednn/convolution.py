@@ -7,7 +7,7 @@ from sash.dialects._arguments import listed, refusal
 from sash.dialects._convolving import KERNEL, lengthened, sliding, spreading
 from sash.dialects._layout import Layout
 from sash.dialects._placing import Window
-from sash.dialects.onednn.pooling import _window
+from sash.dialects.onednn._spelling import read_window
 from sash.ops.convolution import Convolve
 from sash.ops.operation import operation
 from sash.ops.weights import GroupsFirst
@@ -37,4 +37,4 @@ def deconvolution(
 def _open_window(strides: object, dilations: object, padding_l: object, padding_r: object) -> Window:
     if (rank := len(listed("strides", strides))) > 3:
         raise refusal("strides", strides, f"has {rank} entries. Pass 1 to 3.")
-    return replace(_window((1,) * rank, strides, dilations, padding_l, padding_r), name=KERNEL)
+    return replace(read_window((1,) * rank, strides, dilations, padding_l, padding_r), name=KERNEL)

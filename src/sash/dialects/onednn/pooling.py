@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from sash.dialects._arguments import LARGEST, choice, listed, refusal, spread
+from sash.dialects._arguments import choice, refusal
 from sash.dialects._layout import Layout
-from sash.dialects._placing import Place, Window, toward_zero
+from sash.dialects._placing import Place, Window
 from sash.dialects._types import floats_and
+from sash.dialects.onednn._spelling import read_window
 from sash.geometry.axes import Shape, Windows
 from sash.geometry.policies import Extremum, Total
 from sash.ops.operation import operation
@@ -26,7 +27,7 @@ def pooling(
     """The maximum or the mean of each window. A dilation of 0 is none, and `algorithm` may omit "pooling_"."""
     prefixed = f"pooling_{algorithm}"
     algorithm = prefixed if prefixed in _ALGORITHMS else choice("algorithm", algorithm, _ALGORITHMS)
-    window = _window(kernel, strides, dilations, padding_l, padding_r)
+    window = read_window(kernel, strides, dilations, padding_l, padding_r)
     layout = Layout(len(window.kernel))
     averaged = floats_and("int8", "uint8", "int32")
     match algorithm:
@@ -36,24 +37,6 @@ def pooling(
             return Pool(window.on(layout), Total("all"), result_type=averaged)
         case _:
             return Pool(_touching_input(window, layout), Total("real"), result_type=averaged)
-
-
-def _window(kernel: object, strides: object, dilations: object, padding_l: object, padding_r: object) -> Window:
-    sizes = listed("kernel", kernel)
-    if len(sizes) > 3:
-        raise refusal("kernel", kernel, f"has {len(sizes)} entries. Pass 1 to 3.")
-
-    def dims(name: str, value: object, least: int) -> Shape:
-        return spread(name, value, listed(name, value, least), len(sizes))
-
-    steps, right = dims("strides", strides, 1), dims("padding_r", padding_r, -LARGEST)
-    if any(side < -step for side, step in zip(right, steps, strict=True)):
-        least = tuple(-step for step in steps)
-        raise refusal("padding_r", padding_r, f"crops more than a stride. Pass at least {least}.")
-    padding = tuple(zip(dims("padding_l", padding_l, 0), right, strict=True))
-    return Window(
-        "kernel", sizes, steps, padding, tuple(gap + 1 for gap in dims("dilations", dilations, 0)), toward_zero
-    )
 
 
 def _touching_input(window: Window, layout: Layout) -> Place:

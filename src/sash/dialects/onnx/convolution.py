@@ -17,7 +17,7 @@ from sash.dialects._convolving import (
 )
 from sash.dialects._layout import Layout
 from sash.dialects._placing import Window
-from sash.dialects.onnx.pooling import List, _attribute, _window
+from sash.dialects.onnx._spelling import List, read_attribute, read_window
 from sash.geometry.axes import Axis
 from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
@@ -59,9 +59,9 @@ def ConvTranspose(
 
     def place_for(rank: int) -> Place:
         window = _open_window(rank, strides, pads, dilations, auto_pad)
-        extra = _attribute("output_padding", output_padding, rank, default=0)
+        extra = read_attribute("output_padding", output_padding, rank, default=0)
         require_under("output_padding", output_padding, extra, window, or_dilation=True)
-        sizes = None if output_shape in (None, ()) else _attribute("output_shape", output_shape, rank, default=1)
+        sizes = None if output_shape in (None, ()) else read_attribute("output_shape", output_shape, rank, default=1)
         if sizes is None and not auto_pad.startswith("SAME"):
             return spreading(Layout(rank), window, lengthened(extra))
 
@@ -83,7 +83,7 @@ def _likely_rank(pads: List, *lists: List) -> int:
 
 
 def _open_window(rank: int, strides: List, pads: List, dilations: List, auto_pad: str) -> Window:
-    return replace(_window((1,) * rank, strides, pads, dilations, auto_pad, ceil_mode=0), name=KERNEL)
+    return replace(read_window((1,) * rank, strides, pads, dilations, auto_pad, ceil_mode=0), name=KERNEL)
 
 
 def _operation(place_for: Callable[[int], Place], kernel_shape: List, group: int, *, transposed: bool) -> Convolve:

@@ -1,26 +1,16 @@
 """ONNX's pooling operators, by the specification of opset 22. Attributes are keywords, and inputs stay inputs."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
-from sash.dialects._arguments import choice, flag, listed, refusal, spread, whole
+from sash.dialects._arguments import flag, refusal, whole
 from sash.dialects._layout import Layout, rank_of
-from sash.dialects._placing import Place, Rule, Window, floor, global_on
+from sash.dialects._placing import Place, Window, global_on
 from sash.dialects._types import floats
-from sash.geometry import rules
+from sash.dialects.onnx._spelling import List, read_window
 from sash.geometry.axes import Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Total
 from sash.ops.operation import operation
 from sash.ops.pooling import Pool, Unpool
-
-List = Sequence[int] | None
-
-_AUTO_PAD: dict[str, Rule] = {
-    "NOTSET": floor,
-    "VALID": floor,
-    "SAME_UPPER": rules.same,
-    "SAME_LOWER": partial(rules.same, odd_cell_left=True),
-}
 
 
 @operation
@@ -36,7 +26,7 @@ def MaxPool(
     return_indices: bool = False,
 ) -> Pool:
     """The largest cell of each window. `return_indices` asks for the second output."""
-    place = _sliding(_window(kernel_shape, strides, pads, dilations, auto_pad, ceil_mode))
+    place = _sliding(read_window(kernel_shape, strides, pads, dilations, auto_pad, ceil_mode))
     numbering = Numbering("tensor", column_major=flag("storage_order", storage_order))
     return Pool(place, Extremum(), numbering if flag("return_indices", return_indices) else None)
 
@@ -54,7 +44,7 @@ def AveragePool(
 ) -> Pool:
     """The mean of each window."""
     total = Total("padded" if flag("count_include_pad", count_include_pad) else "real")
-    return Pool(_sliding(_window(kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)), total, None, floats)
+    return Pool(_sliding(read_window(kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)), total, None, floats)
 
 
 @operation
@@ -69,7 +59,7 @@ def LpPool(
     strides: List = None,
 ) -> Pool:
     """The Lp norm of each window."""
-    return _norm(_sliding(_window(kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)), p)
+    return _norm(_sliding(read_window(kernel_shape, strides, pads, dilations, auto_pad, ceil_mode)), p)
 
 
 @operation
@@ -93,7 +83,7 @@ def GlobalLpPool(*, p: int = 2) -> Pool:
 @operation
 def MaxUnpool(kernel_shape: Sequence[int], *, pads: List = None, strides: List = None) -> Unpool:
     """Put the maxima of `MaxPool` back: call it on the values, their indices and, if you like, the output's shape."""
-    window = _window(kernel_shape, strides, pads, None, "NOTSET", 0)
+    window = read_window(kernel_shape, strides, pads, None, "NOTSET", 0)
 
     def place(shape: Shape, requested: Shape | None) -> tuple[tuple[int, ...], Shape]:
         axes = Layout(len(window.kernel)).axes(shape)
@@ -105,32 +95,6 @@ def MaxUnpool(kernel_shape: Sequence[int], *, pads: List = None, strides: List =
         return tuple(range(len(shape))), requested
 
     return Unpool(place, takes_shape=True)
-
-
-def _attribute(name: str, value: List, count: int, default: int) -> Shape:
-    """The default is also the least value."""
-    return (default,) * count if value in (None, ()) else spread(name, value, listed(name, value, default), count)
-
-
-def _window(
-    kernel_shape: Sequence[int], strides: List, pads: List, dilations: List, auto_pad: str, ceil_mode: int
-) -> Window:
-    kernel = listed("kernel_shape", kernel_shape)
-    rank = len(kernel)
-    rule = _AUTO_PAD[choice("auto_pad", auto_pad, _AUTO_PAD)]
-    if flag("ceil_mode", ceil_mode) and auto_pad == "NOTSET":
-        rule = rules.ceil
-    sides = _attribute("pads", pads, 2 * rank, default=0)
-    if pads and auto_pad != "NOTSET":
-        raise refusal("pads", pads, f"excludes auto_pad={auto_pad!r}. Drop one of the two.")
-    return Window(
-        "kernel_shape",
-        kernel,
-        _attribute("strides", strides, rank, default=1),
-        tuple(zip(sides[:rank], sides[rank:], strict=True)),
-        _attribute("dilations", dilations, rank, default=1),
-        rule,
-    )
 
 
 def _sliding(window: Window) -> Place:

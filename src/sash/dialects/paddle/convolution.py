@@ -6,7 +6,7 @@ from sash.dialects._arguments import Ints, Padding, choice, per_axis, refusal, w
 from sash.dialects._convolving import lengthened, open_window, requested, require_under, sliding, spreading
 from sash.dialects._layout import Layout
 from sash.dialects._placing import Window, floor, toward_zero
-from sash.dialects.paddle.pooling import _explicit, _layout
+from sash.dialects.paddle._spelling import read_explicit, read_layout
 from sash.geometry import rules
 from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
@@ -23,7 +23,7 @@ def conv1d(
     name: str | None = None,
 ) -> Convolve:
     """A 1-D convolution. The weight is (outputs, inputs / groups, *kernel) in either format."""
-    return _forward(_layout(1, data_format), stride, padding, dilation, groups)
+    return _forward(read_layout(1, data_format), stride, padding, dilation, groups)
 
 
 @operation
@@ -36,7 +36,7 @@ def conv2d(
     name: str | None = None,
 ) -> Convolve:
     """A 2-D convolution. The weight is (outputs, inputs / groups, *kernel) in either format."""
-    return _forward(_layout(2, data_format), stride, padding, dilation, groups)
+    return _forward(read_layout(2, data_format), stride, padding, dilation, groups)
 
 
 @operation
@@ -49,7 +49,7 @@ def conv3d(
     name: str | None = None,
 ) -> Convolve:
     """A 3-D convolution. The weight is (outputs, inputs / groups, *kernel) in either format."""
-    return _forward(_layout(3, data_format), stride, padding, dilation, groups)
+    return _forward(read_layout(3, data_format), stride, padding, dilation, groups)
 
 
 @operation
@@ -64,7 +64,7 @@ def conv1d_transpose(
     name: str | None = None,
 ) -> Convolve:
     """A transposed 1-D convolution. The weight is (inputs, outputs / groups, *kernel) in either format."""
-    return _transposed(_layout(1, data_format), stride, padding, output_padding, dilation, groups, output_size)
+    return _transposed(read_layout(1, data_format), stride, padding, output_padding, dilation, groups, output_size)
 
 
 @operation
@@ -79,7 +79,7 @@ def conv2d_transpose(
     name: str | None = None,
 ) -> Convolve:
     """A transposed 2-D convolution. The weight is (inputs, outputs / groups, *kernel) in either format."""
-    return _transposed(_layout(2, data_format), stride, padding, output_padding, dilation, groups, output_size)
+    return _transposed(read_layout(2, data_format), stride, padding, output_padding, dilation, groups, output_size)
 
 
 @operation
@@ -94,13 +94,13 @@ def conv3d_transpose(
     name: str | None = None,
 ) -> Convolve:
     """A transposed 3-D convolution. The weight is (inputs, outputs / groups, *kernel) in either format."""
-    return _transposed(_layout(3, data_format), stride, padding, output_padding, dilation, groups, output_size)
+    return _transposed(read_layout(3, data_format), stride, padding, output_padding, dilation, groups, output_size)
 
 
 def _window(layout: Layout, stride: Ints, padding: Padding, dilation: Ints) -> Window:
     steps, gaps = per_axis("stride", stride, layout.rank), per_axis("dilation", dilation, layout.rank)
     if not isinstance(padding, str):
-        return open_window(steps, _explicit(layout, padding), gaps)
+        return open_window(steps, read_explicit(layout, padding), gaps)
     if choice("padding", padding.upper(), ("SAME", "VALID")) == "VALID":
         return open_window(steps, None, gaps)
     return open_window(steps, None, (1,) * layout.rank, rules.same)  # Paddle's "SAME" drops the dilation

@@ -7,20 +7,17 @@ from math import inf, prod
 from sash.dialects._arguments import (
     Ints,
     Padding,
-    Pairs,
     Sizes,
-    both_sides,
     choice,
-    entries,
     flag,
     nonzero,
     per_axis,
     refusal,
-    wholes,
 )
 from sash.dialects._layout import Layout
 from sash.dialects._placing import Place, Window, adaptive_on, toward_zero, unpool_on
 from sash.dialects._types import floats
+from sash.dialects.paddle._spelling import read_explicit, read_layout
 from sash.geometry import rules
 from sash.geometry.axes import Axis
 from sash.geometry.policies import Extremum, Numbering, Total
@@ -54,7 +51,7 @@ def max_pool2d(
     name: str | None = None,
 ) -> Pool:
     """The largest cell of each 2-D window."""
-    return _maximum(_layout(2, data_format), kernel_size, stride, padding, return_mask, ceil_mode)
+    return _maximum(read_layout(2, data_format), kernel_size, stride, padding, return_mask, ceil_mode)
 
 
 @operation
@@ -68,7 +65,7 @@ def max_pool3d(
     name: str | None = None,
 ) -> Pool:
     """The largest cell of each 3-D window."""
-    return _maximum(_layout(3, data_format), kernel_size, stride, padding, return_mask, ceil_mode)
+    return _maximum(read_layout(3, data_format), kernel_size, stride, padding, return_mask, ceil_mode)
 
 
 @operation
@@ -96,7 +93,7 @@ def avg_pool2d(
     name: str | None = None,
 ) -> Pool:
     """The mean of each 2-D window."""
-    return _average(_layout(2, data_format), kernel_size, stride, padding, ceil_mode, exclusive, divisor_override)
+    return _average(read_layout(2, data_format), kernel_size, stride, padding, ceil_mode, exclusive, divisor_override)
 
 
 @operation
@@ -111,7 +108,7 @@ def avg_pool3d(
     name: str | None = None,
 ) -> Pool:
     """The mean of each 3-D window."""
-    return _average(_layout(3, data_format), kernel_size, stride, padding, ceil_mode, exclusive, divisor_override)
+    return _average(read_layout(3, data_format), kernel_size, stride, padding, ceil_mode, exclusive, divisor_override)
 
 
 @operation
@@ -125,7 +122,7 @@ def lp_pool1d(
     name: str | None = None,
 ) -> Pool:
     """sum(x ** p) ** (1 / p) for each 1-D window, with no absolute value."""
-    return _norm(_layout(1, data_format), norm_type, kernel_size, stride, padding, ceil_mode)
+    return _norm(read_layout(1, data_format), norm_type, kernel_size, stride, padding, ceil_mode)
 
 
 @operation
@@ -139,7 +136,7 @@ def lp_pool2d(
     name: str | None = None,
 ) -> Pool:
     """sum(x ** p) ** (1 / p) for each 2-D window, with no absolute value."""
-    return _norm(_layout(2, data_format), norm_type, kernel_size, stride, padding, ceil_mode)
+    return _norm(read_layout(2, data_format), norm_type, kernel_size, stride, padding, ceil_mode)
 
 
 @operation
@@ -151,13 +148,13 @@ def adaptive_avg_pool1d(output_size: Sizes, name: str | None = None) -> Pool:
 @operation
 def adaptive_avg_pool2d(output_size: Sizes, data_format: str = "NCHW", name: str | None = None) -> Pool:
     """The means of 2-D windows that share out the input."""
-    return Pool(_adaptive(_layout(2, data_format), output_size), Total("real"), result_type=floats)
+    return Pool(_adaptive(read_layout(2, data_format), output_size), Total("real"), result_type=floats)
 
 
 @operation
 def adaptive_avg_pool3d(output_size: Sizes, data_format: str = "NCDHW", name: str | None = None) -> Pool:
     """The means of 3-D windows that share out the input."""
-    return Pool(_adaptive(_layout(3, data_format), output_size), Total("real"), result_type=floats)
+    return Pool(_adaptive(read_layout(3, data_format), output_size), Total("real"), result_type=floats)
 
 
 @operation
@@ -226,19 +223,6 @@ def max_unpool3d(
     return unpool_on(Layout(3), kernel_size, stride, padding, output_size)
 
 
-def _layout(rank: int, data_format: str) -> Layout:
-    return Layout.named("data_format", data_format, rank, line="L")
-
-
-def _explicit(layout: Layout, padding: Padding) -> Pairs:
-    if any(isinstance(entry, tuple) for entry in entries(padding)):
-        return layout.padding("padding", padding)
-    flat = wholes("padding", padding, least=0)
-    if len(flat) == 2 * layout.rank:
-        return tuple(zip(flat[::2], flat[1::2], strict=True))
-    return both_sides(per_axis("padding", padding, layout.rank, least=0))
-
-
 def _window(layout: Layout, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool) -> Window:
     kernel = per_axis("kernel_size", kernel_size, layout.rank)
     steps = kernel if stride is None else per_axis("stride", stride, layout.rank)
@@ -255,7 +239,7 @@ def _window(layout: Layout, kernel_size: Ints, stride: Ints | None, padding: Pad
         outputs = toward_zero(replace(axis, right=axis.right + axis.stride - 1)).outputs
         return axis.reaching(outputs)
 
-    return Window("kernel_size", kernel, steps, None if word else _explicit(layout, padding), rule=rule, fewest=0)
+    return Window("kernel_size", kernel, steps, None if word else read_explicit(layout, padding), rule=rule, fewest=0)
 
 
 def _adaptive(layout: Layout, output_size: Sizes) -> Place:

@@ -6,7 +6,7 @@ from sash.dialects._arguments import Ints, Padding, choice, listed, refusal, spr
 from sash.dialects._convolving import by_rank, open_window, requested, sliding, spreading
 from sash.dialects._layout import Layout
 from sash.dialects._placing import Window
-from sash.dialects.tensorflow.pooling import _FORMATS, _RULES, _layout, _pooled_and_channel
+from sash.dialects.tensorflow._spelling import FORMATS, RULES, read_layout, read_pooled_and_channel
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
 from sash.ops.convolution import Convolve
@@ -23,7 +23,7 @@ def conv1d(
     name: str | None = None,
 ) -> Convolve:
     """A 1-D convolution. The filters are (*kernel, inputs / groups, outputs)."""
-    layout = _layout(1, data_format)
+    layout = read_layout(1, data_format)
     return _forward(layout, _window(layout, stride, padding, dilations, "stride"), KernelFirst(1, grouped=True))
 
 
@@ -36,7 +36,7 @@ def conv2d(
     name: str | None = None,
 ) -> Convolve:
     """A 2-D convolution. The filters are (*kernel, inputs / groups, outputs)."""
-    layout = _layout(2, data_format)
+    layout = read_layout(2, data_format)
     return _forward(layout, _window(layout, strides, padding, dilations), KernelFirst(2, grouped=True))
 
 
@@ -52,7 +52,7 @@ def conv3d(
     _require_full("strides", strides, 3)
     if dilations is not None:
         _require_full("dilations", dilations, 3)
-    layout = _layout(3, data_format)
+    layout = read_layout(3, data_format)
     return _forward(layout, _window(layout, strides, padding, dilations), KernelFirst(3, grouped=True))
 
 
@@ -66,14 +66,14 @@ def convolution(
 ) -> Convolve:
     """A convolution in as many dimensions as the filters have, with a stride or a dilation but not both."""
     _require_one_step(strides, dilations)
-    choice("padding", padding, _RULES)
+    choice("padding", padding, RULES)
 
     def at(layout: Layout) -> Convolve:
         return _forward(layout, _window(layout, strides, padding, dilations), KernelFirst(layout.rank, grouped=True))
 
-    if named := choice("data_format", data_format, _FORMATS):
-        return at(_layout(len(named) - 2, named))
-    place = by_rank(lambda rank: at(_layout(rank, None)).place)
+    if named := choice("data_format", data_format, FORMATS):
+        return at(read_layout(len(named) - 2, named))
+    place = by_rank(lambda rank: at(read_layout(rank, None)).place)
     return Convolve(place, KernelFirst(None, grouped=True), channels_last=True, agree=_refuse_bias)
 
 
@@ -87,7 +87,7 @@ def depthwise_conv2d(
 ) -> Convolve:
     """Convolves each channel apart. The filter is (*kernel, inputs, multiplier)."""
     _require_full("strides", strides, 2)
-    layout = _layout(2, data_format)
+    layout = read_layout(2, data_format)
     window = _window(layout, strides, padding, dilations)
     if window.stride[0] != window.stride[1]:
         raise refusal("strides", strides, "differs between rows and columns. Make them equal, or use sash.conv.")
@@ -106,7 +106,7 @@ def conv1d_transpose(
     name: str | None = None,
 ) -> Convolve:
     """A transposed 1-D convolution. The filters are (*kernel, outputs, inputs)."""
-    return _transposed(_layout(1, data_format), output_shape, strides, padding, dilations)
+    return _transposed(read_layout(1, data_format), output_shape, strides, padding, dilations)
 
 
 @operation
@@ -119,7 +119,7 @@ def conv2d_transpose(
     name: str | None = None,
 ) -> Convolve:
     """A transposed 2-D convolution. The filters are (*kernel, outputs, inputs)."""
-    return _transposed(_layout(2, data_format), output_shape, strides, padding, dilations)
+    return _transposed(read_layout(2, data_format), output_shape, strides, padding, dilations)
 
 
 @operation
@@ -132,7 +132,7 @@ def conv3d_transpose(
     name: str | None = None,
 ) -> Convolve:
     """A transposed 3-D convolution. The filters are (*kernel, outputs, inputs)."""
-    return _transposed(_layout(3, data_format), output_shape, strides, padding, dilations)
+    return _transposed(read_layout(3, data_format), output_shape, strides, padding, dilations)
 
 
 @operation
@@ -147,7 +147,7 @@ def conv_transpose(
     """A transposed convolution in as many dimensions as `output_shape` has."""
     if not 3 <= (count := len(wholes("output_shape", output_shape, least=0))) <= 5:
         raise refusal("output_shape", output_shape, "is not a whole shape. Pass 3 to 5 sizes, in the layout's order.")
-    return _transposed(_layout(count - 2, data_format), output_shape, strides, padding, dilations)
+    return _transposed(read_layout(count - 2, data_format), output_shape, strides, padding, dilations)
 
 
 def _require_full(name: str, value: object, rank: int) -> None:
@@ -165,7 +165,7 @@ def _require_one_step(strides: Ints | None, dilations: Ints | None) -> None:
 
 
 def _spatial(name: str, value: Ints | None, layout: Layout) -> Shape:
-    spatial, channel = _pooled_and_channel(name, value, layout)
+    spatial, channel = read_pooled_and_channel(name, value, layout)
     if channel != 1:
         raise refusal(name, value, f"moves across the channels. Make entry {layout.channel_axis} of it 1.")
     return spatial
@@ -177,7 +177,7 @@ def _window(
     steps, gaps = _spatial(word, strides, layout), _spatial("dilations", dilations, layout)
     if layout.rank == 2 and isinstance(padding, tuple):
         return open_window(steps, layout.padding("padding", padding), gaps)
-    return open_window(steps, None, gaps, _RULES[choice("padding", padding, _RULES)])
+    return open_window(steps, None, gaps, RULES[choice("padding", padding, RULES)])
 
 
 def _refuse_bias(bank: Bank, has_bias: bool) -> None:

@@ -5,18 +5,15 @@ from dataclasses import replace
 
 from numpy.typing import DTypeLike
 
-from sash.dialects._arguments import Ints, Padding, choice, flag, listed, per_axis, refusal, spread, unwrapped, wholes
+from sash.dialects._arguments import Ints, Padding, choice, flag, listed, refusal, spread, wholes
 from sash.dialects._layout import Layout, rank_of
-from sash.dialects._placing import Place, Window, floor
+from sash.dialects._placing import Place, Window
 from sash.dialects._types import floats
-from sash.geometry import rules
+from sash.dialects.tensorflow._spelling import FORMATS, RULES, read_layout, read_pooled_and_channel
 from sash.geometry.axes import Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Total
 from sash.ops.operation import operation
 from sash.ops.pooling import Pool
-
-_RULES = {"SAME": rules.same, "VALID": floor}
-_FORMATS = (None, "NWC", "NCW", "NHWC", "NCHW", "NDHWC", "NCDHW")
 
 
 @operation
@@ -32,7 +29,7 @@ def max_pool1d(
     ksize: Ints | None, strides: Ints | None, padding: Padding, data_format: str | None = "NWC", name: str | None = None
 ) -> Pool:
     """The largest cell of each 1-D window."""
-    return _maximum(_sliding(_layout(1, data_format), ksize, strides, padding, maximum=True))
+    return _maximum(_sliding(read_layout(1, data_format), ksize, strides, padding, maximum=True))
 
 
 @operation
@@ -44,7 +41,7 @@ def max_pool2d(
     name: str | None = None,
 ) -> Pool:
     """The largest cell of each 2-D window."""
-    return _maximum(_sliding(_layout(2, data_format), ksize, strides, padding, maximum=True))
+    return _maximum(_sliding(read_layout(2, data_format), ksize, strides, padding, maximum=True))
 
 
 @operation
@@ -56,7 +53,7 @@ def max_pool3d(
     name: str | None = None,
 ) -> Pool:
     """The largest cell of each 3-D window."""
-    return _maximum(_sliding(_layout(3, data_format), ksize, strides, padding, maximum=True))
+    return _maximum(_sliding(read_layout(3, data_format), ksize, strides, padding, maximum=True))
 
 
 @operation
@@ -70,7 +67,9 @@ def max_pool_with_argmax(
     name: str | None = None,
 ) -> Pool:
     """The largest cell of each 2-D window, and its flat index in the sample or in the whole batch."""
-    place = _sliding(_layout(2, choice("data_format", data_format, ["NHWC"])), ksize, strides, padding, maximum=False)
+    place = _sliding(
+        read_layout(2, choice("data_format", data_format, ["NHWC"])), ksize, strides, padding, maximum=False
+    )
     dtype = choice("output_dtype", output_dtype, ("int64", "int32"))
     whole_batch = flag("include_batch_in_index", include_batch_in_index)
     return Pool(place, Extremum(), Numbering("tensor" if whole_batch else "sample", dtype=dtype))
@@ -89,7 +88,7 @@ def avg_pool1d(
     ksize: Ints | None, strides: Ints | None, padding: str, data_format: str | None = "NWC", name: str | None = None
 ) -> Pool:
     """The mean of each 1-D window's real cells."""
-    return _average(_sliding(_layout(1, data_format), ksize, strides, padding, maximum=False))
+    return _average(_sliding(read_layout(1, data_format), ksize, strides, padding, maximum=False))
 
 
 @operation
@@ -97,7 +96,7 @@ def avg_pool2d(
     ksize: Ints | None, strides: Ints | None, padding: str, data_format: str | None = "NHWC", name: str | None = None
 ) -> Pool:
     """The mean of each 2-D window's real cells."""
-    return _average(_sliding(_layout(2, data_format), ksize, strides, padding, maximum=False))
+    return _average(_sliding(read_layout(2, data_format), ksize, strides, padding, maximum=False))
 
 
 @operation
@@ -105,7 +104,7 @@ def avg_pool3d(
     ksize: Ints | None, strides: Ints | None, padding: str, data_format: str | None = "NDHWC", name: str | None = None
 ) -> Pool:
     """The mean of each 3-D window's real cells."""
-    return _average(_sliding(_layout(3, data_format), ksize, strides, padding, maximum=False))
+    return _average(_sliding(read_layout(3, data_format), ksize, strides, padding, maximum=False))
 
 
 @operation
@@ -126,13 +125,13 @@ def pool(
         (1,) * rank if value is None else spread(word, value, listed(word, value), rank)
         for word, value in (("strides", strides), ("dilations", dilations))
     )
-    rule = _RULES[choice("padding", padding, _RULES)]
+    rule = RULES[choice("padding", padding, RULES)]
     if max(gaps) > 1 and (padding == "SAME" or max(steps) > 1):
         complaint = f"excludes strides={strides} with padding={padding!r}. Pass strides=None and padding='VALID'."
         raise refusal("dilations", dilations, complaint)
     if any(step > size for step, size in zip(steps, kernel, strict=True)):
         raise refusal("strides", strides, f"is over window_shape. Pass at most {kernel}, or use max_pool or avg_pool.")
-    place = Window("window_shape", kernel, steps, dilation=gaps, rule=rule).on(_layout(rank, data_format))
+    place = Window("window_shape", kernel, steps, dilation=gaps, rule=rule).on(read_layout(rank, data_format))
     return _maximum(place) if choice("pooling_type", pooling_type, ("MAX", "AVG")) == "MAX" else _average(place)
 
 
@@ -144,24 +143,11 @@ def _average(place: Place) -> Pool:
     return Pool(place, Total("real"), result_type=floats)
 
 
-def _layout(rank: int, data_format: str | None) -> Layout:
-    return Layout(rank, channels_last=True) if data_format is None else Layout.named("data_format", data_format, rank)
-
-
-def _pooled_and_channel(name: str, value: Ints | None, layout: Layout) -> tuple[Shape, int]:
-    """A list may have entries for the batch and the channels too."""
-    if not isinstance(value, tuple) or len(value) != layout.rank + 2:
-        return per_axis(name, 1 if value is None else unwrapped(value), layout.rank), 1
-    if wholes(name, value)[0] != 1:
-        raise refusal(name, value, "reaches across the batch. Make its first entry 1.")
-    return value[layout.pooled], value[layout.channel_axis]
-
-
 def _sliding(layout: Layout, ksize: Ints | None, strides: Ints | None, padding: Padding, *, maximum: bool) -> Place:
     """Only a maximum without indices, in 1-D or 2-D, takes explicit padding or a window over the channels."""
     extras = maximum and layout.rank < 3
-    kernel, depth = _pooled_and_channel("ksize", ksize, layout)
-    steps, depth_step = _pooled_and_channel("strides", strides, layout)
+    kernel, depth = read_pooled_and_channel("ksize", ksize, layout)
+    steps, depth_step = read_pooled_and_channel("strides", strides, layout)
     window = Window("ksize", kernel, steps)
     if extras and isinstance(padding, tuple):
         sides = layout.padding("padding", padding)
@@ -169,7 +155,7 @@ def _sliding(layout: Layout, ksize: Ints | None, strides: Ints | None, padding: 
             raise refusal("padding", padding, f"is as wide as the window. Pad each side by less than ksize={kernel}.")
         window = replace(window, padding=sides)
     else:
-        window = replace(window, rule=_RULES[choice("padding", padding, _RULES)])
+        window = replace(window, rule=RULES[choice("padding", padding, RULES)])
     if depth == depth_step == 1:
         return window.on(layout)
     if not extras or depth != depth_step or max(kernel + steps) > 1:
@@ -194,13 +180,13 @@ def _any_rank(
     ksize: Ints | None, strides: Ints | None, padding: Padding, data_format: str | None, *, maximum: bool
 ) -> Place:
     def at(rank: int) -> Place:
-        return _sliding(_layout(rank, data_format), ksize, strides, padding, maximum=maximum)
+        return _sliding(read_layout(rank, data_format), ksize, strides, padding, maximum=maximum)
 
-    if named := choice("data_format", data_format, _FORMATS):
+    if named := choice("data_format", data_format, FORMATS):
         return at(len(named) - 2)
     # The lists' lengths must wait for the input, but their entries need not.
     for name, value in (("ksize", ksize), ("strides", strides)):
         wholes(name, 1 if value is None else value)
     if not (maximum and isinstance(padding, tuple)):
-        choice("padding", padding, _RULES)
+        choice("padding", padding, RULES)
     return lambda shape: at(rank_of(shape, most=3))(shape)

@@ -63,7 +63,7 @@ class Block:
     @property
     def _square(self) -> int:
         """The side of what is transposed at once. Wider vectors would need more shuffles that cross segments."""
-        return min(self.lanes, 32 // self.working.bytes)
+        return self.lanes if self.cell_pitch == 1 else min(self.lanes, 32 // self.working.bytes)
 
     @contextmanager
     def _rows(self, code: Builder, tiles: Sequence[Index]) -> Iterator[tuple[Index, Index, Index, Index]]:
@@ -131,9 +131,11 @@ class Block:
                 for whole in code.cases((low <= 0) & (high >= side)):
                     mask = None if whole else code.between(code.iota(side), low, high)
                     rows = [(source + (channel * self.channel_pitch + cell)).load(side, mask) for channel in channels]
-                    columns = transposed([convert(vector, self.working) for vector in rows], side)
-                    for number, column in enumerate(columns):
-                        (row + ((cell + number) * self.cell_pitch + place)).store(column.shuffle(range(len(channels))))
+                    rows = [convert(vector, self.working) for vector in rows]
+                    if self.cell_pitch > 1:
+                        rows = [column.shuffle(range(len(channels))) for column in transposed(rows, side)]
+                    for number, vector in enumerate(rows):
+                        (row + ((cell + number) * self.cell_pitch + place)).store(vector)
 
     def store(
         self, code: Builder, scratch: Pointer, array: Pointer, tiles: Sequence[Index], channels: Chunk, finish: "Finish"
@@ -165,7 +167,7 @@ class Block:
             with code.loop(0, cells, side) as fresh:
                 start = maximum(minimum(fresh, cells - side), 0)
                 columns = [(row + ((start + number) * self.cell_pitch + place)).load(side) for number in range(side)]
-                rows = transposed(columns, side)
+                rows = transposed(columns, side) if self.cell_pitch > 1 else columns[:1]
                 for short in code.cases(cells < side):
                     for number, (channel, vector) in enumerate(zip(channels, rows, strict=False)):
                         done = (chunk.start + number < chunk.fresh) | (channel < repeated)

@@ -47,6 +47,7 @@ class Blocking:
     patch: Cells
     result: Cells
     panels: tuple[Panel, ...]
+    lane_axis: int | None  # of the weights: 0 if the lanes are groups, 1 if filters, None if they share a weight
 
     @property
     def counts(self) -> list[int]:
@@ -102,7 +103,7 @@ def dense(contraction: Contraction, target: Target, most_channels: int = 0, most
     panels = tuple(Panel(0, at, 0, at, min(tile.width, filters - at)) for at in range(0, filters, tile.width))
     totals = contraction.groups, contraction.filters, contraction.channels
     patch, result = Cells(channels, 1, channels), Cells(filters, 1, len(panels) * tile.width)
-    return Blocking(tile, totals, (1, filters, channels), patch, result, panels)
+    return Blocking(tile, totals, (1, filters, channels), patch, result, panels, lane_axis=1)
 
 
 def depthwise(contraction: Contraction, target: Target) -> Blocking:
@@ -119,7 +120,9 @@ def depthwise(contraction: Contraction, target: Target) -> Blocking:
         for filter in range(filters)
     )
     patch, result = Cells(groups, channels, pitch), Cells(groups, filters, pitch)
-    return Blocking(tile, (contraction.groups, filters, channels), (groups, filters, channels), patch, result, panels)
+    return Blocking(
+        tile, (contraction.groups, filters, channels), (groups, filters, channels), patch, result, panels, lane_axis=0
+    )
 
 
 def prefers_depthwise(contraction: Contraction, target: Target) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -50,11 +51,15 @@ class DirectChoice:
         units = (*[1] * (len(contraction.lines) - 1), row_unit)
         self.extents, self.cycles = self.tiling.best(self._cost, prod(blocking.counts[:2]), units)
 
+    def _rows(self, extents: list[Any]) -> Any:
+        """Of register tiles, in a tile of the output."""
+        return prod(extents)
+
     def _cost(self, extents: list[Array]) -> tuple[Array, Array]:
         tiling, blocking, taps = self.tiling, self.tiling.blocking, self.packing.taps
         patch, result = tiling.patch_cells(extents), tiling.result_cells(extents)
         panels, phases = len(blocking.panels), prod(len(line.phases) for line in tiling.lines)
-        block = tiling.multiplying(prod(extents), taps * panels, panels * phases, tiling.streamed_bytes(taps))
+        block = tiling.multiplying(self._rows(extents), taps * panels, panels * phases, tiling.streamed_bytes(taps))
         cycles = blocking.counts[2] * (tiling.moving(patch, blocking.patch) + block) + tiling.moving(
             result, blocking.result
         )

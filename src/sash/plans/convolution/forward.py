@@ -8,7 +8,7 @@ import numpy as np
 from sash.geometry.axes import Shape
 from sash.jit.target import Target
 from sash.kernels.convolution.winograd import NOT_FINITE
-from sash.plans.convolution import depthwise, winograd
+from sash.plans.convolution import depthwise, rows, winograd
 from sash.plans.convolution.blocking import dense, prefers_depthwise
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.direct import DirectChoice
@@ -36,8 +36,10 @@ def order_of(rank: int, *, planar: bool) -> Order:
 
 def direct_choice(contraction: Contraction, target: Target) -> DirectChoice:
     if prefers_depthwise(contraction, target):
-        return min(depthwise.choices(contraction, target), key=lambda choice: choice.cycles)
-    return DirectChoice(contraction, dense(contraction, target), target)
+        choices = depthwise.choices(contraction, target)
+    else:
+        choices = [DirectChoice(contraction, dense(contraction, target), target)]
+    return min(choices + rows.choices(contraction, target), key=lambda choice: choice.cycles)
 
 
 def element_pitches(weight: Array) -> Shape:

@@ -69,7 +69,7 @@ class Packing:
             first = end
         return Pack(
             self.element, self.working, blocking.tile.width, blocking.blocks(self.taps), tuple(map(Late, pitches[:3])),
-            Late(pitches[blocking.tile.broadcast]), Table(panels), Late(len(panels)), Table(np.concatenate(rows)),
+            Late(0 if blocking.lane_axis is None else pitches[blocking.lane_axis]), Table(panels), Late(len(panels)), Table(np.concatenate(rows)),
         )  # fmt: skip
 
     def pack(self, pitches: Shape) -> Pack:

@@ -121,7 +121,8 @@ class Tiling:
 
     def moving(self, cells: Sequence[Any], layout: Cells) -> Any:
         """Cycles to move a block in or out."""
-        vectors = layout.planes * ceil_div(layout.width, self.lanes)
+        flat = self.contraction.planar and layout.planes == layout.plane_pitch == 1
+        vectors = 1 / self.lanes if flat else layout.planes * ceil_div(layout.width, self.lanes)
         # Channels first, a row is moved in whole squares, and starts a stream in each channel.
         row = np.ceil(cells[-1] / 8) * 8 + 12 if self.contraction.planar else cells[-1] + 1
         return prod(cells[:-1]) * (row * vectors * _MOVING_A_VECTOR + _STARTING_A_ROW)
