@@ -175,3 +175,28 @@ def test_onednn_tensors_get_the_dense_answer():
         result = function(x.to_mkldnn())
         assert result.is_mkldnn
         assert_close(result.to_dense(), function(x))
+
+
+def test_tensors_with_no_data_go_to_pytorch():
+    x, weight = torch.randn(2, 4, 8, 8, requires_grad=True), torch.randn(4, 4, 3, 3, requires_grad=True)
+    assert not torch.autograd.grad(ours.conv2d(x, weight).sgn().sum(), weight)[0].any()
+    (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+    assert not ours.max_pool2d(zeros, 2).any()
+
+
+@pytest.mark.parametrize("name", ["conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d"])
+@pytest.mark.parametrize(("batch", "dtype"), [(1, torch.float32), (2, torch.float64), (2, torch.bfloat16)])
+def test_a_convolutions_format_follows_pytorchs_back_end(name, batch, dtype):
+    args = standard_call(name, torch.rand(batch, *[6] * int(name[-2]), 4, dtype=dtype).movedim(-1, 1))
+    assert getattr(ours, name)(*args).stride() == getattr(theirs, name)(*args).stride()
+
+
+def test_a_refusal_does_not_stick_to_an_equal_valid_argument(only_sash):
+    x = torch.ones(1, 1, 3, 41)
+    with pytest.raises(TypeError):
+        ours.avg_pool2d(x, 3.0)
+    assert ours.avg_pool2d(x, 3).sum() == 13
+
+
+def test_a_divisor_is_applied_before_rounding():
+    assert ours.avg_pool2d(torch.full((1, 1, 3, 3), 3e4).half(), 3, padding="valid", divisor_override=9).item() == 3e4

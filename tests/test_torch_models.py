@@ -195,3 +195,21 @@ def test_report():
     assert [row[3] for row in rows[2:]] == [None] * 6 + ["sash does not have it", "a tensor is on meta"]
     assert all(row.before > 0 < row.after for row in report.rows)
     assert "stem.0  conv2d" in str(report)
+
+
+def test_a_trace_pads_for_the_size_it_is_given():
+    model, larger = extended(), torch.randn(1, 3, 21, 18)
+    assert_close(torch.jit.trace(model, X)(larger), model(larger))
+
+
+def test_the_modules_can_be_subclassed_and_built_as_pytorchs_can():
+    class Silenced(sash.torch.Conv2d):
+        def _conv_forward(self, x, weight, bias):
+            return super()._conv_forward(x, weight * 0, None)
+
+    assert not nn.utils.skip_init(sash.torch.Conv2d, 3, 4, 3).weight.is_meta
+    assert not Silenced(3, 4, 3)(X).any()
+    layer = sash.torch.Conv2d(3, 4, 3, 2, "same", padding_mode="reflect")
+    assert_close(layer(X), F.conv2d(F.pad(X, (0, 1, 0, 1), "reflect"), layer.weight, layer.bias, 2))
+    with pytest.raises(sash.SashError, match="padding='smae'"):
+        sash.torch.MaxPool2d(2, padding="smae")

@@ -1,7 +1,7 @@
 """Putting a model on sash, and taking it off.
 
-Each module's `forward` becomes a partial of a function here. Pickles of accelerated models name `run_layer`,
-`run_model` and `Settings`, so those three keep their names and arguments.
+Each module's `forward` becomes a partial of a function here. Pickles of accelerated models name the three `run_`
+functions and `Settings`, so those keep their names and arguments.
 """
 
 import inspect
@@ -29,15 +29,19 @@ class Settings:
 
     def __init__(self, frozen: bool) -> None:
         self.frozen, self.needs_freezing = frozen, frozen
-        self.quiet_calls = {False: 0, True: 0}  # in a row that caught no function, by `training`
+        self.quiet_calls = {False: 0, True: 0}  # that caught no function, by `training`
+        self.calls_functions = False
 
     def __reduce__(self) -> tuple[type, tuple[bool]]:
         return Settings, (self.frozen,)
 
 
 def run_layer(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    if name in FORWARDS:
-        return FORWARDS[name](module, *args, **kwargs)
+    unchanged = type(module).forward is getattr(nn, name).forward  # its class may have been swapped since
+    return (FORWARDS[name] if unchanged else type(module).forward)(module, *args, **kwargs)
+
+
+def run_fused(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     if not torch.compiler.is_compiling() and isinstance(_get_current_function_mode(), Interceptor):  # type: ignore[no-untyped-call]
         with _pop_mode_temporarily():
             return type(module).forward(module, *args, **kwargs)
@@ -54,13 +58,16 @@ def run_model(model: nn.Module, settings: Settings, previous: Any, /, *args: Any
     if settings.needs_freezing:
         settings.needs_freezing = False
         freeze(model.parameters())
-    if settings.quiet_calls[model.training] >= _WATCHED_CALLS:
+    if not settings.calls_functions and settings.quiet_calls[model.training] >= _WATCHED_CALLS:
         return previous(*args, **kwargs)
     with Interceptor() as interceptor:
         result = previous(*args, **kwargs)
-    # Once it has caught one, it stays for good.
-    settings.quiet_calls[model.training] += -(2**62) if interceptor.caught else 1
+    settings.calls_functions |= interceptor.caught
+    settings.quiet_calls[model.training] += not interceptor.caught
     return result
+
+
+_RUNNERS = run_layer, run_fused, run_model
 
 
 def _install(module: nn.Module, function: Any, *args: Any) -> None:
@@ -69,32 +76,31 @@ def _install(module: nn.Module, function: Any, *args: Any) -> None:
     module.forward = forward
 
 
+def require_model(model: object) -> None:
+    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise SashError(f"the model is a {type(model).__name__}. Pass a torch.nn.Module that is not scripted.")
+
+
 def accelerate(model: Model, *, frozen: bool = False) -> Model:
     """Run the model's pooling and convolution on sash. It is changed in place, and returned.
 
     `frozen=True` promises that no parameter will change, so that weights are packed once and not on every call.
     """
-    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
-        raise SashError(f"accelerate takes a torch.nn.Module that is not scripted, not a {type(model).__name__}.")
     for module in restore(model).modules():
         if name := stock_name(module):
             _install(module, run_layer, name)
         elif type(module) in _FUSED and "forward" not in vars(module):
-            _install(module, run_layer, type(module).__name__)
+            _install(module, run_fused)
     _install(model, run_model, Settings(bool(frozen)), vars(model).get("forward"))
     return model
 
 
-def settings_of(module: nn.Module) -> Settings | None:
-    forward = vars(module).get("forward")
-    return forward.args[1] if isinstance(forward, partial) and forward.func is run_model else None
-
-
 def restore(model: Model) -> Model:
     """Undo `accelerate`, in place."""
+    require_model(model)
     thaw(model.parameters())
     for module in model.modules():
-        while isinstance(forward := vars(module).get("forward"), partial) and forward.func in (run_layer, run_model):
+        while isinstance(forward := vars(module).get("forward"), partial) and forward.func in _RUNNERS:
             del module.forward
             if forward.func is run_model and forward.args[2] is not None:
                 module.forward = forward.args[2]

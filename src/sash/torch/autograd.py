@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sash.runtime.threads import lent
 from sash.torch import stock
 from sash.torch.calls import Call
 from sash.torch.guards import obstacle
 from sash.torch.preparing import Prepared
-from sash.torch.threads import team
+from sash.torch.threads import on_pytorchs_threads
 
 
 class Windowed(torch.autograd.Function):
@@ -18,7 +17,7 @@ class Windowed(torch.autograd.Function):
     def forward(ctx: Any, call: Call, prepared: Prepared, *tensors: Any) -> Any:
         result, workspace = prepared.forward(*tensors)
         # The gradient of an average or an unpooling does not depend on the input, which may therefore change in place.
-        linear = "avg" in call[0] or call[0] == "max_unpool"
+        linear = call[0] in ("avg_pool", "adaptive_avg_pool", "max_unpool")
         ctx.save_for_backward(None if linear else tensors[0], *tensors[1:2], *workspace)
         ctx.call, ctx.prepared, ctx.shapes = call, prepared, [getattr(tensor, "shape", None) for tensor in tensors]
         if isinstance(result, tuple):
@@ -29,13 +28,9 @@ class Windowed(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
         count, wanted, saved = min(len(ctx.shapes), 2), ctx.needs_input_grad[2:], ctx.saved_tensors
         tensors = [*saved[:count], None][: len(ctx.shapes)]
-        if torch.is_grad_enabled() or obstacle((grad,)) or not torch._C._has_storage(grad):
+        if torch.is_grad_enabled() or obstacle((grad, *tensors)):
             return None, None, *_differentiable(ctx.call, grad, tensors, ctx.shapes, wanted)
-        lent.team = team
-        try:
-            return None, None, *ctx.prepared.backward(grad, tensors, saved[count:], wanted)
-        finally:
-            lent.team = None
+        return None, None, *on_pytorchs_threads(ctx.prepared.backward, grad, tensors, saved[count:], wanted)
 
 
 def _differentiable(call: Call, grad: Tensor, tensors: list[Any], shapes: list[Any], wanted: Any) -> list[Any]:

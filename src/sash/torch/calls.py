@@ -1,9 +1,12 @@
 """A call of a window function without its tensors, and the sash operation that it means."""
 
+from dataclasses import replace
 from typing import Any
 
 from sash.dialects import plain
 from sash.dialects import torch as dialect
+from sash.dialects._arguments import nonzero
+from sash.geometry.policies import Total
 
 # The family ("max_pool", "conv", …), the number of dimensions, and the arguments in PyTorch's order. Averages end with
 # divisor_override and dilation in every dimension. A plain tuple, as one is made and hashed on every call.
@@ -25,6 +28,10 @@ def stride_or_kernel(stride: Any, kernel: Any) -> Any:
     return kernel if stride is None or (isinstance(stride, list | tuple) and not stride) else stride
 
 
+def is_paired(padding: Any) -> bool:
+    return any(isinstance(entry, list | tuple) for entry in per_axis(padding, 1))
+
+
 def goes_beyond_pytorch(call: Call) -> bool:
     family, rank, arguments = call
     if family not in _PADDING_AT:
@@ -34,7 +41,7 @@ def goes_beyond_pytorch(call: Call) -> bool:
         strided = family == "conv" and any(step != 1 for step in per_axis(arguments[0], rank))
         return family != "conv" or (strided and padding == "same")
     dilated = family == "avg_pool" and any(gap != 1 for gap in per_axis(arguments[-1], rank))
-    return dilated or any(isinstance(entry, list | tuple) for entry in per_axis(padding, rank))
+    return dilated or is_paired(padding)
 
 
 def operation_of(call: Call) -> Any:
@@ -50,15 +57,20 @@ def operation_of(call: Call) -> Any:
         return getattr(plain, family)(**{key: _spread(key, value, rank) for key, value in options.items()})
     kernel, stride, _, *rest = arguments
     options |= {"stride": per_axis(stride_or_kernel(stride, kernel), rank), "axes": range(-rank, 0)}
+    window = per_axis(kernel, rank)
     if family == "max_unpool":
-        return plain.max_unpool(per_axis(kernel, rank), **options, size=rest[0] and rest[0][-rank:])
+        (size,) = rest
+        return plain.max_unpool(window, **options, size=size and size[-rank:])
     if family == "max_pool":
-        options |= {"dilation": per_axis(rest[0], rank), "ceil_mode": rest[1], "return_indices": rest[2]}
-        return plain.max_pool(per_axis(kernel, rank), **options)
-    options |= {"ceil_mode": rest[0], "dilation": per_axis(rest[3], rank)}
-    if rest[2] is not None:  # `functional` has taken the divisor out
-        return plain.sum_pool(per_axis(kernel, rank), **options)
-    return plain.avg_pool(per_axis(kernel, rank), **options, count_include_pad=rest[1])
+        dilation, ceil_mode, indices = rest
+        return plain.max_pool(
+            window, **options, dilation=per_axis(dilation, rank), ceil_mode=ceil_mode, return_indices=indices
+        )
+    ceil_mode, inclusive, divisor, dilation = rest
+    op = plain.avg_pool(
+        window, **options, dilation=per_axis(dilation, rank), ceil_mode=ceil_mode, count_include_pad=inclusive
+    )
+    return op if divisor is None else replace(op, reduction=Total(divisor=nonzero("divisor_override", divisor)))
 
 
 def _spread(name: str, value: Any, rank: int) -> Any:

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sash.runtime.threads import lent
 from sash.torch import eager, stock
 from sash.torch.calls import Call
 from sash.torch.preparing import answers_channels_last
 from sash.torch.tensors import FLOATS
-from sash.torch.threads import team
+from sash.torch.threads import on_pytorchs_threads
 
-_POOLS = ("max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool")
+_MAXIMA = ("max_pool", "adaptive_max_pool")
+_POOLS = (*_MAXIMA, "avg_pool", "adaptive_avg_pool")
 
 
 def run(call: Call, tensors: tuple[Any, ...]) -> Any:
@@ -85,11 +85,8 @@ def _pool_backward(grad: Tensor, x: Tensor, text: str, numbers: list[int]) -> Te
     prepared: Any = eager.look_up(call, (x,))
     if isinstance(prepared, str):  # the output is empty
         return _arranged(call, x, torch.zeros_like(x))
-    lent.team = team
-    try:
-        return _arranged(call, x, prepared.backward(grad, (x,), prepared.forward(x)[1], (True,))[0])
-    finally:
-        lent.team = None
+    saved = on_pytorchs_threads(prepared.forward, x)[1] if call[0] in _MAXIMA else []
+    return _arranged(call, x, on_pytorchs_threads(prepared.backward, grad, (x,), saved, (True,))[0])
 
 
 @_pool_backward.register_fake

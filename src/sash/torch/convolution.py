@@ -9,9 +9,8 @@ from torch import Tensor
 from sash.geometry.axes import Shape
 from sash.ops.convolution import Convolve
 from sash.ops.resolved import Resolved
-from sash.plans.convolution.forward import Weights
 from sash.plans.layout import stand_in
-from sash.torch.freezing import FROZEN, stamp
+from sash.torch.freezing import weights_of
 from sash.torch.tensors import DTYPES, Form, view
 
 
@@ -34,17 +33,10 @@ class PreparedConvolution:
             bias = self._no_bias
         elif bias.dtype is not self._working or not bias.is_contiguous():
             bias = bias.detach().to(self._working).contiguous()
-        self._resolved.forward.fill(x.data_ptr(), self._weights(weight), bias.data_ptr(), y.data_ptr(), False)
+        self._resolved.forward.fill(
+            x.data_ptr(), weights_of(weight, self._pitches), bias.data_ptr(), y.data_ptr(), False
+        )
         return y
-
-    def _weights(self, weight: Tensor) -> Weights:
-        kept = FROZEN.get(id(weight))
-        if kept is None:
-            return Weights(weight.data_ptr(), self._pitches)
-        current, (known, weights) = stamp(weight), kept.get(self._pitches, (None, None))
-        if weights is None or known != current:
-            kept[self._pitches] = current, (weights := Weights(weight.data_ptr(), self._pitches))
-        return weights
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         return self(x, weight, bias), []

@@ -9,13 +9,12 @@ from torch._C import DisableTorchFunction, _is_torch_function_mode_enabled
 
 from sash.errors import SashError
 from sash.ops.convolution import winograd
-from sash.runtime.threads import lent
 from sash.torch import stock
 from sash.torch.autograd import Windowed
 from sash.torch.calls import Call, goes_beyond_pytorch
 from sash.torch.guards import OPAQUE, obstacle
 from sash.torch.preparing import Prepared, prepare
-from sash.torch.threads import team
+from sash.torch.threads import on_pytorchs_threads
 
 observers: list[Callable[[Call, tuple[Any, ...]], None]] = []
 
@@ -34,27 +33,29 @@ def run(call: Call, tensors: tuple[Any, ...]) -> Any:
     prepared = look_up(call, tensors)
     if isinstance(prepared, str):
         return stock.run(call, tensors)
-    lent.team = team
     try:
         if is_grad_enabled():
             for tensor in tensors:
                 if tensor is not None and tensor.requires_grad:
-                    return Windowed.apply(call, prepared, *tensors)  # type: ignore[no-untyped-call]
-        return prepared(*tensors)
+                    return on_pytorchs_threads(Windowed.apply, call, prepared, *tensors)
+        return on_pytorchs_threads(prepared, *tensors)
     except SashError:  # an index outside the output
         if goes_beyond_pytorch(call):
             raise
         return stock.run(call, tensors)
-    finally:
-        lent.team = None
 
 
 def look_up(call: Call, tensors: tuple[Any, ...]) -> Prepared | str:
     described = [None if tensor is None else (tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors]
     try:
-        return prepare(call, winograd.allowed, *described)
-    except TypeError:  # a list among the arguments
-        return prepare(_hashable(call), winograd.allowed, *described)
+        try:
+            return prepare(call, winograd.allowed, *described)
+        except TypeError:  # a list among the arguments
+            return prepare(_hashable(call), winograd.allowed, *described)
+    except SashError as error:  # never cached: a refused 2.0 has the same key as a valid 2
+        if goes_beyond_pytorch(call):
+            raise
+        return str(error)  # PyTorch then refuses it in its own words
 
 
 def _hashable(value: Any) -> Any:

@@ -5,7 +5,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from sash.errors import SashError
 from sash.torch import functional
+from sash.torch.calls import is_paired
+from sash.torch.stock import padded_for
 
 Forward = Callable[..., Any]
 
@@ -39,16 +42,18 @@ def _unpooling(rank: int) -> Forward:
     return forward
 
 
-def _convolution(rank: int) -> Forward:
-    function = getattr(functional, f"conv{rank}d")
+_CONVOLUTIONS = functional.conv1d, functional.conv2d, functional.conv3d
 
-    def forward(module: Any, input: Tensor) -> Any:
-        padding = module.padding
-        if module.padding_mode != "zeros":
-            input, padding = nn.functional.pad(input, module._reversed_padding_repeated_twice, module.padding_mode), 0
-        return function(input, module.weight, module.bias, module.stride, padding, module.dilation, module.groups)
 
-    return forward
+def convolve(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    stride, padding, dilation = module.stride, module.padding, module.dilation
+    if module.padding_mode != "zeros":
+        input, padding = padded_for(input, module.kernel_size, stride, padding, dilation, module.padding_mode), 0
+    return _CONVOLUTIONS[len(module.kernel_size) - 1](input, weight, bias, stride, padding, dilation, module.groups)
+
+
+def _convolution(module: Any, input: Tensor) -> Any:
+    return convolve(module, input, module.weight, module.bias)
 
 
 def _transposed(rank: int) -> Forward:
@@ -56,6 +61,8 @@ def _transposed(rank: int) -> Forward:
 
     def forward(module: Any, input: Tensor, output_size: Any = None) -> Any:
         window = module.stride, module.padding
+        if output_size is not None and (isinstance(module.padding, str) or is_paired(module.padding)):
+            raise SashError(f"output_size excludes padding={module.padding!r}. Use pairs and output_padding alone.")
         extra = module._output_padding(input, output_size, *window, module.kernel_size, rank, module.dilation)
         return function(input, module.weight, module.bias, *window, extra, module.groups, module.dilation)
 
@@ -71,7 +78,7 @@ def _of_rank(rank: int) -> dict[str, Forward]:
         "AdaptiveAvgPool": _passing(f"adaptive_avg_pool{rank}d", "output_size"),
         "AdaptiveMaxPool": _passing(f"adaptive_max_pool{rank}d", "output_size", "return_indices"),
         "MaxUnpool": _unpooling(rank),
-        "Conv": _convolution(rank),
+        "Conv": _convolution,
         "ConvTranspose": _transposed(rank),
     }
 

@@ -1,27 +1,47 @@
 """Parameters whose owner has promised not to change them, and their packed weights."""
 
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 from torch import Tensor
 
+from sash.geometry.axes import Shape
 from sash.plans.convolution.forward import Weights
 
-# By id: hashing a tensor is slow, and comparing two is elementwise.
-FROZEN: dict[int, dict[Hashable, tuple[Hashable, Weights]]] = {}
+
+class _Frozen:
+    """Holds the parameter's storage, so that no later one can have the same address."""
+
+    def __init__(self, parameter: Tensor) -> None:
+        self.release = weakref.finalize(parameter, _FROZEN.pop, id(parameter), None)
+        self.stamp: object = None
+        self.storage: object = None
+        self.weights: dict[Shape, Weights] = {}
+
+
+_FROZEN: dict[int, _Frozen] = {}  # by id: comparing two tensors is elementwise
 
 
 def freeze(parameters: Iterable[Tensor]) -> None:
     for parameter in parameters:
-        FROZEN[id(parameter)] = {}
-        weakref.finalize(parameter, FROZEN.pop, id(parameter), None)
+        if id(parameter) not in _FROZEN:
+            _FROZEN[id(parameter)] = _Frozen(parameter)
 
 
 def thaw(parameters: Iterable[Tensor]) -> None:
     for parameter in parameters:
-        FROZEN.pop(id(parameter), None)
+        if frozen := _FROZEN.get(id(parameter)):
+            frozen.release()
 
 
-def stamp(weight: Tensor) -> Hashable:
-    """Changes with most edits, such as `load_state_dict` or `.to`, though not with a write through `.data`."""
-    return weight.data_ptr(), weight.dtype, 0 if weight.is_inference() else weight._version
+def weights_of(weight: Tensor, pitches: Shape) -> Weights:
+    """Those packed before, if it is frozen. A new storage or version is noticed, though the promise rules them out."""
+    frozen = _FROZEN.get(id(weight))
+    if frozen is None:
+        return Weights(weight.data_ptr(), pitches)
+    stamp = weight.data_ptr(), 0 if weight.is_inference() else weight._version
+    if stamp != frozen.stamp:
+        frozen.stamp, frozen.storage, frozen.weights = stamp, weight.untyped_storage(), {}
+    if pitches not in frozen.weights:
+        frozen.weights[pitches] = Weights(weight.data_ptr(), pitches)
+    return frozen.weights[pitches]

@@ -14,7 +14,7 @@ from torch.compiler import is_compiling
 
 from sash.dialects._arguments import Ints, Padding, Sizes
 from sash.torch import compiled, eager
-from sash.torch.calls import Call, goes_beyond_pytorch, per_axis
+from sash.torch.calls import Call, per_axis
 
 Function = Callable[..., Any]
 
@@ -59,11 +59,8 @@ def _avg_pool(rank: int) -> Function:
         *,
         dilation: Ints = 1,
     ) -> Any:
-        window = kernel_size, stride, padding, ceil_mode, count_include_pad
-        call = "avg_pool", rank, (*window, divisor_override, dilation)
-        if divisor_override is not None and goes_beyond_pytorch(call):
-            return _run(("avg_pool", rank, (*window, 1, dilation)), input) / divisor_override
-        return _run(call, input)
+        arguments = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override, dilation
+        return _run(("avg_pool", rank, arguments), input)
 
     def in_one_dimension(
         input: Tensor,
@@ -87,6 +84,8 @@ def _lp_pool(rank: int) -> Function:
         call = "lp_pool", rank, (norm_type, kernel_size, stride, ceil_mode)
         if not (torch.is_grad_enabled() and input.requires_grad) or norm_type == 0:
             return _run(call, input)
+        if input.is_mkldnn:
+            return function(input.to_dense(), norm_type, kernel_size, stride, ceil_mode).to_mkldnn()
         # The powers go through autograd, which differentiates them any number of times.
         if norm_type in (inf, -inf):
             sign = 1 if norm_type > 0 else -1

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _has_storage, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -25,4 +25,6 @@ def obstacle(tensors: tuple[Any, ...]) -> str | None:
             return f"a tensor is on {tensor.device}"
         elif tensor.layout is not _STRIDED or tensor.is_nested or tensor.is_neg():
             return OPAQUE if tensor.is_mkldnn else "a tensor is sparse, nested or a negated view"
+        elif not (_has_storage(tensor) and tensor.data_ptr()):  # as the zeros that some backward passes give
+            return "a tensor is empty, or has no data"
     return None

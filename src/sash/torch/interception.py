@@ -1,5 +1,6 @@
 """Catching the window functions that a model calls itself."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ def _replacements() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {}
     for name in functional.__all__:
         # Outside `torch.nn.functional`, an adaptive maximum always comes with its indices.
-        low_level = getattr(functional, name + "_with_indices" * (name.startswith("adaptive_max") and name[-1] == "d"))
+        low_level = getattr(functional, f"{name}_with_indices" if re.fullmatch(r"adaptive_max_pool.d", name) else name)
         if "unpool" not in name and hasattr(packet := getattr(torch.ops.aten, name, None), "default"):
             table[packet] = table[packet.default] = low_level  # type: ignore[union-attr]
         if hasattr(torch, name):
@@ -23,6 +24,7 @@ def _replacements() -> dict[Any, Callable[..., Any]]:
 
 
 _REPLACEMENTS = _replacements()
+_FOREIGN_KEYWORDS = frozenset(["out", "self", "x", "a"])  # PyTorch's built-in functions take them, and ours do not
 
 
 class Interceptor(TorchFunctionMode):
@@ -31,7 +33,7 @@ class Interceptor(TorchFunctionMode):
     caught = False
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        replacement = _REPLACEMENTS.get(function)
+        replacement = _REPLACEMENTS.get(function) if _FOREIGN_KEYWORDS.isdisjoint(kwargs or ()) else None
         if replacement is not None and not torch.compiler.is_compiling():
             self.caught = True
             # A checkpoint is recomputed outside the mode, and must then save the same tensors.

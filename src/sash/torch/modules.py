@@ -1,32 +1,42 @@
 """Subclasses of PyTorch's window modules that run on sash, and take the further arguments of `functional`."""
 
+import functools
 import inspect
 from typing import Any
 
 from torch import nn
 
-from sash.errors import SashError
-from sash.torch.forwards import FORWARDS
+from sash.dialects._arguments import choice
+from sash.torch.calls import is_paired
+from sash.torch.forwards import FORWARDS, convolve
 
 
 def _subclass(name: str) -> Any:
-    stock = getattr(nn, name)
+    stock, averages = getattr(nn, name), name.startswith("AvgPool")
     signature = inspect.signature(stock.__init__)
 
+    @functools.wraps(stock.__init__)
     def initialise(self: Any, *args: Any, **keywords: Any) -> None:
-        further = {"dilation": keywords.pop("dilation", 1)} if name.startswith("AvgPool") else {}
+        further = {"dilation": keywords.pop("dilation", 1)} if averages else {}
         given = signature.bind(self, *args, **keywords)
         padding = given.arguments.get("padding", 0)
-        if isinstance(padding, str) or (isinstance(padding, list | tuple) and not all(type(p) is int for p in padding)):
-            if given.arguments.get("padding_mode", "zeros") == "zeros":
-                further["padding"] = given.arguments.pop("padding")  # PyTorch's constructor would refuse it
-            elif not isinstance(padding, str):
-                raise SashError(f"padding={padding} needs padding_mode='zeros'. Use a padding layer before {name}.")
+        if isinstance(padding, str):
+            choice("padding", padding, ("same", "valid"))
+        if isinstance(padding, str) or is_paired(padding):
+            further["padding"], given.arguments["padding"] = padding, 0  # PyTorch's constructor would refuse it
         stock.__init__(*given.args, **given.kwargs)
         vars(self).update(further)
 
-    members = {"__init__": initialise, "forward": FORWARDS[name], "__doc__": f"`torch.nn.{name}`, on sash."}
-    return type(name, (stock,), {**members, "__module__": "sash.torch"})
+    members = {"__init__": initialise, "__doc__": f"`torch.nn.{name}`, on sash.", "__module__": "sash.torch"}
+    # Subclasses of a convolution override `_conv_forward`, so `forward` must still lead there.
+    members |= (
+        {"_conv_forward": convolve}
+        if hasattr(stock, "_conv_forward") and "Transpose" not in name
+        else {"forward": FORWARDS[name]}
+    )
+    if averages:
+        members["extra_repr"] = lambda self: f"{stock.extra_repr(self)}, dilation={self.dilation}"
+    return type(name, (stock,), members)
 
 
 def _three(family: str) -> list[Any]:

@@ -7,7 +7,7 @@ import torch
 
 from sash.errors import SashError
 from sash.ops.operation import MOST_PLANS
-from sash.torch.calls import Call, goes_beyond_pytorch, name_of, operation_of
+from sash.torch.calls import Call, goes_beyond_pytorch, name_of, operation_of, per_axis
 from sash.torch.convolution import PreparedConvolution
 from sash.torch.pooling import PreparedPooling, PreparedUnpooling
 from sash.torch.tensors import DTYPES, FLOATS, is_channels_last
@@ -18,7 +18,7 @@ Prepared = PreparedPooling | PreparedUnpooling | PreparedConvolution
 # result depends on that.
 _KEEP_CHANNELS_LAST = {
     **dict.fromkeys(("avg_pool", "lp_pool", "adaptive_avg_pool", "adaptive_max_pool"), (1, 2)),
-    **dict.fromkeys(("max_pool", "conv", "conv_transpose"), (2, 3)),
+    "max_pool": (2, 3),
     "max_unpool": (2,),
 }
 
@@ -27,7 +27,20 @@ def answers_channels_last(call: Call, shape: Any, strides: Any) -> bool:
     family, rank, _ = call
     if (family, rank, len(shape)) == ("max_pool", 3, 4):  # the only one that does so without a batch
         shape, strides = (1, *shape), (shape[1] * strides[1], *strides)
-    return rank in _KEEP_CHANNELS_LAST[family] and len(shape) == rank + 2 and is_channels_last(shape, strides)
+    return rank in _KEEP_CHANNELS_LAST.get(family, ()) and len(shape) == rank + 2 and is_channels_last(shape, strides)
+
+
+def _convolves_channels_last(call: Call, *described: Any) -> bool:
+    """That depends on the back end that PyTorch would pick, so ask it. In 1-D it is nearly always not."""
+    family, rank, arguments = call
+    if rank == 1:
+        return False
+    x, weight = (torch.empty_strided(shape, strides, dtype=dtype, device="cpu") for shape, strides, dtype in described)
+    dilation, groups = arguments[2:] if family == "conv" else arguments[:2:-1]
+    stride, dilation, none = per_axis(arguments[0], rank), per_axis(dilation, rank), [0] * rank
+    padding = [size * gap for size, gap in zip(weight.shape[2:], dilation, strict=True)] if family == "conv" else none
+    backend = torch._C._select_conv_backend(x, weight, None, stride, padding, dilation, family != "conv", none, groups)
+    return torch._C._conv_determine_backend_memory_format(x, weight, backend) != torch.contiguous_format
 
 
 def _holds_tensor(value: Any) -> bool:
@@ -45,22 +58,18 @@ def prepare(call: Call, allows_winograd: bool, *described: Any) -> Prepared | st
             return f"a tensor is {own}"
     if _holds_tensor(arguments):
         return "an argument is a tensor"
-    try:
-        op, last = operation_of(call), answers_channels_last(call, shape, strides)
-        if not rank < len(shape) <= rank + 2 or (family.startswith("conv") and len(described[1][0]) != rank + 2):
-            raise SashError(f"{name_of(call)} cannot take tensors of shapes {[tuple(own[0]) for own in given]}.")
-        if 0 in shape or 0 in op.output_shape(*(own[0] for own in given)):
-            return "a tensor is empty"
-        if family.startswith("conv"):
-            last = last or (len(shape) == rank + 2 and answers_channels_last(call, *described[1][:2]))
-            plain = [own and (tuple(own[0]), *own[1:]) for own in described]
-            return PreparedConvolution(op, plain, last, allows_winograd)
-        if family != "max_unpool":
-            return PreparedPooling(op, tuple(shape), strides, dtype, last)
-        if described[1][2] != torch.int64:
-            return f"the indices are {described[1][2]}"
-        return PreparedUnpooling(op, tuple(shape), described[1][0], dtype, last)
-    except SashError as error:
-        if goes_beyond_pytorch(call):
-            raise
-        return str(error)  # PyTorch then refuses it in its own words
+    op, last = operation_of(call), answers_channels_last(call, shape, strides)
+    if not rank < len(shape) <= rank + 2 or (family.startswith("conv") and len(described[1][0]) != rank + 2):
+        raise SashError(f"{name_of(call)} cannot take tensors of shapes {[tuple(own[0]) for own in given]}.")
+    if 0 in shape or 0 in op.output_shape(*(own[0] for own in given)):
+        return "a tensor is empty"
+    if family.startswith("conv"):
+        op.common_type(DTYPES[dtype], DTYPES[described[1][2]], None)
+        last = len(shape) == rank + 2 and _convolves_channels_last(call, *described[:2])
+        plain = [own and (tuple(own[0]), *own[1:]) for own in described]
+        return PreparedConvolution(op, plain, last, allows_winograd)
+    if family != "max_unpool":
+        return PreparedPooling(op, tuple(shape), strides, dtype, last)
+    if described[1][2] != torch.int64:
+        return f"the indices are {described[1][2]}"
+    return PreparedUnpooling(op, tuple(shape), described[1][0], dtype, last)

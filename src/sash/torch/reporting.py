@@ -1,8 +1,8 @@
 """What sash does for each window operation of a model."""
 
-import copy
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,9 +12,10 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from sash.torch import eager, stock
-from sash.torch.acceleration import accelerate, settings_of
+from sash.torch.acceleration import require_model
 from sash.torch.calls import Call, name_of
 from sash.torch.guards import OPAQUE, obstacle
+from sash.torch.interception import Interceptor
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,19 @@ def _seconds(function: Callable[[], Any]) -> float:
 class _Recorder(TorchFunctionMode):
     """As a mode, it sees the window functions that sash does not have."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self) -> None:
         self.running: list[str] = []
         self.seen: list[Callable[[], Row]] = []
+
+    def attach(self, model: nn.Module, undo: ExitStack) -> None:
         for name, module in model.named_modules():
-            module.register_forward_pre_hook(partial(self._enter, name or type(model).__name__))
-            module.register_forward_hook(self._leave)
+            undo.callback(setattr, module, "training", module.training)
+            module.training = False
+            if not isinstance(module, torch.jit.ScriptModule):
+                undo.enter_context(module.register_forward_pre_hook(partial(self._enter, name or type(model).__name__)))
+                undo.enter_context(module.register_forward_hook(self._leave))
+        eager.observers.append(self.observe)
+        undo.callback(eager.observers.remove, self.observe)
 
     def _enter(self, name: str, *_: Any) -> None:
         self.running.append(name)
@@ -85,19 +93,15 @@ class _Recorder(TorchFunctionMode):
 
 
 def report(model: nn.Module, example: Any) -> Report:
-    """Time each window operation of an inference, in PyTorch and on sash. The model itself is not touched.
+    """Time each window operation of an inference, in PyTorch and on sash. The model is left as it was.
 
     `example` is the input, a tuple of inputs, or a dict of them by name.
     """
-    settings = settings_of(model)
-    twin = accelerate(copy.deepcopy(model).eval(), frozen=bool(settings and settings.frozen))
-    recorder = _Recorder(twin)
-    args = () if isinstance(example, dict) else example if isinstance(example, tuple) else (example,)
+    require_model(model)
+    recorder, named = _Recorder(), isinstance(example, Mapping)
+    args = () if named else example if isinstance(example, tuple) else (example,)
     with torch.no_grad():
-        eager.observers.append(recorder.observe)
-        try:
-            with recorder:
-                twin(*args, **(example if isinstance(example, dict) else {}))
-        finally:
-            eager.observers.remove(recorder.observe)
+        with ExitStack() as undo, recorder, Interceptor():
+            recorder.attach(model, undo)
+            model(*args, **(example if named else {}))
         return Report(tuple(measure() for measure in recorder.seen))

@@ -34,17 +34,31 @@ def _sides(sizes: Any, kernel: Any, stride: Any, padding: Any, dilation: Any) ->
     for size, taps, step, gap in zip(
         sizes, *(per_axis(value, rank) for value in (kernel, stride, dilation)), strict=True
     ):
-        total = torch.sym_max(0, gap * (taps - 1) - (size - 1) % step) if padding == "same" else 0  # type: ignore[no-untyped-call]
+        total = _at_least_zero(gap * (taps - 1) - (size - 1) % step) if padding == "same" else 0
         sides.append((total // 2, total - total // 2))
     return sides
 
 
+def _at_least_zero(size: Any) -> Any:
+    """Under jit.trace a size is a tensor, and under export a symbol."""
+    return size.clamp(min=0) if isinstance(size, Tensor) else torch.sym_max(0, size)  # type: ignore[no-untyped-call]
+
+
 def _sizes(x: Tensor, rank: int) -> list[Any]:
-    return [int(size) if isinstance(size, Tensor) else size for size in x.shape[-rank:]]  # tensors, under jit.trace
+    return list(x.shape[-rank:])
+
+
+def _kernel(weight: Tensor) -> list[int]:
+    return [int(size) for size in weight.shape[2:]]
 
 
 def _pad(x: Tensor, sides: list[tuple[Any, Any]], value: float = 0) -> Tensor:
     return functional.pad(x, [side for pair in reversed(sides) for side in pair], value=value)
+
+
+def padded_for(x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any, mode: str) -> Tensor:
+    sides = _sides(_sizes(x, len(kernel)), kernel, stride, padding, dilation)
+    return functional.pad(x, [side for pair in reversed(sides) for side in pair], mode)
 
 
 def _overhangs(
@@ -54,9 +68,11 @@ def _overhangs(
     more = []
     for size, (left, right), taps, step, gap in zip(sizes, sides, kernel, stride, dilation, strict=True):
         room = size + left + right - gap * (taps - 1) - 1
-        extra = -room % step if ceil_mode else 0
-        dropped = ceil_mode and room + extra - left >= size
-        more.append((0, extra - step if dropped else extra))
+        extra = -room % step
+        dropped = 1 - _at_least_zero(
+            1 - _at_least_zero(room + extra - left - size + 1)
+        )  # 1 if it starts after the input
+        more.append((0, extra - step * dropped if ceil_mode else 0))
     return more
 
 
@@ -126,14 +142,14 @@ def _max_unpool(rank: int, x: Tensor, indices: Tensor, kernel: Any, stride: Any,
 def _conv(
     rank: int, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Any:
-    padded = _pad(x, _sides(_sizes(x, rank), _sizes(weight, rank), stride, padding, dilation))
+    padded = padded_for(x, _kernel(weight), stride, padding, dilation, "constant")
     return getattr(functional, f"conv{rank}d")(padded, weight, bias, stride, 0, dilation, groups)
 
 
 def _conv_transpose(
     rank: int, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, extra: Any, groups: int, dilation: Any
 ) -> Tensor:
-    kernel, stride, dilation = _sizes(weight, rank), per_axis(stride, rank), per_axis(dilation, rank)
+    kernel, stride, dilation = _kernel(weight), per_axis(stride, rank), per_axis(dilation, rank)
     sides = _sides(stride, kernel, stride, padding, dilation)  # the output of "same" is a whole number of strides
     if padding == "same":
         extra = [max(0, step - gap * (taps - 1) - 1) for taps, step, gap in zip(kernel, stride, dilation, strict=True)]

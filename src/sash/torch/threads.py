@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import os
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from sash.runtime.threads import Borrowed, Team, pool
+from sash.runtime.threads import Borrowed, Team, lent, pool
 
 _FOUNDER = os.getpid()
 
@@ -20,6 +22,14 @@ def _borrowed() -> Borrowed | None:
     return Borrowed(*(ctypes.cast(entry, ctypes.c_void_p).value or 0 for entry in entries))
 
 
-def team() -> Team:
+def _team() -> Team:
     """libgomp hangs in a forked child, so there our own pool serves."""
     return (os.getpid() == _FOUNDER and _borrowed()) or pool(), torch.get_num_threads()
+
+
+def on_pytorchs_threads(function: Callable[..., Any], *args: Any) -> Any:
+    lent.team = _team
+    try:
+        return function(*args)
+    finally:
+        lent.team = None

@@ -67,9 +67,10 @@ class Packing:
                 panels.append((panel.group * pitches[0] + panel.filter * pitches[1], panel.used, place, first, end))
                 place += (end - first) // 3**self.axes * blocking.tile.width
             first = end
+        lane_pitch = 0 if blocking.lane_axis is None else pitches[blocking.lane_axis]
         return Pack(
             self.element, self.working, blocking.tile.width, blocking.blocks(self.taps), tuple(map(Late, pitches[:3])),
-            Late(0 if blocking.lane_axis is None else pitches[blocking.lane_axis]), Table(panels), Late(len(panels)), Table(np.concatenate(rows)),
+            Late(lane_pitch), Table(panels), Late(len(panels)), Table(np.concatenate(rows)),
         )  # fmt: skip
 
     def pack(self, pitches: Shape) -> Pack:
