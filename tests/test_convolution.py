@@ -143,3 +143,10 @@ def test_the_inner_loop_keeps_its_vectors_in_registers(name, weight, groups):
     assert len(multiplying) == len(schedule.multiply.tile.heights)
     for loop in multiplying:
         assert not re.search(r"mm\d+.*\(%rsp\)|\(%rsp\).*mm\d+|\b[qsd]\d+, \[sp", loop), loop
+
+
+def test_long_sums_of_equal_terms_stay_within_the_bound():
+    blurred = sash.conv(np.full((1, 1, 80, 80), 0.1, np.float32), np.full((1, 1, 51, 51), 1 / 2601, np.float32))
+    np.testing.assert_allclose(blurred, 0.1, rtol=1e-5)
+    x, grad = np.full((64, 3, 224, 224), 0.7, np.float32), np.full((64, 4, 224, 224), 0.1, np.float32)
+    np.testing.assert_allclose(plain.conv().backward(grad, x, normal(4, 3, 1, 1))[1], 0.07 * 64 * 224**2, rtol=1e-5)

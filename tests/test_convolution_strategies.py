@@ -104,7 +104,6 @@ def test_contraction(name, seed, monkeypatch):
     assert_close(y, expected)
     if random.random() < 0.3:
         total = guarded(plan.output, at_end, 1)
-        plan._jobs.clear()
         plan._run(plan.choice, x, weights, plan.bias(bias), total, accumulate=True)
         np.testing.assert_array_equal(total.astype(float), (y + np.ones_like(y)).astype(float))
 

@@ -21,9 +21,11 @@ MOST_NUMBERED_TAPS = 2**56
 LARGEST_OUTPUT = 2**38
 
 
-def as_array(value: ArrayLike, name: str = "the input") -> Array:
+def as_array(value: ArrayLike | None, name: str = "the input") -> Array:
     if type(value) is np.ndarray:
         return value
+    if value is None:
+        raise SashError("an input is None. Pass an array there; only a last, optional input may be left out.")
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         raise SashError(
             f"{name} is a masked array, whose mask would be lost. "

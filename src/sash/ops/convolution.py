@@ -47,6 +47,8 @@ class Convolve(Operation):
     def bind(self, weight: ArrayLike, bias: ArrayLike | None = None) -> "Layer":
         """A function of the input alone, which keeps a copy of the weights and packs it once."""
         weight, *rest = (np.array(array) for array in self._arrays([weight, bias], 1, 2))
+        with blaming(self):
+            _floating(weight.dtype, "weight")
         self.common_type(weight.dtype, weight.dtype, rest[0].dtype if rest else None)
         self.check_weights(weight.shape, rest[0].shape if rest else None)
         return Layer(self, weight, *rest)
@@ -189,7 +191,7 @@ winograd = SimpleNamespace(allowed=True)
 
 def set_winograd(allowed: bool) -> None:
     """Whether convolutions with three taps at stride 1 may use Winograd's method, which is faster but rounds more."""
-    if allowed not in (True, False):
+    if not isinstance(allowed, int | np.bool_) or allowed not in (0, 1):
         raise SashError(f"set_winograd({allowed!r}): pass True or False.")
     winograd.allowed = bool(allowed)
 
@@ -208,10 +210,10 @@ def _resolved(
     return Resolved(op, problem, len(x[0]), planar, allows_winograd)
 
 
-def _floating(dtype: DType) -> DType:
+def _floating(dtype: DType, name: str = "input") -> DType:
     if not is_float(dtype) or dtype.itemsize > 8:
         raise SashError(
-            f"the input is {dtype}, but convolution takes float16, bfloat16, float32 or float64. "
+            f"the {name} is {dtype}, but convolution takes float16, bfloat16, float32 or float64. "
             "Convert every array, as in x.astype('float32')."
         )
     return supported(dtype)

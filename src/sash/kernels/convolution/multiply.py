@@ -36,7 +36,7 @@ class Multiply:
     steps: int
     left_step: int
     right_step: int
-    panels: Index  # table of (left, right, sums, first run, end run)
+    panels: Index  # table of (left, right, sums, first run, end run, whether it continues the panel before)
     panel_count: Index
     rows: Index  # table of (left, sums). To fill the last tile, its last row is repeated.
     row_ends: tuple[Index, ...]  # for each of the tile's heights
@@ -46,7 +46,7 @@ class Multiply:
     def emit(self, code: Builder, left: Pointer, right: Pointer, sums: Pointer, first: Index) -> None:
         """Unless it is the `first` to, add to the sums."""
         with code.loop(0, self.panel_count) as panel:
-            own_left, own_right, own_sums, *runs = table_at(code, self.panels, panel, 5)
+            own_left, own_right, own_sums, *runs, continues = table_at(code, self.panels, panel, 6)
             begin: Index = 0
             for height, end in zip(self.tile.heights, self.row_ends, strict=True):
                 with code.loop(begin, end, height) as row:
@@ -55,7 +55,7 @@ class Multiply:
                     totals = [[code.variable(zero) for _ in range(self.tile.vectors)] for _ in lefts]
                     self._accumulate(code, totals, lefts, right + own_right, runs)
                     targets = [sums + own_sums + table_at(code, self.rows, row + n, 2)[1] for n in range(height)]
-                    self._store(code, totals, targets, first)
+                    self._store(code, totals, targets, continues.equals(0) & first)
                 begin = end
 
     def _accumulate(

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,14 @@ from sash.kernels.convolution.direct import Direct
 from sash.kernels.convolution.multiply import Multiply
 from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.blocking import Blocking
+from sash.plans.convolution.choice import Choice
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.packing import Packing
 from sash.plans.convolution.tiling import SCRATCH_BYTES, Tiling, outer_sum, pitches, row_table
+from sash.plans.sizes import balanced
 from sash.problems import Array
+
+_LONGEST_CHAIN = 640  # of additions into one register; rounding errors grow with it
 
 
 @dataclass(frozen=True)
@@ -43,23 +46,18 @@ class Offsets:
         return offsets
 
 
-class DirectChoice:
-    """The best tile, what it is expected to cost, and from those the schedule."""
-
+class DirectChoice(Choice):
     def __init__(self, contraction: Contraction, blocking: Blocking, target: Target, row_unit: int = 1) -> None:
         self.tiling, self.packing = Tiling(contraction, blocking, target), Packing.of(contraction, blocking)
-        units = (*[1] * (len(contraction.lines) - 1), row_unit)
-        self.extents, self.cycles = self.tiling.best(self._cost, prod(blocking.counts[:2]), units)
+        self.units = (*[1] * (len(contraction.lines) - 1), row_unit)
 
-    def _rows(self, extents: list[Any]) -> Any:
-        """Of register tiles, in a tile of the output."""
-        return prod(extents)
-
-    def _cost(self, extents: list[Array]) -> tuple[Array, Array]:
+    def cost(self, extents: list[Array]) -> tuple[Array, Array]:
         tiling, blocking, taps = self.tiling, self.tiling.blocking, self.packing.taps
         patch, result = tiling.patch_cells(extents), tiling.result_cells(extents)
         panels, phases = len(blocking.panels), prod(len(line.phases) for line in tiling.lines)
-        block = tiling.multiplying(self._rows(extents), taps * panels, panels * phases, tiling.streamed_bytes(taps))
+        block = tiling.multiplying(
+            prod(extents) / self.positions_a_row, taps * panels, panels * phases, tiling.streamed_bytes(taps)
+        )
         cycles = blocking.counts[2] * (tiling.moving(patch, blocking.patch) + block) + tiling.moving(
             result, blocking.result
         )
@@ -73,10 +71,13 @@ class DirectChoice:
         for phase in product(*(enumerate(phases) for phases in offsets.phases)):
             runs.append(outer_sum([taps for _, taps in phase]))
             sums = sum(number * pitch for (number, _), pitch in zip(phase, offsets.result_pitches, strict=True))
-            for panel in blocking.panels:
-                panels.append((panel.left, weights, sums + panel.sums, first, first + len(runs[-1])))
-                weights += len(runs[-1]) * steps * tile.width
-            first += len(runs[-1])
+            end = first + len(runs[-1])
+            chain = balanced(end - first, _LONGEST_CHAIN // steps) if end > first else 1
+            for panel, start in product(blocking.panels, range(first, max(end, first + 1), chain)):
+                stop = min(start + chain, end)
+                panels.append((panel.left, weights, sums + panel.sums, start, stop, start > first))
+                weights += (stop - start) * steps * tile.width
+            first = end
         rows = row_table(tile, outer_sum(offsets.positions), outer_sum(offsets.results))
         tables = Table(panels), Late(len(panels)), *rows, Table(np.concatenate(runs))
         return Multiply(tile, steps, blocking.left_step, tile.width, *tables, ahead=0)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sash.jit.target import Target
 from sash.kernels.convolution.winograd import NOT_FINITE
 from sash.plans.convolution import depthwise, rows, winograd
 from sash.plans.convolution.blocking import dense, prefers_depthwise
+from sash.plans.convolution.choice import Choice, cheapest
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.direct import DirectChoice
 from sash.plans.convolution.packing import Packing
@@ -18,8 +20,6 @@ from sash.plans.plan import make_job
 from sash.problems import Array, Convolution
 from sash.runtime.job import BYTES_A_CYCLE, Job
 from sash.runtime.memory import Memory, allocate_bytes
-
-Choice = DirectChoice | winograd.WinogradChoice
 
 
 def is_planar(shape: Shape, strides: Shape, *, by_default: bool) -> bool:
@@ -34,12 +34,10 @@ def order_of(rank: int, *, planar: bool) -> Order:
     return tuple(range(rank)) if planar else (0, *range(2, rank), 1)
 
 
-def direct_choice(contraction: Contraction, target: Target) -> DirectChoice:
+def direct_choices(contraction: Contraction, target: Target) -> list[DirectChoice]:
     if prefers_depthwise(contraction, target):
-        choices = depthwise.choices(contraction, target)
-    else:
-        choices = [DirectChoice(contraction, dense(contraction, target), target)]
-    return min(choices + rows.choices(contraction, target), key=lambda choice: choice.cycles)
+        return depthwise.choices(contraction, target) + rows.choices(contraction, target)
+    return [DirectChoice(contraction, dense(contraction, target), target), *rows.choices(contraction, target)]
 
 
 def element_pitches(weight: Array) -> Shape:
@@ -84,13 +82,16 @@ class ConvolutionPlan:
         self.input, self.output = (
             Dense.ordered(shape, problem.dtype, order_of(len(shape), planar=planar)) for shape in shapes
         )
-        self._jobs: dict[tuple[bool, bool], Job] = {}
+        self._jobs: dict[tuple[Choice, bool], Job] = {}
         if self.output.size:
             contraction = Contraction.of(problem, transposed=transposed, planar=planar)
-            self.direct = direct_choice(contraction, target)
-            choices: list[Choice] = [self.direct, *(winograd.choices(contraction, target) if allows_winograd else ())]
-            cheapest = min(choices, key=lambda choice: choice.cycles)
-            self.choice = choose(contraction, target) if choose else cheapest
+            self._direct_choices = direct_choices(contraction, target)
+            others = winograd.choices(contraction, target) if allows_winograd else []
+            self.choice = choose(contraction, target) if choose else cheapest([*self._direct_choices, *others])
+
+    @cached_property
+    def direct(self) -> Choice:
+        return cheapest(self._direct_choices)
 
     def weights(self, weight: Array) -> Weights:
         """From those of the forward convolution."""
@@ -108,7 +109,7 @@ class ConvolutionPlan:
             self._run(self.direct, *arrays, accumulate)
 
     def _run(self, choice: Choice, x: Memory, weights: Weights, bias: Memory, output: Memory, accumulate: bool) -> bool:
-        key = choice is self.direct, accumulate
+        key = choice, accumulate
         if key not in self._jobs:
             work = int(choice.cycles * BYTES_A_CYCLE)
             self._jobs[key] = make_job(choice.schedule(accumulate=accumulate), self.target, work)

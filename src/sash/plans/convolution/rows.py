@@ -1,8 +1,6 @@
 """The row in the lanes, for filtering a signal or a plane: too few filters and groups to fill a vector."""
 
 from dataclasses import replace
-from math import prod
-from typing import Any
 
 from sash.jit.target import Target
 from sash.kernels.convolution.multiply import Multiply, RegisterTile
@@ -19,12 +17,13 @@ def choices(contraction: Contraction, target: Target) -> list[DirectChoice]:
     tile, single = RegisterTile(8, 1, lanes, broadcast=False, heights=(8, 6)), Cells(1, 1, 1)
     totals = contraction.groups, contraction.filters, contraction.channels
     blocking = Blocking(tile, totals, (1, 1, 1), single, single, (Panel(0, 0, 0, 0, lanes),), lane_axis=None)
-    return [RowsChoice(contraction, blocking, target, row_unit=lanes)]
+    return [RowsChoice(contraction, blocking, target)]
 
 
 class RowsChoice(DirectChoice):
-    def _rows(self, extents: list[Any]) -> Any:
-        return 1.3 * prod(extents) / self.tiling.lanes  # most of its loads are unaligned
+    def __init__(self, contraction: Contraction, blocking: Blocking, target: Target) -> None:
+        super().__init__(contraction, blocking, target, row_unit=blocking.tile.lanes)
+        self.positions_a_row = blocking.tile.lanes / 1.3  # most of its loads are unaligned, and cost more
 
     def _multiply(self, offsets: Offsets, steps: int = 0) -> Multiply:
         positions, results = (

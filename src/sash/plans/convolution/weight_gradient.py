@@ -23,6 +23,8 @@ from sash.runtime.memory import allocate_bytes
 
 _MOST_CELLS = 256  # of a tile: their features, for one panel, then stay in L1
 _TASKS = 4 * CORES
+_TILES_OF_A_SLAB = 128  # more are a long chain of additions, and round badly
+_SLAB_BYTES = 4 * 2**20  # that may be spent to keep to that
 
 
 class WeightGradientPlan:
@@ -41,7 +43,11 @@ class WeightGradientPlan:
         self._tiling, self._packing = Tiling(contraction, blocking, target), Packing.of(contraction, blocking)
         blocks = prod(blocking.counts)
         extents, cycles = self._tiling.best(self._cost, blocks)
-        self._slabs = min(ceil_div(_TASKS, blocks), prod(self._tiling.tiles(extents)))
+        tiles, affordable = (
+            prod(self._tiling.tiles(extents)),
+            _SLAB_BYTES // (self._packing.size * contraction.working.bytes),
+        )
+        self._slabs = min(max(ceil_div(_TASKS, blocks), min(tiles // _TILES_OF_A_SLAB, affordable)), tiles)
         self._job = make_job(self._schedule(extents), target, int(cycles * BYTES_A_CYCLE))
 
     def _cost(self, extents: list[Array]) -> tuple[Array, Array]:
@@ -58,7 +64,7 @@ class WeightGradientPlan:
         left = outer_sum([*(taps for (taps,) in offsets.phases), np.arange(blocking.steps) * blocking.left_step])
         runs, rows = outer_sum(offsets.positions), row_table(tile, left, np.arange(len(left)) * tile.width)
         panels = [
-            (panel.left, panel.sums, number * len(left) * tile.width, 0, len(runs))
+            (panel.left, panel.sums, number * len(left) * tile.width, 0, len(runs), False)
             for number, panel in enumerate(blocking.panels)
         ]
         multiply = Multiply(

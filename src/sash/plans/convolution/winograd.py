@@ -12,6 +12,7 @@ from sash.kernels.convolution.transforms import OUTPUT_SIZES
 from sash.kernels.convolution.winograd import Squares, Winograd
 from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.blocking import dense
+from sash.plans.convolution.choice import Choice
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.packing import Packing
 from sash.plans.convolution.tiling import SCRATCH_BYTES, Tiling, outer_sum, pitches, row_table
@@ -39,7 +40,7 @@ def choices(contraction: Contraction, target: Target) -> list["WinogradChoice"]:
     return [WinogradChoice(contraction, dict(axes), outputs, target) for outputs in OUTPUT_SIZES]
 
 
-class WinogradChoice:
+class WinogradChoice(Choice):
     """With dilation d, a square's cells are d apart, and d squares interleave."""
 
     def __init__(self, contraction: Contraction, dilations: dict[int, int], outputs: int, target: Target) -> None:
@@ -47,14 +48,16 @@ class WinogradChoice:
         self.dilations, self.outputs, self.points = dilations, outputs, int((outputs + 2) ** len(dilations))
         self.tiling = Tiling(contraction, blocking, target)
         self.packing = Packing.of(contraction, blocking, tuple(dilations), outputs)
-        units = tuple(outputs * dilations[axis] if axis in dilations else 1 for axis in range(len(contraction.lines)))
-        self.extents, cycles = self.tiling.best(self._cost, prod(blocking.counts[:2]), units)
-        self.cycles = cycles + self.packing.size / blocking.tile.lanes * _PACKING
+        self.units = tuple(
+            outputs * dilations[axis] if axis in dilations else 1 for axis in range(len(contraction.lines))
+        )
+        self.positions_a_row = outputs ** len(dilations)
+        self.setup_cycles = self.packing.size / blocking.tile.lanes * _PACKING
 
     def _squares(self, extents: Any, others: Any) -> list[Any]:
         return [extents[axis] // self.outputs if axis in self.dilations else own for axis, own in enumerate(others)]
 
-    def _cost(self, extents: list[Array]) -> tuple[Array, Array]:
+    def cost(self, extents: list[Array]) -> tuple[Array, Array]:
         tiling, blocking, taps, points = self.tiling, self.tiling.blocking, self.packing.taps, self.points
         patch, panels = tiling.patch_cells(extents), len(blocking.panels)
         inputs, products = self._squares(extents, patch), self._squares(extents, extents)
@@ -98,7 +101,7 @@ class WinogradChoice:
                 taps.append([footprint.cell(link.shift, extent) * pitch for link in footprint.line.phases[0]])
         left, runs = outer_sum(positions), outer_sum(taps)
         panel_size = len(runs) * blocking.steps * blocking.tile.width
-        panels = np.zeros((self.points, len(blocking.panels), 5), np.int64)
+        panels = np.zeros((self.points, len(blocking.panels), 6), np.int64)
         point, panel = np.indices(panels.shape[:2])
         panels[..., 0], panels[..., 1] = point * inputs.point_pitch, (point * len(blocking.panels) + panel) * panel_size
         panels[..., 2], panels[..., 4] = point * products.point_pitch + panel * blocking.tile.width, len(runs)
