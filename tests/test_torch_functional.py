@@ -1,7 +1,6 @@
 """`sash.torch.functional` beside PyTorch's own, on PyTorch's samples and on our further arguments."""
 
 import inspect
-import os
 import re
 from random import Random
 
@@ -45,17 +44,12 @@ def only_sash(monkeypatch):
 def test_pytorchs_samples(entry, only_sash):
     name = entry.name.removeprefix("nn.functional.")
     samples = list(entry.sample_inputs("cpu", torch.float32, requires_grad=True))
-    if os.environ.get("SASH_TEST_SEEDS") is None:  # the pools have thousands, and nearly each is another kernel
-        samples = Random(0).sample(samples, min(len(samples), 14))
     assert samples
     for sample in samples:
         args = sample.input, *sample.args
         got, expected = (with_gradients(getattr(module, name), *args, **sample.kwargs) for module in (ours, theirs))
-        scale = (
-            max([1.0, *(float(tensor.abs().max()) for tensor in (*expected[1], expected[0][0:1][0]) if tensor.numel())])
-            if sample.input.numel()
-            else 1.0
-        )
+        values = expected[0][0] if isinstance(expected[0], tuple) else expected[0]
+        scale = max([1.0, *(float(tensor.abs().max()) for tensor in (values, *expected[1]) if tensor.numel())])
         assert_close(got, expected, rtol=1e-5, atol=1e-5 * scale, msg=lambda text, sample=sample: f"{sample}: {text}")
 
 
