@@ -76,14 +76,20 @@ TASKS = {
 }
 
 
-def time_images(load, verify, count: int) -> list[float]:
+def time_images(load, verify, count: int, back_to_back: bool) -> list[float]:
+    """Making and checking an image between calls drives the interpreter out of the caches, as other work would."""
     call, samples = load(), []
-    for size in np.random.default_rng(0).permutation(SIZES)[:count].tolist():
-        image = arrays.random((1, CHANNELS, *size))
+    images = (
+        arrays.random((1, CHANNELS, *size)) for size in np.random.default_rng(0).permutation(SIZES)[:count].tolist()
+    )
+    if back_to_back:
+        images = list(images)
+        samples = [timed(partial(call, image))[0] for image in images]
+    for image in images:
         seconds, result = timed(partial(call, image))
         verify(image, result)
         samples.append(seconds)
-    return samples
+    return samples[:count]
 
 
 def time_first_calls(window: int) -> dict[str, float]:
@@ -119,13 +125,15 @@ def run(images: int, windows: list[int]) -> None:
         rows = []
         for name, load in loaders.items():
             if name == "sash" or name in versions:
-                samples = in_fresh_process(time_images, load, verify, images)
-                rows.append([name, *milliseconds(sum(samples), statistics.median(samples), max(samples))])
+                samples, apart = (in_fresh_process(time_images, load, verify, images, mode) for mode in (True, False))
+                rows.append([name, *milliseconds(sum(samples), statistics.median(samples), max(samples), sum(apart))])
         caption = (
             f"Milliseconds for {task} over {images} float32 channels-first images of {CHANNELS} channels, each of "
             "another size from 60 to 200 a side. Compiling counts; imports and making the images do not."
         )
-        report.print_table(caption, ["Library", "Total", "Median call", "Slowest call"], rows)
+        report.print_table(
+            caption, ["Library", "Total, back to back", "Median call", "Slowest call", "Total, with work between"], rows
+        )
 
     rows = []
     for window in windows:
