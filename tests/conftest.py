@@ -19,7 +19,7 @@ def exact_scratch(monkeypatch):
     monkeypatch.setattr(
         job, "scratch", lambda size: (memory := guarded_bytes(size, at_end=True), memory.ctypes.data, size)
     )
-    monkeypatch.setattr(job, "_WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr(job, "WORK_FOR_A_THREAD", 1)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from sash.runtime.threads import get_num_threads, lent, pool
 
 # Work is counted in bytes moved. Below this much for each thread, handing over costs more than it saves.
 BYTES_A_CYCLE = 16
-_WORK_FOR_A_THREAD = 96 * 1024
+WORK_FOR_A_THREAD = 96 * 1024
 _WORK_FOR_A_CHUNK = 128 * 1024
 _PAGE = 4096
 
@@ -19,7 +19,7 @@ _PAGE = 4096
 class Job:
     def __init__(self, library: Library, sizes: Sequence[int], tasks: int, scratch_bytes: int, work: int) -> None:
         self._kept = library, sizes  # the code, and any tables that the sizes point to
-        self._useful_threads = max(1, min(tasks, work // _WORK_FOR_A_THREAD))
+        self._useful_threads = max(1, min(tasks, work // WORK_FOR_A_THREAD))
         # Whole pages, so that one thread's prefetcher stays out of the next one's scratch.
         self._scratch_bytes = -(-scratch_bytes // _PAGE) * _PAGE + _PAGE
         chunks_each = min(max(work // _WORK_FOR_A_CHUNK // 2, 2), 16)

@@ -15,6 +15,8 @@ from sash.torch.tensors import DTYPES, Form, view
 
 
 class PreparedConvolution:
+    needs_no_threads = False
+
     def __init__(self, op: Convolve, described: Sequence[Any], channels_last: bool, allows_winograd: bool) -> None:
         (shape, strides, dtype), (weight_shape, weight_strides, weight_dtype), bias = described
         common = op.common_type(DTYPES[dtype], DTYPES[weight_dtype], bias and DTYPES[bias[2]])

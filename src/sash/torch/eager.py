@@ -38,7 +38,7 @@ def run(call: Call, tensors: tuple[Any, ...]) -> Any:
             for tensor in tensors:
                 if tensor is not None and tensor.requires_grad:
                     return on_pytorchs_threads(Windowed.apply, call, prepared, *tensors)
-        return on_pytorchs_threads(prepared, *tensors)
+        return prepared(*tensors) if prepared.needs_no_threads else on_pytorchs_threads(prepared, *tensors)
     except SashError:  # an index outside the output
         if goes_beyond_pytorch(call):
             raise
@@ -46,7 +46,10 @@ def run(call: Call, tensors: tuple[Any, ...]) -> Any:
 
 
 def look_up(call: Call, tensors: tuple[Any, ...]) -> Prepared | str:
-    described = [None if tensor is None else (tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors]
+    x = tensors[0]
+    described: list[Any] = [(x.shape, x.stride(), x.dtype)]
+    for tensor in tensors[1:]:
+        described.append(None if tensor is None else (tensor.shape, tensor.stride(), tensor.dtype))
     try:
         try:
             return prepare(call, winograd.allowed, *described)

@@ -15,6 +15,7 @@ from sash.plans.convolution.forward import order_of
 from sash.plans.layout import Dense
 from sash.plans.pooling.backward import GradientPlan
 from sash.plans.pooling.forward import PoolingPlan
+from sash.runtime.job import WORK_FOR_A_THREAD
 from sash.torch.tensors import DTYPES, Form, view
 
 
@@ -26,6 +27,9 @@ class PreparedPooling:
         self._plan = PoolingPlan(problem, order, current_target())
         self._input, self._outputs = Form(self._plan.inputs[0]), [*map(Form, self._plan.outputs)]
         self._fits = self._input.holds(strides)
+        self.needs_no_threads = (
+            sum(dense.size for dense in (*self._plan.inputs, *self._plan.outputs)) < WORK_FOR_A_THREAD
+        )
 
     def __call__(self, x: Tensor) -> Any:
         x, y = x if self._fits else self._input.adopt(x), self._outputs[0].new()
@@ -62,6 +66,8 @@ class PreparedPooling:
 
 class PreparedUnpooling:
     """It goes through the operation, which checks the indices on every call."""
+
+    needs_no_threads = False
 
     def __init__(self, op: Unpool, shape: Shape, indices_shape: Shape, dtype: torch.dtype, channels_last: bool) -> None:
         self._op, order = op, order_of(len(shape), planar=not channels_last)
