@@ -11,8 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 from sash import reference
-from sash.cli import demo, main
+from sash.cli import main
 from sash.cli.calls import parse_call
+from sash.cli.commands import demo
 from sash.dialects import plain, torch
 
 

@@ -9,10 +9,14 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/operations.md", "docs/training.md", "docs/convolution.md", "docs/pytorch.md"]
+    "page",
+    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()],
+    ids=lambda page: page.name,
 )
-def test_examples(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert examples
+    names = {}
     for example in examples:
-        exec(example, {})
+        exec(example, names)

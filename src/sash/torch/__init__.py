@@ -1,9 +1,8 @@
 """sash inside PyTorch: `accelerate` for a whole model, `functional` and the modules for single layers."""
 
-from importlib.util import find_spec
+from sash.errors import require_extra
 
-if not (find_spec("torch") and find_spec("ml_dtypes")):
-    raise ImportError("sash.torch needs PyTorch and ml_dtypes. In a clone of sash, run: pip install '.[torch]'")
+require_extra("torch", "torch", "ml_dtypes")
 
 from sash.torch import functional
 from sash.torch.acceleration import accelerate, restore

@@ -16,7 +16,9 @@ from sash.problems import Array
 SHAPE = (8, 64, 112, 112)  # eight images after the first layer of GoogLeNet
 
 
-def run() -> None:
+@click.command("demo")
+def command() -> None:
+    """Pool a built-in batch, check the result and time it."""
     op = torch.max_pool2d(3, stride=2, ceil_mode=True)
     x = np.random.default_rng(0).standard_normal(SHAPE, dtype=np.float32)
     problem = op.resolve(x)
