@@ -38,6 +38,11 @@ class Axis:
         """One past the last tap of the last window."""
         return (self.outputs - 1) * self.stride + self.span - self.left
 
+    @property
+    def is_occupied(self) -> bool:
+        """Whether every window is sure to hold a real cell."""
+        return self.left < self.span and self.end - self.span < self.size and self.dilation <= self.size
+
     def window(self, output: int) -> range:
         """The positions of one window's taps, those in the padding included."""
         start = output * self.stride - self.left

@@ -35,9 +35,11 @@ def round_to_even(value: Value) -> Value:
 def _rounded(value: Value, element: Type) -> Value:
     digits = element.bits - (element.kind == "int")
     low, high = -(2**digits) * (element.kind == "int"), 2**digits - 2 ** max(0, digits - _precision(value))
-    clamped = minimum(maximum(select(value.is_nan(), 0.0, value), low), high)
-    # Through int32 where that holds the result, as CPUs convert to nothing narrower.
-    return round_to_even(clamped).to(Type("int", 32) if digits < 32 else element).to(element)
+    # `maximum` turns a NaN into `low`.
+    clamped = minimum(maximum(select(value.is_nan(), 0.0, value) if low else value, low), high)
+    if digits < _precision(value) - 2:  # with the last bit worth 1, the low bits are the rounded number
+        return (clamped + 1.5 * 2.0 ** (_precision(value) - 1)).bits_as(Type("int", value.type.bits)).to(element)
+    return round_to_even(clamped).to(element)
 
 
 def _native_half(value: Value) -> str:

@@ -1,10 +1,44 @@
-"""Transposing vectors."""
+"""Moving elements between the lanes of vectors."""
 
 from collections.abc import Sequence
 
 from sash.jit.values import Value
 
 SEGMENT_BITS = 128  # x86 shuffles are cheapest within segments of this width
+
+Vectors = tuple[Value, ...]  # whose lanes move together
+
+
+def shuffled(vectors: Vectors, lanes: Sequence[int], others: Vectors | None = None) -> Vectors:
+    return tuple(own.shuffle(lanes, other) for own, other in zip(vectors, others or vectors, strict=True))
+
+
+def phase(groups: Sequence[Vectors], remainder: int) -> tuple[Vectors, list[int]]:
+    """Of 2**n groups laid end to end, every 2**n-th lane from `remainder`, and the shuffle that puts them in order.
+
+    No step here crosses a segment. Every phase comes out in the same order, so combine them first and sort once.
+    """
+    lanes, stride = groups[0][0].lanes, len(groups)
+    segment = min(lanes, max(stride, SEGMENT_BITS // groups[0][0].type.bits))
+    held = [list(range(number * lanes, (number + 1) * lanes)) for number in range(stride)]
+    while len(groups) > 1:
+        picks = [
+            side + start + lane
+            for start in range(0, lanes, segment)
+            for side in (0, lanes)
+            for lane in range(remainder % 2, segment, 2)
+        ]
+        groups = [shuffled(a, picks, b) for a, b in zip(groups[::2], groups[1::2], strict=True)]
+        held = [[(a + b)[lane] for lane in picks] for a, b in zip(held[::2], held[1::2], strict=True)]
+        remainder //= 2
+    return groups[0], sorted(range(lanes), key=held[0].__getitem__)
+
+
+def in_order(vectors: Vectors, order: list[int]) -> Vectors:
+    """Sort what was combined from phases. Unfenced, LLVM would sort each phase before combining them."""
+    if order == sorted(order):
+        return vectors
+    return shuffled(tuple(own if own.type.is_integer else own.intrinsic("arithmetic.fence") for own in vectors), order)
 
 
 def transposed(rows: Sequence[Value], side: int) -> list[Value]:

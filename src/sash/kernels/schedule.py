@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sash.jit.builder import Builder, Chunk
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
-from sash.jit.types import I64, POINTER, U8
+from sash.jit.types import I64, POINTER, U8, Type
 from sash.jit.values import Index, Value, as_value, minimum
 from sash.problems import Array
 from sash.runtime.dispatch import KERNEL_ARGUMENTS
@@ -35,8 +35,12 @@ class Table(Late):
         return table
 
 
+def table_start(code: Builder, table: Index, element: Type = I64) -> Pointer:
+    return Pointer(code.emit(POINTER, f"inttoptr {as_value(code, table)} to ptr"), element)
+
+
 def table_at(code: Builder, table: Index, row: Index, columns: int) -> list[Value]:
-    entries = Pointer(code.emit(POINTER, f"inttoptr {as_value(code, table)} to ptr"), I64) + row * columns
+    entries = table_start(code, table) + row * columns
     return [(entries + column).load() for column in range(columns)]
 
 

@@ -1,4 +1,4 @@
-"""Convolution tile by tile, straight from the patch. With other tables it is also the transposed and the depthwise."""
+"""Convolution tile by tile, from a patch in scratch. Other tables make it the transposed one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

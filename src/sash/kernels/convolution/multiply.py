@@ -1,7 +1,8 @@
 """The one inner loop of every convolution: a tile of sums that stays in registers while two operands stream past."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sash.jit.builder import Builder, Variable
 from sash.jit.memory import Pointer
@@ -25,6 +26,14 @@ class RegisterTile:
         return self.vectors * self.lanes
 
 
+class Tables(NamedTuple):
+    """Those of `Multiply`, or the like for operands in other pitches."""
+
+    panels: Index
+    rows: Index
+    runs: Index
+
+
 @dataclass(frozen=True)
 class Multiply:
     """For each panel and row, sums[panel + row] is the total, over the panel's runs and the steps of each, of
@@ -43,19 +52,36 @@ class Multiply:
     runs: Index  # table of left
     ahead: int  # prefetch `right` so many elements on
 
-    def emit(self, code: Builder, left: Pointer, right: Pointer, sums: Pointer, first: Index) -> None:
-        """Unless it is the `first` to, add to the sums."""
+    @property
+    def tables(self) -> Tables:
+        return Tables(self.panels, self.rows, self.runs)
+
+    def emit(
+        self,
+        code: Builder,
+        left: Pointer,
+        right: Pointer,
+        sums: Pointer,
+        first: Index,
+        reading: Tables | None = None,
+        writing: Tables | None = None,
+        start: Callable[[Index], Pointer] | None = None,
+    ) -> None:
+        """Unless it is the `first` to, add to the sums. The first adds what `start` gives for a panel's own offset."""
+        reading, writing = reading or self.tables, writing or self.tables
         with code.loop(0, self.panel_count) as panel:
-            own_left, own_right, own_sums, *runs, continues = table_at(code, self.panels, panel, 6)
+            own_left, own_right, _, *runs, continues = table_at(code, reading.panels, panel, 6)
+            own_sums, fresh = sums + table_at(code, writing.panels, panel, 6)[2], continues.equals(0) & first
+            initial = start and start(table_at(code, self.panels, panel, 6)[2])
             begin: Index = 0
             for height, end in zip(self.tile.heights, self.row_ends, strict=True):
                 with code.loop(begin, end, height) as row:
-                    lefts = [left + own_left + table_at(code, self.rows, row + n, 2)[0] for n in range(height)]
+                    lefts = [left + own_left + table_at(code, reading.rows, row + n, 2)[0] for n in range(height)]
                     zero = constant(code, right.element.by(self.tile.lanes), 0)
                     totals = [[code.variable(zero) for _ in range(self.tile.vectors)] for _ in lefts]
-                    self._accumulate(code, totals, lefts, right + own_right, runs)
-                    targets = [sums + own_sums + table_at(code, self.rows, row + n, 2)[1] for n in range(height)]
-                    self._store(code, totals, targets, continues.equals(0) & first)
+                    self._accumulate(code, totals, lefts, right + own_right, reading.runs, runs)
+                    targets = [own_sums + table_at(code, writing.rows, row + n, 2)[1] for n in range(height)]
+                    self._store(code, totals, targets, fresh, initial)
                 begin = end
 
     def _accumulate(
@@ -64,6 +90,7 @@ class Multiply:
         totals: list[list[Variable]],
         lefts: Sequence[Pointer],
         right: Pointer,
+        table: Index,
         runs: Sequence[Index],
     ) -> None:
         unroll = self.steps if self.steps <= 2 * _UNROLL else _UNROLL
@@ -71,7 +98,7 @@ class Multiply:
             unroll = 1
         steady = self.steps // unroll * unroll
         with code.loop(*runs) as run:
-            (offset,) = table_at(code, self.runs, run, 1)
+            (offset,) = table_at(code, table, run, 1)
             own_right = right + (run - runs[0]) * (self.steps * self.right_step)
 
             def take(start: Index, count: int) -> None:
@@ -98,15 +125,20 @@ class Multiply:
                 cells = (row + vector * lanes).load(lanes) if shared is None else shared
                 total.set(cells.intrinsic("fmuladd", weight, total.get()))
 
-    def _store(self, code: Builder, totals: list[list[Variable]], targets: Sequence[Pointer], first: Index) -> None:
+    def _store(
+        self,
+        code: Builder,
+        totals: list[list[Variable]],
+        targets: Sequence[Pointer],
+        first: Index,
+        initial: Pointer | None,
+    ) -> None:
         lanes = self.tile.lanes
-        pairs = [
-            (total, target + vector * lanes)
-            for own, target in zip(totals, targets, strict=True)
-            for vector, total in enumerate(own)
-        ]
-        for fresh in code.cases(first):
-            for total, place in () if fresh else pairs:  # every load before any store, as a row may be repeated
-                total.set(total.get() + place.load(lanes))
-        for total, place in pairs:
-            place.store(total.get())
+        for fresh in code.cases(first):  # every load before any store, as a row may be repeated
+            for own, target in zip(totals, targets, strict=True):
+                for vector, total in enumerate(own):
+                    if earlier := initial if fresh else target:
+                        total.set(total.get() + (earlier + vector * lanes).load(lanes))
+        for own, target in zip(totals, targets, strict=True):
+            for vector, total in enumerate(own):
+                (target + vector * lanes).store(total.get())

@@ -13,7 +13,17 @@ from sash.jit.types import Type
 from sash.jit.values import Index, constant
 from sash.kernels.convolution.blocks import Blocks, Position
 from sash.kernels.convolution.transforms import apply, matrices
+from sash.kernels.lanes import transposed
 from sash.kernels.schedule import Arguments, Schedule, table_at
+
+
+@dataclass(frozen=True)
+class Squares:
+    """Where a panel's rows lie next to each other in the weights, so many are read at once and transposed."""
+
+    side: int
+    table: Index  # of (offset in the weights, then the row of each of the `side` weights there)
+    count: Index
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Pack(Schedule):
     panels: Index  # table of (offset in the weights, lanes in use, offset in the block, first row, end row)
     panel_count: Index
     rows: Index  # table of offsets in the weights
+    squares: Squares | None
 
     def tasks(self) -> Sequence[Index]:
         return *self.blocks.counts, self.panel_count
@@ -55,10 +66,29 @@ class Pack(Schedule):
             yield weights + lane * self.lane_pitch + offset, panel + lane + (row - first) * self.width
 
     def _gather(self, code: Builder, weights: Pointer, panel: Pointer, used: Index, first: Index, end: Index) -> None:
-        with code.when(used < self.width), code.loop(0, end - first) as row:
-            (panel + row * self.width).store(constant(code, self.working.by(self.width), 0))
-        with self._each_weight(code, weights, panel, used, first, end) as (weight, place):
-            place.store(convert(weight.load(), self.working))
+        adjacent = isinstance(self.lane_pitch, int) and self.lane_pitch == 1
+        for quick in code.cases(used >= self.width if adjacent or self.squares else False):
+            if not quick:
+                with code.when(used < self.width), code.loop(0, end - first) as row:
+                    (panel + row * self.width).store(constant(code, self.working.by(self.width), 0))
+                with self._each_weight(code, weights, panel, used, first, end) as (weight, place):
+                    place.store(convert(weight.load(), self.working))
+            elif self.squares:
+                self._transpose(code, self.squares, weights, panel)
+            else:
+                with code.loop(first, end) as row:
+                    vector = (weights + table_at(code, self.rows, row, 1)[0]).load(self.width)
+                    (panel + (row - first) * self.width).store(convert(vector, self.working))
+
+    def _transpose(self, code: Builder, squares: Squares, weights: Pointer, panel: Pointer) -> None:
+        side = squares.side
+        with code.loop(0, squares.count) as square:
+            offset, *rows = table_at(code, squares.table, square, 1 + side)
+            for start in range(0, self.width, side):
+                lanes = range(start, min(start + side, self.width))
+                runs = [convert((weights + offset + lane * self.lane_pitch).load(side), self.working) for lane in lanes]
+                for row, column in zip(rows, transposed(runs, side), strict=True):
+                    (panel + (row * self.width + start)).store(column.shuffle(range(len(lanes))))
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         with self._each_panel(code, arguments) as panel:

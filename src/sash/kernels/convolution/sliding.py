@@ -23,6 +23,7 @@ class Sliding(Multiply):
         totals: list[list[Variable]],
         lefts: Sequence[Pointer],
         right: Pointer,
+        table: Index,
         runs: Sequence[Index],
     ) -> None:
         lanes = self.tile.lanes
@@ -32,7 +33,7 @@ class Sliding(Multiply):
             for tap, offset in enumerate(self.taps)
         )
         with code.loop(*runs) as run:
-            left = lefts[0] + table_at(code, self.runs, run, 1)[0]
+            left = lefts[0] + table_at(code, table, run, 1)[0]
             column = right + (run - runs[0]) * (len(self.taps) * lanes)
             weights = [(column + tap * lanes).load(lanes) for tap in range(len(self.taps))]
             for offset, row, tap in uses:  # LLVM merges the loads of one offset

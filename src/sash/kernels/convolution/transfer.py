@@ -10,7 +10,7 @@ from sash.jit.builder import Builder, Chunk
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.types import Type
-from sash.jit.values import Index, Value, clamp, constant, divide_up, maximum, minimum, pick, select
+from sash.jit.values import Index, Value, as_value, clamp, constant, divide_up, maximum, minimum, pick, select
 from sash.kernels.lanes import transposed
 from sash.kernels.storing import add_into
 
@@ -83,6 +83,16 @@ class Block:
                     inside.append((position >= 0) & (position < axis.size))
             yield row * self.cell_pitch, offset, position, reduce(and_, inside)
 
+    def within(self, code: Builder, array: Pointer, tiles: Sequence[Index], channel: Index) -> tuple[Value, Pointer]:
+        """Whether the block lies wholly in an array with channels last, and where it starts there."""
+        array, inside = array + channel, []
+        for axis, tile in zip(self.axes, tiles, strict=True):
+            first = as_value(code, axis.origin(tile))
+            last = axis.origin(tile, axis.pieces - 1) + (axis.length - 1) * axis.step
+            inside.append((first >= 0) & (last < axis.size))
+            array += first * axis.pitch
+        return reduce(and_, inside), array
+
     def _squares(self, code: Builder) -> Iterator[tuple[Index, list[Index], Chunk]]:
         """Loop over a cell's channels, a square's side at a time: where they start in scratch, and their numbers."""
         side = min(self._square, self.width)
@@ -142,11 +152,11 @@ class Block:
     ) -> None:
         """Copy out the part of the block that lies in the array. Its cells must be adjacent, and none before 0."""
         array, last = array.of(self.element) + channels.start * self.channel_pitch, self.axes[-1]
-        bias, repeated = finish.bias + channels.start, channels.fresh - channels.start
+        finish, repeated = finish.from_channel(channels.start), channels.fresh - channels.start
         with self._rows(code, tiles) as (row, offset, first, inside), code.when(inside):
             cells, target = clamp(last.size - first, 0, last.length), array + (offset + first * last.pitch)
             if self.planar:
-                self._store_planar(code, scratch + row, target, cells, Finish(bias, finish.accumulate), repeated)
+                self._store_planar(code, scratch + row, target, cells, finish, repeated)
                 return
             lanes, planes = min(self.lanes, self.width), self.planes
             order = [plane * lanes + lane for lane in range(lanes) for plane in range(planes)]
@@ -155,7 +165,7 @@ class Block:
                     for start, fresh in chunks:
                         own = scratch + (row + cell * self.cell_pitch + start)
                         vector = pick([(own + plane * self.plane_pitch).load(lanes) for plane in range(planes)], order)
-                        vector += (bias + start * planes).load(lanes * planes)
+                        vector = finish.biased(vector, start * planes, lanes * planes)
                         skipped = maximum(fresh * planes, repeated) - start * planes
                         finish.put(code, target + (cell * last.pitch + start * planes), vector, skipped)
 
@@ -173,7 +183,7 @@ class Block:
                         done = (chunk.start + number < chunk.fresh) | (channel < repeated)
                         skipped = select(done, side, fresh - start)
                         pointer = target + (channel * self.channel_pitch + start)
-                        vector += (finish.bias + channel).load()
+                        vector = finish.biased(vector, channel)
                         finish.put(code, pointer, vector, skipped, cells if short else None)
 
 
@@ -181,8 +191,15 @@ class Block:
 class Finish:
     """What happens to results on their way out."""
 
-    bias: Pointer
+    bias: Pointer | None
     accumulate: bool
+
+    def from_channel(self, channel: Index) -> "Finish":
+        return Finish(self.bias and self.bias + channel, self.accumulate)
+
+    def biased(self, vector: Value, channel: Index, lanes: int = 0) -> Value:
+        """With one channel's bias in all lanes, or those of so many."""
+        return vector + (self.bias + channel).load(lanes) if self.bias else vector
 
     def put(self, code: Builder, pointer: Pointer, vector: Value, repeated: Index, stop: Index | None = None) -> None:
         """Only the lanes before `stop` exist. Another store covers the first `repeated`."""

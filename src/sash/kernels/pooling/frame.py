@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sash.jit.builder import Builder, Chunk
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
-from sash.jit.values import Index, constant
+from sash.jit.values import Index, Value, constant
 from sash.kernels.pooling.axes import Tap, Walk
 from sash.kernels.pooling.reducers import Reducer, State
 from sash.kernels.schedule import Arguments
@@ -75,6 +75,7 @@ class Source:
         self.cells = arguments.arrays[0].of(reducer.source)
         # A sum is NaN if a term is, and adders are idle in a maximum. Inf - Inf is a harmless false alarm.
         self._alarm = code.variable(constant(code, reducer.working.by(lanes), 0))
+        self._unwatched: list[Value] = []
 
     def read(self, taps: Sequence[Tap], offsets: Sequence[Index]) -> list[list[State]]:
         """For each offset, the state of each tap."""
@@ -82,14 +83,21 @@ class Source:
             in_a_line = max(1, CACHE_LINE // (self.lanes * self.reducer.source.bytes))
             for tap, offset in product((tap for tap in taps if not tap.seen), offsets[::in_a_line]):
                 (self.cells + tap.offset + offset + self._ahead).prefetch()
-        states, unseen = [], []
-        for offset in offsets:
-            cells = [convert((self.cells + tap.offset + offset).load(self.lanes), self.reducer.working) for tap in taps]
-            states.append([self.reducer.lift(vector, tap.key) for vector, tap in zip(cells, taps, strict=True)])
-            unseen += [vector for vector, tap in zip(cells, taps, strict=True) if not tap.seen]
-        if self.reducer.watches_nan:
-            self._alarm.set(self._alarm.get() + reduce(add, unseen))
+        states = [self.read_rows([(self.cells + tap.offset + offset, tap) for tap in taps]) for offset in offsets]
+        self.watch()
         return states
+
+    def read_rows(self, rows: Sequence[tuple[Pointer, Tap]]) -> list[State]:
+        """The state of the vector at each pointer. Call `watch` before the loop or the branch ends."""
+        vectors = [(convert(row.load(self.lanes), self.reducer.working), tap) for row, tap in rows]
+        if self.reducer.watches_nan:
+            self._unwatched = [reduce(add, [*(vector for vector, tap in vectors if not tap.seen), *self._unwatched])]
+        return [self.reducer.lift(vector, tap.key) for vector, tap in vectors]
+
+    def watch(self) -> None:
+        """Only this addition waits for the loop's turn before."""
+        if self._unwatched:
+            self._alarm.set(self._alarm.get() + self._unwatched.pop())
 
     def report(self) -> None:
         if self.reducer.watches_nan:

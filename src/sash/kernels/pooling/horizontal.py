@@ -8,10 +8,11 @@ from typing import NamedTuple
 from sash.jit.builder import Chunk
 from sash.jit.types import I32
 from sash.jit.values import Index, Value, as_value, divide_up, maximum, pick
+from sash.kernels.lanes import in_order, phase
 from sash.kernels.pooling.axes import Slide, Tap, Taps
 from sash.kernels.pooling.columns import Columns
 from sash.kernels.pooling.frame import Place, Sink
-from sash.kernels.pooling.lanes import fold, only, phase, shuffled
+from sash.kernels.pooling.lanes import fold, only
 from sash.kernels.pooling.reducers import State
 from sash.kernels.pooling.strips import Strips
 from sash.kernels.pooling.windows import Accumulators, Window
@@ -96,7 +97,7 @@ class AlongRow:
             strip = row.levels[level] + offset + steps * self.stride
             state, order = phase([(strip + vector * lanes).load() for vector in range(self.stride)], remainder)
             states.append(reducer.shifted(state, tap * axis.key_step))
-        return shuffled(reduce(reducer.combine, states), order)
+        return in_order(reduce(reducer.combine, states), order)
 
 
 @dataclass(frozen=True)

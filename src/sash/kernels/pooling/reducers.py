@@ -11,7 +11,7 @@ from sash.geometry.policies import Total
 from sash.jit.builder import Builder
 from sash.jit.convert import convert
 from sash.jit.powers import power
-from sash.jit.types import Type
+from sash.jit.types import U8, U16, Type
 from sash.jit.values import Index, Value, as_value, constant, maximum, minimum, select
 
 State = tuple[Value, ...]  # a vector of partial results, in parts whose elements are all of one width
@@ -211,7 +211,16 @@ class Sum(Reducer):
     def combine(self, first: State, second: State, *, in_order: bool = False) -> State:
         return tuple(a + b for a, b in zip(first, second, strict=True))
 
+    def _divides_whole_numbers(self, count: int) -> bool:
+        """Whether it is a rounded average of bytes, which in 16 bits takes only multiplications and shifts."""
+        plain = self.policy.counted is not None and self.policy.divisor == 1 and not self.policy.truncate
+        return plain and self.source == self.result == U8 and self.working == U16 and 1 <= count <= 256
+
     def finish(self, state: State, count: Index, origin: Index) -> tuple[Value, ...]:
+        if isinstance(count, int) and self._divides_whole_numbers(count):
+            (total,) = state
+            tie_breaker = 0 if count % 2 else total // count & 1
+            return (((total + tie_breaker + (count - 1) // 2) // count).to(self.result),)
         policy, total = self.policy, state[0].to(self.finishing)
         if policy.counted:
             divisor = total.like(count) - state[1].to(self.finishing) if len(state) > 1 else total.like(count)

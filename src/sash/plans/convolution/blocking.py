@@ -14,7 +14,7 @@ from sash.plans.sizes import balanced, power_of_two_below
 
 # (rows, vectors), best first, by the number of registers. Each leaves one for every vector of weights and one or two
 # for a cell, and has at least the 8 sums that hide the latency of two FMA units. A row also takes an integer register.
-_TILES = {16: ((6, 2), (4, 3), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (8, 1))}
+TILES = {16: ((6, 2), (4, 3), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (8, 1))}
 
 _PANEL_BYTES = 48 * 1024  # of weights. They stream well from L2, and fewer blocks mean fewer passes over the input.
 MOST_FILTERS = 128  # of a task. Each block moves the patch again, which at this width costs a few percent at most.
@@ -74,7 +74,7 @@ class Blocking:
 def _register_tile(total: int, most: int, contraction: Contraction, target: Target, *, broadcast: bool) -> RegisterTile:
     """The tile that wastes the fewest lanes on so many filters or groups."""
     lanes = min(target.vector_bytes // contraction.working.bytes, max(2, power_of_two_below(2 * total - 1)))
-    shapes = _TILES[target.registers] if broadcast else ((8, 1),)
+    shapes = TILES[target.registers] if broadcast else ((8, 1),)
 
     def cost(tile: RegisterTile) -> float:
         length = balanced(total, most, tile.width)
@@ -106,7 +106,7 @@ def dense(contraction: Contraction, target: Target, most_channels: int = 0, most
     return Blocking(tile, totals, (1, filters, channels), patch, result, panels, lane_axis=1)
 
 
-def depthwise(contraction: Contraction, target: Target) -> Blocking:
+def across_groups(contraction: Contraction, target: Target) -> Blocking:
     """Groups in the lanes, for those with too few filters to fill a vector."""
     filters, channels = contraction.filters, contraction.channels
     # Channels last, a wide block reads whole cache lines. Channels first, each channel is a stream of its own.
@@ -125,6 +125,14 @@ def depthwise(contraction: Contraction, target: Target) -> Blocking:
     )
 
 
-def prefers_depthwise(contraction: Contraction, target: Target) -> bool:
+def single_panel(contraction: Contraction, lengths: tuple[int, int, int], lane_axis: int) -> Blocking:
+    """For strategies that use no scratch, and so need only an order for their weights: (block, tap, channel, lane)."""
+    width, unused = lengths[lane_axis], Cells(1, 1, 1)
+    totals = contraction.groups, contraction.filters, contraction.channels
+    tile = RegisterTile(1, 1, width, broadcast=True, heights=(1,))
+    return Blocking(tile, totals, lengths, unused, unused, (Panel(0, 0, 0, 0, width),), lane_axis)
+
+
+def has_thin_groups(contraction: Contraction, target: Target) -> bool:
     lanes, sides = target.vector_bytes // contraction.working.bytes, (contraction.filters, contraction.channels)
     return max(sides) <= 8 and min(contraction.groups, lanes) > contraction.filters

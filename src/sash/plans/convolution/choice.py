@@ -1,4 +1,4 @@
-"""What the strategies have in common: each is a choice with a best tile and an expected cost."""
+"""What the strategies have in common: each is a choice with a packing of the weights and an expected cost."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -6,15 +6,32 @@ from functools import cached_property
 from math import prod
 
 from sash.geometry.axes import Shape
-from sash.kernels.convolution.direct import Direct
+from sash.kernels.schedule import Schedule
 from sash.plans.convolution.packing import Packing
 from sash.plans.convolution.tiling import Tiling
 from sash.problems import Array
 
 
 class Choice(ABC):
-    tiling: Tiling
     packing: Packing
+
+    @property
+    @abstractmethod
+    def cycles(self) -> float: ...
+
+    @property
+    def least_cycles(self) -> float:
+        """A bound that takes no search."""
+        return self.cycles
+
+    @abstractmethod
+    def schedule(self, *, accumulate: bool = False) -> Schedule: ...
+
+
+class TiledChoice(Choice):
+    """One that moves patches through scratch."""
+
+    tiling: Tiling
     units: Shape  # a tile's extents are multiples of these
     positions_a_row: float = 1  # that one row of a register tile computes
     setup_cycles: float = 0
@@ -22,9 +39,6 @@ class Choice(ABC):
     @abstractmethod
     def cost(self, extents: list[Array]) -> tuple[Array, Array]:
         """A tile's cycles, and its share of the scratch allowed."""
-
-    @abstractmethod
-    def schedule(self, *, accumulate: bool = False) -> Direct: ...
 
     @cached_property
     def _best(self) -> tuple[Shape, float]:
@@ -40,7 +54,7 @@ class Choice(ABC):
 
     @property
     def least_cycles(self) -> float:
-        """Of the multiply-adds alone, which takes no search."""
+        """Of the multiply-adds alone."""
         rows = prod(line.positions for line in self.tiling.lines) / self.positions_a_row
         return rows * self.packing.size / self.tiling.blocking.tile.lanes / 2 + self.setup_cycles
 

@@ -1,30 +1,87 @@
-"""The depthwise strategy: groups in the lanes, and a register tile that slides along the row where it can."""
+"""The depthwise strategy, for one small filter on each channel."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from math import prod
 
+from sash.geometry.axes import Axis
 from sash.jit.target import Target
-from sash.kernels.convolution.multiply import Multiply
-from sash.kernels.convolution.sliding import Sliding
-from sash.plans.convolution.blocking import depthwise
-from sash.plans.convolution.contraction import Contraction
-from sash.plans.convolution.direct import DirectChoice, Offsets
+from sash.kernels.convolution.depthwise import Depthwise, Walk
+from sash.kernels.rows import Row
+from sash.kernels.schedule import Late
+from sash.plans import rows
+from sash.plans.convolution.blocking import single_panel
+from sash.plans.convolution.choice import Choice
+from sash.plans.convolution.contraction import Contraction, Line
+from sash.plans.convolution.direct import LONGEST_CHAIN
+from sash.plans.convolution.packing import Packing
+from sash.plans.sizes import balanced
 
-_LENGTHS = (8, 7)  # of a tile of registers. The widths of most networks' planes are multiples of one or the other.
+_WIDEST = 11  # taps along the row, which are unrolled
+_TASK_ELEMENTS = 8 * 1024
+_AHEAD_BYTES = 2048
+
+# Rough costs, in cycles.
+_STARTING_A_ROW = 5
+_WRITING_A_VECTOR = 4
+T = {}
 
 
-def choices(contraction: Contraction, target: Target) -> list[DirectChoice]:
-    blocking, last = depthwise(contraction, target), contraction.lines[-1]
-    free = target.registers - max(_LENGTHS) - (1 if target.fuses else 4)
-    if len(last.phases) > 1 or not 1 <= last.taps * contraction.channels <= free:
-        return [DirectChoice(contraction, blocking, target)]
-    tiles = [replace(blocking.tile, rows=rows, heights=(rows,)) for rows in _LENGTHS]
-    return [SlidingChoice(contraction, replace(blocking, tile=tile), target, tile.rows) for tile in tiles]
+def choices(contraction: Contraction, target: Target) -> list["DepthwiseChoice"]:
+    lines, lanes = contraction.lines[1:], target.vector_bytes // contraction.working.bytes
+    if contraction.filters * contraction.channels > 1 or any(len(line.phases) > 1 for line in lines):
+        return []
+    if not 1 <= contraction.taps <= LONGEST_CHAIN or lines[-1].taps > _WIDEST:
+        return []
+    axes = [Axis(1, 1)] * (len(lines) == 1) + [_axis(line) for line in lines]
+    across, groups = axes[-1], contraction.groups
+    if not across.is_occupied:
+        return []
+    if contraction.planar or groups == 1:
+        found = rows.along_lanes(across, 1, lanes, T.get("vectors", 4))
+        if found is None or across.stride not in (1, 2, 4) or across.stride > found[1]:
+            return []
+        return [DepthwiseChoice(contraction, axes, *found, depth=1, width=1)]
+    width = lanes * min(groups // lanes, T.get("width", 2))
+    row = rows.across_lanes(across, groups, T.get("cells", 8) * lanes // width) if width else None
+    return [DepthwiseChoice(contraction, axes, row, lanes, groups, width)] if row else []
 
 
-class SlidingChoice(DirectChoice):
-    def _multiply(self, offsets: Offsets, steps: int = 0) -> Multiply:
-        blocking, (taps,) = self.tiling.blocking, offsets.phases[-1]
-        run = tuple(int(tap) + step * blocking.left_step for tap in taps for step in range(blocking.steps))
-        # As far as the tables go, the last axis has a single tap with more steps.
-        plain = super()._multiply(replace(offsets, phases=[*offsets.phases[:-1], [[0]]]), len(run))
-        return Sliding(**vars(plain), row_step=int(offsets.positions[-1][1]), taps=run)
+def _axis(line: Line) -> Axis:
+    shifts = [link.shift for link in line.phases[0]]
+    axis = Axis(line.inputs, len(shifts), line.stride, shifts[1] - shifts[0] if shifts[1:] else 1, -shifts[0])
+    return replace(axis, right=rows.reach(axis, line.outputs) - axis.left - axis.size)
+
+
+@dataclass(eq=False)
+class DepthwiseChoice(Choice):
+    contraction: Contraction
+    axes: list[Axis]
+    row: Row
+    lanes: int
+    depth: int
+    width: int
+
+    def __post_init__(self) -> None:
+        self.packing = Packing.of(self.contraction, single_panel(self.contraction, (self.width, 1, 1), 0))
+
+    @property
+    def cycles(self) -> float:
+        contraction, across, block = self.contraction, self.axes[-1], self.row.blocks[0]
+        vectors = len(block.vectors(self.width, self.lanes))
+        a_row = _STARTING_A_ROW + vectors * across.kernel * (0.5 if self.depth > 1 else 0.6 * across.stride)
+        a_block = contraction.taps // across.kernel * a_row + vectors * _WRITING_A_VECTOR
+        outputs = contraction.groups * prod(line.outputs for line in contraction.lines)
+        return a_block * outputs / (block.outputs * self.width)
+
+    def schedule(self, *, accumulate: bool = False) -> Depthwise:
+        contraction, (*_, down, across) = self.contraction, self.axes
+        walks = tuple(
+            Walk(Late(axis.size), Late(axis.outputs), Late(axis.left), axis.kernel, axis.stride, axis.dilation)
+            for axis in self.axes
+        )
+        return Depthwise(
+            contraction.element, contraction.working, self.lanes, Late(contraction.lines[0].outputs),
+            Late(contraction.groups // self.depth), self.depth, self.width, walks,
+            Late(balanced(down.outputs, _TASK_ELEMENTS // (across.outputs * self.depth))), self.row, accumulate,
+            T.get("ahead", _AHEAD_BYTES) // contraction.element.bytes,
+        )  # fmt: skip

@@ -9,17 +9,18 @@ import numpy as np
 from sash.geometry.axes import Shape
 from sash.jit.target import Target
 from sash.kernels.convolution.direct import Direct
+from sash.kernels.convolution.in_place import InPlace
 from sash.kernels.convolution.multiply import Multiply
 from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.blocking import Blocking
-from sash.plans.convolution.choice import Choice
+from sash.plans.convolution.choice import TiledChoice
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.packing import Packing
 from sash.plans.convolution.tiling import SCRATCH_BYTES, Tiling, outer_sum, pitches, row_table
 from sash.plans.sizes import balanced
 from sash.problems import Array
 
-_LONGEST_CHAIN = 640  # of additions into one register; rounding errors grow with it
+LONGEST_CHAIN = 640  # of additions into one register; rounding errors grow with it
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,22 @@ class Offsets:
             offsets.results.append(np.arange(extent) * len(phases) * result_pitch)
         return offsets
 
+    @staticmethod
+    def in_arrays(tiling: Tiling, extents: Shape) -> "Offsets":
+        """The same in the input and the output, with channels last."""
+        contraction, lines = tiling.contraction, tiling.lines
+        inputs = pitches([line.inputs for line in lines], contraction.groups * contraction.channels)
+        outputs = pitches([line.outputs for line in lines], contraction.groups * contraction.filters)
+        offsets, steps = Offsets([], [], [], outputs), zip(inputs, outputs, strict=True)
+        for footprint, extent, (pitch, result_pitch) in zip(tiling.footprints(extents), extents, steps, strict=True):
+            line = footprint.line
+            offsets.positions.append(np.arange(extent) * (line.stride * pitch if extent > 1 else 0))
+            offsets.phases.append([[(link.shift - footprint.first) * pitch for link in own] for own in line.phases])
+            offsets.results.append(np.arange(extent) * len(line.phases) * result_pitch)
+        return offsets
 
-class DirectChoice(Choice):
+
+class DirectChoice(TiledChoice):
     def __init__(self, contraction: Contraction, blocking: Blocking, target: Target, row_unit: int = 1) -> None:
         self.tiling, self.packing = Tiling(contraction, blocking, target), Packing.of(contraction, blocking)
         self.units = (*[1] * (len(contraction.lines) - 1), row_unit)
@@ -72,7 +87,7 @@ class DirectChoice(Choice):
             runs.append(outer_sum([taps for _, taps in phase]))
             sums = sum(number * pitch for (number, _), pitch in zip(phase, offsets.result_pitches, strict=True))
             end = first + len(runs[-1])
-            chain = balanced(end - first, _LONGEST_CHAIN // steps) if end > first else 1
+            chain = balanced(end - first, LONGEST_CHAIN // steps) if end > first else 1
             for panel, start in product(blocking.panels, range(first, max(end, first + 1), chain)):
                 stop = min(start + chain, end)
                 panels.append((panel.left, weights, sums + panel.sums, start, stop, start > first))
@@ -85,6 +100,22 @@ class DirectChoice(Choice):
     def schedule(self, *, accumulate: bool = False) -> Direct:
         tiling, extents = self.tiling, self.extents
         blocks, multiply = tiling.blocking.blocks(self.packing.taps), self._multiply(Offsets.of(tiling, extents))
-        return Direct(
-            tiling.patch(extents), tiling.result(extents), tiling.tiles(extents), blocks, multiply, accumulate
+        parts = tiling.patch(extents), tiling.result(extents), tiling.tiles(extents), blocks, multiply, accumulate
+        if not self._may_work_in_place or not T.get("in_place", 1):
+            return Direct(*parts)
+        tables = tuple(self._multiply(Offsets.in_arrays(tiling, extents)).tables)
+        return InPlace(*parts, tables, Late(T.get("reads", 1)))
+
+    @property
+    def _may_work_in_place(self) -> bool:
+        contraction, blocking = self.tiling.contraction, self.tiling.blocking
+        return (
+            not contraction.planar
+            and contraction.element == contraction.working
+            and blocking.lane_axis == 1
+            and blocking.result.width == blocking.result.plane_pitch
+            and not any(total % length for total, length in zip(blocking.totals, blocking.lengths, strict=True))
         )
+
+
+T = {}

@@ -1,7 +1,7 @@
 """The plan of a convolution or a transposed convolution, on arrays of (batch, channels, *spatial)."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from sash.geometry.axes import Shape
 from sash.jit.target import Target
 from sash.kernels.convolution.winograd import NOT_FINITE
-from sash.plans.convolution import depthwise, rows, winograd
-from sash.plans.convolution.blocking import dense, prefers_depthwise
+from sash.plans.convolution import depthwise, groups, pointwise, rows, winograd
+from sash.plans.convolution.blocking import dense, has_thin_groups
 from sash.plans.convolution.choice import Choice, cheapest
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.direct import DirectChoice
@@ -34,10 +34,14 @@ def order_of(rank: int, *, planar: bool) -> Order:
     return tuple(range(rank)) if planar else (0, *range(2, rank), 1)
 
 
-def direct_choices(contraction: Contraction, target: Target) -> list[DirectChoice]:
-    if prefers_depthwise(contraction, target):
-        return depthwise.choices(contraction, target) + rows.choices(contraction, target)
-    return [DirectChoice(contraction, dense(contraction, target), target), *rows.choices(contraction, target)]
+def direct_choices(contraction: Contraction, target: Target) -> Sequence[Choice]:
+    """All but Winograd's."""
+    if found := depthwise.choices(contraction, target):
+        return found
+    if has_thin_groups(contraction, target):
+        return groups.choices(contraction, target) + rows.choices(contraction, target)
+    general = DirectChoice(contraction, dense(contraction, target), target)
+    return [general, *rows.choices(contraction, target), *pointwise.choices(contraction, target)]
 
 
 def element_pitches(weight: Array) -> Shape:

@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 
 import numpy as np
 
 from sash.geometry.axes import Shape
 from sash.jit.types import Type
-from sash.kernels.convolution.packing import Pack, PackTransformed, Unpack
+from sash.kernels.convolution.packing import Pack, PackTransformed, Squares, Unpack
 from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.blocking import Blocking
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.tiling import outer_sum
+from sash.problems import Array
 
 LineTaps = tuple[int, tuple[tuple[int, ...], ...]]  # an axis of the kernel, and the taps of each of its phases
 
@@ -68,9 +69,12 @@ class Packing:
                 place += (end - first) // 3**self.axes * blocking.tile.width
             first = end
         lane_pitch = 0 if blocking.lane_axis is None else pitches[blocking.lane_axis]
+        # With several phases, each has only some of the taps, and they are seldom next to each other.
+        transposes = len(rows) == 1 and lane_pitch != 1 and blocking.tile.width > 2
         return Pack(
             self.element, self.working, blocking.tile.width, blocking.blocks(self.taps), tuple(map(Late, pitches[:3])),
-            Late(lane_pitch), Table(panels), Late(len(panels)), Table(np.concatenate(rows)),
+            1 if lane_pitch == 1 else Late(lane_pitch), Table(panels), Late(len(panels)), Table(np.concatenate(rows)),
+            _squares(rows[0], 32 // self.working.bytes) if transposes else None,
         )  # fmt: skip
 
     def pack(self, pitches: Shape) -> Pack:
@@ -89,3 +93,14 @@ class Packing:
 
     def unpack(self, pitches: Shape, slabs: int) -> Unpack:
         return Unpack(**vars(self._plain(pitches)), slabs=Late(slabs))
+
+
+def _squares(offsets: Array, side: int) -> Squares | None:
+    """Cover the runs of consecutive offsets, if each is at least a side long."""
+    rows = np.argsort(offsets, kind="stable")
+    edges = [0, *np.flatnonzero(np.diff(offsets[rows]) != 1) + 1, len(rows)]
+    if np.diff(edges).min() < side:
+        return None
+    starts = np.array([min(start, end - side) for begin, end in pairwise(edges) for start in range(begin, end, side)])
+    covered = rows[starts[:, np.newaxis] + np.arange(side)]
+    return Squares(side, Table(np.column_stack([offsets[covered[:, 0]], covered])), Late(len(starts)))

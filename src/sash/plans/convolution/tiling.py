@@ -22,9 +22,9 @@ SCRATCH_BYTES = 256 * 1024  # half of a small L2 cache
 _CANDIDATES = 20
 
 # Rough costs, in cycles, that only rank tiles and strategies against each other.
-_MOVING_A_VECTOR = 2.5
+MOVING_A_VECTOR = 2.5
 _STARTING_A_ROW = 25
-_STARTING_A_TILE_OF_REGISTERS = 30
+STARTING_A_TILE_OF_REGISTERS = 30
 _BYTES_A_CYCLE_FROM_L3 = 12
 
 # Of the machine, not of the thread count, which must not change a result's bits.
@@ -125,7 +125,7 @@ class Tiling:
         vectors = 1 / self.lanes if flat else layout.planes * ceil_div(layout.width, self.lanes)
         # Channels first, a row is moved in whole squares, and starts a stream in each channel.
         row = np.ceil(cells[-1] / 8) * 8 + 12 if self.contraction.planar else cells[-1] + 1
-        return prod(cells[:-1]) * (row * vectors * _MOVING_A_VECTOR + _STARTING_A_ROW)
+        return prod(cells[:-1]) * (row * vectors * MOVING_A_VECTOR + _STARTING_A_ROW)
 
     def multiplying(self, rows: Any, taps: int, panels: int, streamed_bytes: int) -> Any:
         """Cycles for one block, whose panels have so many taps between them."""
@@ -136,7 +136,7 @@ class Tiling:
             else np.ceil(rows / tile.rows) * tile.rows
         )
         arithmetic = padded * (
-            taps * self.blocking.steps * tile.vectors / 2 + panels * _STARTING_A_TILE_OF_REGISTERS / tile.rows
+            taps * self.blocking.steps * tile.vectors / 2 + panels * STARTING_A_TILE_OF_REGISTERS / tile.rows
         )
         streaming = streamed_bytes / _BYTES_A_CYCLE_FROM_L3
         return np.maximum(arithmetic, streaming) + np.minimum(arithmetic, streaming) / 4

@@ -10,7 +10,7 @@ from sash.jit.target import Target
 from sash.kernels.convolution.multiply import Multiply
 from sash.kernels.convolution.weight_gradient import WeightGradient
 from sash.kernels.schedule import Late, Table
-from sash.plans.convolution.blocking import dense, depthwise, prefers_depthwise
+from sash.plans.convolution.blocking import across_groups, dense, has_thin_groups
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.direct import Offsets
 from sash.plans.convolution.forward import element_pitches
@@ -33,8 +33,8 @@ class WeightGradientPlan:
         if not problem.batch:
             return
         contraction = Contraction.of(problem, transposed=False, planar=planar)
-        if prefers_depthwise(contraction, target):
-            blocking = depthwise(contraction, target)
+        if has_thin_groups(contraction, target):
+            blocking = across_groups(contraction, target)
         else:
             blocking = dense(contraction, target, most_channels=64)
             # Cells a power of two apart would share a few sets of the cache.

@@ -12,7 +12,7 @@ from sash.kernels.convolution.transforms import OUTPUT_SIZES
 from sash.kernels.convolution.winograd import Squares, Winograd
 from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.blocking import dense
-from sash.plans.convolution.choice import Choice
+from sash.plans.convolution.choice import TiledChoice
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.packing import Packing
 from sash.plans.convolution.tiling import SCRATCH_BYTES, Tiling, outer_sum, pitches, row_table
@@ -40,7 +40,7 @@ def choices(contraction: Contraction, target: Target) -> list["WinogradChoice"]:
     return [WinogradChoice(contraction, dict(axes), outputs, target) for outputs in OUTPUT_SIZES]
 
 
-class WinogradChoice(Choice):
+class WinogradChoice(TiledChoice):
     """With dilation d, a square's cells are d apart, and d squares interleave."""
 
     def __init__(self, contraction: Contraction, dilations: dict[int, int], outputs: int, target: Target) -> None:

@@ -14,6 +14,7 @@ from sash.kernels.pooling.frame import FOUND_NAN
 from sash.kernels.schedule import Schedule
 from sash.plans.layout import Dense, Order, memory_order
 from sash.plans.plan import KernelPlan
+from sash.plans.pooling.fused import fused
 from sash.plans.pooling.gradient_schedules import WINNERS_MARGIN
 from sash.plans.pooling.schedules import direct, lanes_of, whole
 from sash.plans.pooling.separable import separable
@@ -36,7 +37,7 @@ def direct_if_sparse(view: View, target: Target) -> Schedule | None:
 
 
 # Tried in order. The last takes everything.
-STRATEGIES: tuple[Strategy, ...] = (whole, direct_if_sparse, separable, direct)
+STRATEGIES: tuple[Strategy, ...] = (whole, fused, direct_if_sparse, separable, direct)
 
 
 def order_for(problem: Pooling, strides: Shape, *, has_winners: bool) -> Order:

@@ -8,6 +8,7 @@ from sash.kernels.pooling.axes import MOST_UNROLLED
 from sash.kernels.pooling.direct import Direct
 from sash.kernels.pooling.frame import Frame
 from sash.kernels.pooling.reducers import Reducer
+from sash.kernels.pooling.streamed import Streamed
 from sash.kernels.pooling.whole import Whole
 from sash.kernels.schedule import Late
 from sash.plans.plan import known
@@ -21,6 +22,8 @@ TASK_BYTES = 32 * 1024  # read by one task: enough to hide what starting it cost
 # The CPU's prefetcher follows only so many streams, and stops at the end of a page.
 _STREAMS_FOLLOWED = 16
 _PAGE = 4096
+_STREAM_BYTES = 2048  # read in a row, before a stream is worth starting
+T = {}
 
 
 def lanes_of(reducer: Reducer, target: Target) -> int:
@@ -60,6 +63,19 @@ def direct_over(frame: Frame, outputs: list[int], taps: int, target: Target) -> 
     size = int if inner <= block else Late
     most_unrolled = MOST_UNROLLED if reducer.is_cheap else 0
     return Direct(replace(frame, inner=size(inner)), lanes, vectors, size(channels), Late(columns), most_unrolled)
+
+
+def streamed(view: View, target: Target) -> Streamed | None:
+    cells, windows = prod(view.taps), view.outer * prod(axis.windows.outputs for axis in view.axes)
+    together = T.get("together", 4)
+    reducer = view.reducer(chain=cells // view.taps[-1] * (view.taps[-1] // together + together - 1) + together)
+    lanes, least = lanes_of(reducer, target), _STREAM_BYTES // reducer.source.bytes
+    if view.inner < 2 * lanes:
+        return None
+    channels = balanced(view.inner, min(max(least, view.inner * windows // ENOUGH_TASKS), 4 * least), 2 * lanes)
+    sliders = tuple(axis.slider() for axis in view.axes)
+    frame = Frame(Late(view.outer), sliders, Late(view.inner), reducer, view.accumulate, T.get("ahead", 0))
+    return Streamed(frame, lanes, Late(channels), together)
 
 
 def whole(view: View, target: Target) -> Whole | None:

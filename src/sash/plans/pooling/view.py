@@ -183,11 +183,6 @@ def tap_dtype(problem: Pooling) -> DType:
     """The smallest integer that tells a window's taps apart, and "none" from them if a window can lack a winner."""
     extremum, cells = problem.reduction, prod(axis.kernel for axis in problem.windows)
     assert isinstance(extremum, Extremum)
-    winnerless = extremum.skip_nan or extremum.floor is not None or not all(map(_always_occupied, problem.windows))
+    occupied = all(isinstance(axis, AdaptiveAxis) or axis.is_occupied for axis in problem.windows)
+    winnerless = extremum.skip_nan or extremum.floor is not None or not occupied
     return np.min_scalar_type(cells - 1 + winnerless)
-
-
-def _always_occupied(axis: Windows) -> bool:
-    if isinstance(axis, AdaptiveAxis):
-        return True
-    return axis.left < axis.span and axis.end - axis.span < axis.size and axis.dilation <= axis.size

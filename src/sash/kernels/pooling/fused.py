@@ -1,0 +1,191 @@
+"""Small windows in one pass: a few rows are reduced into registers, and those along the row, straight into the output.
+
+Nothing goes through scratch, so the input streams in evenly.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import product
+from operator import and_
+from typing import NamedTuple
+
+from sash.jit.builder import Builder, Chunk
+from sash.jit.memory import Pointer
+from sash.jit.values import Index, as_value, clamp, divide_up, maximum, minimum, pick, select, vector
+from sash.kernels.lanes import Vectors, in_order
+from sash.kernels.pooling.axes import Slide, Tap
+from sash.kernels.pooling.frame import Frame, Place, Sink, Source
+from sash.kernels.pooling.reducers import Reducer, State
+from sash.kernels.rows import Block, Row, Stretch
+from sash.kernels.schedule import Arguments, Schedule, table_start
+from sash.runtime.memory import CACHE_LINE
+
+Layer = list[tuple[Pointer, Tap]]  # where each row starts, and its key
+
+
+class Band(NamedTuple):
+    """The output rows that are computed together."""
+
+    source: Source
+    sink: Sink
+    layers: list[Layer]  # the rows under them, for each tap of the axes above
+    places: list[Place]
+    repeats: Index  # whether the band before has written the first of them
+
+
+@dataclass(frozen=True)
+class Fused(Schedule):
+    frame: Frame  # with two axes or more, all of small windows that hold a real cell
+    lanes: int
+    across_channels: bool  # else the row is in the lanes
+    height: int  # of a band: 1, or 2 that share the rows under both
+    rows: Index  # of a task; a multiple of the height
+    row: Row
+    zeros: Index  # a table that stands in for the rows of padding under a sum
+    ahead: int  # prefetch so many elements past what is read
+
+    def tasks(self) -> Sequence[Index]:
+        *above, down, _ = (axis.outputs for axis in self.frame.axes)
+        return self.frame.outer, *above, divide_up(down, self.rows), self.row.segments
+
+    def emit(self, code: Builder, arguments: Arguments) -> None:
+        frame, down = self.frame, len(self.frame.axes) - 2
+        source, sink = frame.source(code, arguments, self.lanes), Sink(code, frame, arguments.arrays[1:])
+        outputs = frame.axes[down].outputs
+        with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, *above, part, segment):
+            cells, place = source.cells + plane * frame.pitch(-1), frame.place(plane, above)
+            with code.loop(part * self.rows, minimum((part + 1) * self.rows, outputs), self.height) as fresh:
+                first = fresh if self.height == 1 else minimum(fresh, outputs - self.height)
+                places = [frame.advance(place, down, first + number) for number in range(self.height)]
+                band = Band(source, sink, self._layers(code, cells, [*above, first]), places, first < fresh)
+                for block, columns in self.row.each_block(code, segment):
+                    (self._across_channels if self.across_channels else self._along_row)(band, block, columns)
+        if frame.streams:
+            code.fence()
+        source.report()
+
+    def _slide(self, number: int) -> tuple[Slide, int, int]:
+        """The axis, its kernel and its stride."""
+        axis = self.frame.axes[number]
+        assert isinstance(axis, Slide) and isinstance(axis.kernel, int) and isinstance(axis.stride, int)
+        return axis, axis.kernel, axis.stride
+
+    @property
+    def _depth(self) -> int:
+        assert isinstance(self.frame.inner, int)
+        return self.frame.inner
+
+    def _layers(self, code: Builder, plane: Pointer, outputs: Sequence[Index]) -> list[Layer]:
+        """No row is left out, so no edge needs a branch: padding is the nearest real row, or for a sum zeros."""
+        frame, axes = self.frame, []
+        for number, output in enumerate(outputs):
+            axis, kernel, stride = self._slide(number)
+            start, count = axis.start(output), kernel + stride * (self.height - 1) * (number == len(outputs) - 1)
+            taps: list[Index] = [*range(count)]
+            if count > 1 and frame.reducer.idempotent:
+                lowest, highest = divide_up(-start, axis.dilation), (axis.size - 1 - start) // axis.dilation
+                taps = [clamp(tap, lowest, highest) for tap in taps]
+            positions = [start + tap * axis.dilation for tap in taps]
+            real = [count == 1 or frame.reducer.idempotent or (at >= 0) & (at < axis.size) for at in positions]
+            own = [Tap(at * frame.pitch(number), tap * axis.key_step) for at, tap in zip(positions, taps, strict=True)]
+            axes.append(list(zip(own, real, strict=True)))
+
+        def row(*parts: tuple[Tap, Index]) -> tuple[Pointer, Tap]:
+            tap, real = reduce(Tap.then, (tap for tap, _ in parts)), reduce(and_, (real for _, real in parts))
+            cells, zeros = (plane + tap.offset).address, table_start(code, self.zeros).address
+            return Pointer(select(real, cells, zeros), plane.element), tap
+
+        return [[row(*above, own) for own in axes[-1]] for above in product(*axes[:-1])]
+
+    def _across_channels(self, band: Band, block: Block, columns: Chunk) -> None:
+        code, depth, (across, kernel, stride) = band.source.code, self._depth, self._slide(-1)
+        origin, line = across.start(columns.start) * depth, CACHE_LINE // band.source.cells.element.bytes
+        for chunks in code.sweep(depth, self.lanes, unroll=min(max(1, line // self.lanes), 2)):
+            self._prefetch(band, [origin + chunks[0].start + cell * depth for cell in range(block.outputs * stride)])
+            for channels in chunks:
+                stretch = self._stretch(band, block, origin + channels.start)
+                for output in range(block.outputs):
+                    cells = {tap: output * stride + tap * across.dilation for tap in range(kernel)}
+                    taps = {tap: stretch.read(at * depth) for tap, at in cells.items() if block.low <= at < block.high}
+                    chunk = Chunk(channels.start + output * depth, channels.fresh + output * depth)
+                    self._write(band, block, columns, chunk, [output] * self.lanes, self._combined(taps))
+            band.source.watch()
+
+    def _along_row(self, band: Band, block: Block, columns: Chunk) -> None:
+        lanes, depth, (across, kernel, stride) = self.lanes, self._depth, self._slide(-1)
+        origin, line = across.start(columns.start) * depth, CACHE_LINE // band.source.cells.element.bytes
+        self._prefetch(band, [origin + at for at in range(0, block.outputs * stride * depth, line)])
+        stretch, offsets = self._stretch(band, block, origin), [tap * across.dilation * depth for tap in range(kernel)]
+
+        @functools.cache
+        def at_every_cell(start: int) -> Vectors:
+            return self._combined({tap: stretch.shifted(start + offset) for tap, offset in enumerate(offsets)})
+
+        for chunk in block.vectors(depth, lanes):
+            assert isinstance(chunk.start, int)
+            elements = range(chunk.start, chunk.start + lanes)
+            if stride == 1:
+                results = at_every_cell(chunk.start)
+            elif depth == 1 and stride.bit_count() == 1 and stride <= lanes:
+                phases = [stretch.strided(chunk.start * stride + offset, stride) for offset in offsets]
+                results = in_order(self._combined({tap: own for tap, (own, _) in enumerate(phases)}), phases[0][1])
+            else:  # keep the windows that the stride lands on
+                wanted = [element // depth * stride * depth + element % depth for element in elements]
+                first = wanted[0] - (wanted[0] - block.low * depth) % lanes
+                dense = [at_every_cell(start) for start in range(first, wanted[-1] + 1, lanes)]
+                results = tuple(pick(parts, [at - first for at in wanted]) for parts in zip(*dense, strict=True))
+            outputs = [min(element // depth, block.outputs - 1) for element in elements]
+            self._write(band, block, columns, chunk, outputs, results)
+        band.source.watch()
+
+    def _prefetch(self, band: Band, offsets: list[Index]) -> None:
+        """In the rows that no earlier output has read."""
+        layers = band.layers[-self._slide(-3)[2] :] if len(band.layers) > 1 else band.layers
+        for layer, offset in product(layers, offsets if self.ahead else []):
+            for row, _ in layer[-self._slide(-2)[2] * self.height :]:
+                (row + (offset + self.ahead)).prefetch()
+
+    def _stretch(self, band: Band, block: Block, origin: Index) -> Stretch:
+        """Its vectors are the states of each row of the band, one after another."""
+        source, (_, kernel, stride) = band.source, self._slide(-2)
+        combine = partial(source.reducer.combine, in_order=True)
+
+        def reduce_rows(offset: int) -> Vectors:
+            read = [source.read_rows([(row + origin + offset, tap) for row, tap in layer]) for layer in band.layers]
+            if self.height == 1:
+                return reduce(combine, (state for states in read for state in states))
+            rows = [reduce(combine, states) for states in zip(*read, strict=True)]
+            shared = [reduce(combine, rows[stride:kernel])]
+            return reduce(combine, rows[:stride] + shared) + reduce(combine, shared + rows[kernel:])
+
+        return Stretch(reduce_rows, source.reducer.empty(source.code, self.lanes) * self.height, block, self._depth)
+
+    def _combined(self, taps: dict[int, Vectors]) -> Vectors:
+        reducer, key_step = self.frame.reducer, self._slide(-1)[0].key_step
+        keyed = [[reducer.shifted(own, tap * key_step) for own in _states(reducer, taps[tap])] for tap in taps]
+        return tuple(part for states in zip(*keyed, strict=True) for part in reduce(reducer.combine, states))
+
+    def _write(
+        self, band: Band, block: Block, columns: Chunk, chunk: Chunk, outputs: list[int], results: Vectors
+    ) -> None:
+        """`chunk` counts from the start of the block, and `outputs` says which of its outputs each lane holds."""
+        code, reducer, (across, _, stride) = band.sink.code, self.frame.reducer, self._slide(-1)
+        base = columns.start * self._depth
+        start, fresh = base + chunk.start, maximum(base + chunk.fresh, columns.fresh * self._depth)
+        for number, (row, state) in enumerate(zip(band.places, _states(reducer, results), strict=True)):
+            counted, origin, counts = row.counted, row.origin, [block.counts[output] for output in outputs]
+            if reducer.count_type:
+                counted *= counts[0] if len(set(counts)) == 1 else vector(code, reducer.count_type, counts)
+            if reducer.key_type:
+                corner = as_value(code, origin + across.start(columns.start) * across.index_step, reducer.key_type)
+                origin = vector(code, reducer.key_type, [at * stride for at in outputs]) * across.index_step + corner
+            own = Chunk(start, fresh if number else select(band.repeats, start + self.lanes, fresh))
+            keep = min(block.outputs * self._depth, self.lanes)
+            band.sink.write(Place(row.offset, counted, origin), own, state, keep)
+
+
+def _states(reducer: Reducer, vectors: Vectors) -> list[State]:
+    parts = len(reducer.parts)
+    return [vectors[start : start + parts] for start in range(0, len(vectors), parts)]
