@@ -9,7 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from unittest import mock
 
-WARM_UP_CALLS = 3
 MINIMUM_CALLS = 5
 MINIMUM_SECONDS = 0.1
 
@@ -47,11 +46,16 @@ def timed(call):
     return time.perf_counter() - start, result
 
 
-def median_seconds(call) -> float:
-    for _ in range(WARM_UP_CALLS):
-        call()
-    samples = []
-    deadline = time.perf_counter() + MINIMUM_SECONDS
-    while len(samples) < MINIMUM_CALLS or time.perf_counter() < deadline:
+def median_seconds(call, seconds: float = MINIMUM_SECONDS) -> float:
+    """A slow call needs fewer samples."""
+    slow = min(timed(call)[0] for _ in range(2)) > MINIMUM_SECONDS
+    samples, deadline = [], time.perf_counter() + seconds
+    while len(samples) < (2 if slow else MINIMUM_CALLS) or time.perf_counter() < deadline:
         samples.append(timed(call)[0])
     return statistics.median(samples)
+
+
+def side_by_side(*calls) -> list[float]:
+    """The calls take short turns, so that a noisy moment falls on all of them."""
+    rounds = [[median_seconds(call, MINIMUM_SECONDS / 5) for call in calls] for _ in range(3)]
+    return [min(times) for times in zip(*rounds, strict=True)]
