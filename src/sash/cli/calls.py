@@ -1,72 +1,142 @@
-"""From the text of a call to an operation. The text is read as literals and never evaluated."""
+"""From the text of a call, as people paste it, to an operation and the shapes of its inputs."""
 
 import ast
 import difflib
 import importlib
-import warnings
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 
 from sash import dialects
+from sash.cli.layers import MODULES, Runnable, from_module
+from sash.cli.shapes import parse_shape, read_shape
+from sash.cli.syntax import dotted, find_call, is_array, keywords_of, literal, quoted
 from sash.errors import SashError
+from sash.geometry.axes import Shape
 from sash.ops.convolution import Convolve
+from sash.ops.operation import blaming
 from sash.ops.pooling import Pool, Unpool
 
-Runnable = Pool | Unpool | Convolve
+__all__ = ["Runnable", "parse_call", "parse_layer", "parse_shape"]
 
-LONGEST_CALL = 2000  # characters
-DEEPEST_LIST = 2  # a list of pairs
-
-_EXAMPLE = "Write it like 'torch.max_pool2d(3, stride=2)' or 'avg_pool(2, axes=(0, 1))'."
+# What may stand before a function's name, besides the dialect's own.
+_PREFIXES = {
+    "torch": r"F|(sash\.)?torch(\.nn|\.functional|\.nn\.functional)?|nn(\.functional)?|functional",
+    "tensorflow": r"(tf|tensorflow)(\.nn)?",
+    "mxnet": r"((mx|mxnet)\.)?(nd|ndarray|sym|symbol)(\.contrib)?|mx",
+    "paddle": r"paddle\.nn\.functional",
+    "onnx": r"op|opset\d+",
+    "plain": r"sash|",
+}
+# The frameworks' names for the arrays, in the order in which a call takes them.
+_INPUT = ("x", "input", "data", "value", "X")
+_WEIGHT = ("weight", "filter", "filters", "W")
+_BIAS = ("bias", "B")
+_INDICES = ("indices", "I")
 
 
 def parse_call(text: str) -> Runnable:
-    match _syntax(text):
-        case ast.Call(func=ast.Name(id=name)) as call:
-            function = _function("plain", name)
-        case ast.Call(func=ast.Attribute(value=ast.Name(id=dialect), attr=name)) as call:
-            function = _function("plain" if dialect == "sash" else dialect, name)
-        case _:
-            raise SashError(f"{text!r:.80} is not a call of an operation. {_EXAMPLE}")
-    keywords = {keyword.arg: _literal(keyword.value, text) for keyword in call.keywords if keyword.arg}
-    if len(keywords) < len(call.keywords):
-        raise SashError("the call repeats a keyword or uses **. Name each argument once.")
-    return function(*(_literal(argument, text) for argument in call.args), **keywords)
+    return _parse(text)[0]
 
 
-def _syntax(text: str) -> ast.expr:
-    if len(text) > LONGEST_CALL:
-        raise SashError(f"the call has {len(text)} characters. Shorten it to at most {LONGEST_CALL}.")
+def parse_layer(call_text: str, shape_texts: Sequence[str]) -> tuple[Runnable, tuple[Shape, ...]]:
+    """The operation, and one shape an input. A module gives its weight's and bias's; indices have the values'."""
+    op, parameters = _parse(call_text)
+    if not shape_texts:
+        raise SashError("the input's shape is missing. Pass it, as in --shape 1,64,112,112.")
+    read = [read_shape(text) for text in shape_texts]
+    shapes = tuple(shape for shape, _ in read)
+    with blaming(op):
+        if isinstance(op, Convolve) and any(is_open for _, is_open in read[1:]):
+            raise SashError("a weight or a bias has no batch. Give each of its sizes as a number.")
+        shapes = _completed(op, shapes, parameters)
+        if read[0][1] and not _has_batch(op, shapes):
+            raise SashError(f"the first axis of {shape_texts[0]!r:.80} is no batch here. Give its size as a number.")
+    return op, shapes
+
+
+def _completed(op: Runnable, shapes: tuple[Shape, ...], parameters: tuple[Shape, ...]) -> tuple[Shape, ...]:
+    if parameters:
+        if shapes[1:] != parameters[: len(shapes) - 1]:
+            own = " and ".join(map(str, parameters))
+            raise SashError(f"the module's own parameters have shape {own}. Pass --shape once, for the input.")
+        return shapes[0], *parameters
+    if isinstance(op, Convolve):
+        if len(shapes) not in (2, 3):
+            raise SashError("a convolution takes --shape for its input, again for its weight, and perhaps for a bias.")
+        return shapes
+    if len(shapes) > (most := 1 + isinstance(op, Unpool)):
+        raise SashError(f"{len(shapes)} shapes are too many. Pass --shape once, for the input.")
+    return (shapes * most)[:most]
+
+
+def _has_batch(op: Runnable, shapes: tuple[Shape, ...]) -> bool:
+    if isinstance(op, Convolve):
+        return len(shapes[0]) >= len(shapes[1])
+    roomy = (2**20, *shapes[0][1:])  # so that a window on that axis fits
+    return 0 not in (op.place(roomy) if isinstance(op, Pool) else op.place(roomy, None)[0])
+
+
+def _parse(text: str) -> tuple[Runnable, tuple[Shape, ...]]:
+    call = find_call(text)
+    prefix, _, name = dotted(call.func).rpartition(".")
+    dialect, args, keywords = _dialect(prefix), call.args, keywords_of(call)
+    if name in MODULES and (dialect == "torch" or not prefix):
+        values = {key: literal(node) for key, node in keywords.items() if key not in ("device", "dtype")}
+        return from_module(name, [literal(node) for node in args], values)
+    function, arrays = _function(dialect, name), _arrays(dialect, name)
+    taken = _leading_arrays(args, arrays)
+    keywords = {key: node for key, node in keywords.items() if not any(key in names for names in arrays)}
+    rest, values = [literal(node) for node in args[taken:]], {key: literal(node) for key, node in keywords.items()}
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:  # the last two: nested too deeply
-        raise SashError(f"cannot read the call {text!r:.80}: {getattr(error, 'msg', error)}. {_EXAMPLE}") from None
+        return function(*rest, **values), ()
+    except SashError as error:
+        if taken and "missing a required" in str(error):
+            raise SashError(f"{error} {quoted(args[0])} is not a literal, so it stands for the input.") from None
+        raise
+
+
+def _dialect(prefix: str) -> str:
+    for dialect in dialects.NAMES:
+        if prefix.removeprefix("sash.").removeprefix("dialects.") == dialect:
+            return dialect
+        if dialect in _PREFIXES and re.fullmatch(_PREFIXES[dialect], prefix):
+            return dialect
+    if re.search(r"keras|layers|gluon|paddle\.nn", prefix):
+        raise SashError(
+            f"of layer classes only PyTorch's are read, not those of {prefix!r:.60}. Give the function that the "
+            "layer calls, such as tf.nn.max_pool2d, paddle.nn.functional.max_pool2d or mx.nd.Pooling."
+        )
+    raise SashError(f"there is no dialect {prefix!r:.60}. Use one of {', '.join(dialects.NAMES)}.")
 
 
 def _function(dialect: str, name: str) -> Callable[..., Runnable]:
-    if dialect not in dialects.NAMES:
-        raise SashError(f"there is no dialect {dialect!r}. Use one of {', '.join(dialects.NAMES)}.")
-    module = importlib.import_module(f"sash.dialects.{dialect}")
-    if name not in module.__all__:
-        nearest = difflib.get_close_matches(name, module.__all__) or module.__all__
-        raise SashError(f"the {dialect} dialect has no operation {name!r}. Try {', '.join(nearest)}.")
-    function: Callable[..., Runnable] = getattr(module, name)
+    names = _names(dialect)
+    if name not in names:
+        elsewhere = [f"{other}.{name}" for other in dialects.NAMES if name in _names(other)]
+        known = [*names, *MODULES] if dialect in ("torch", "plain") else names
+        nearest = elsewhere or difflib.get_close_matches(name, known) or names
+        raise SashError(f"the {dialect} dialect has no operation {name!r:.60}. Try {', '.join(nearest)}.")
+    function: Callable[..., Runnable] = getattr(importlib.import_module(f"sash.dialects.{dialect}"), name)
     return function
 
 
-def _literal(node: ast.expr, text: str, depth: int = 0) -> object:
-    match node:
-        case ast.Constant(value=bool() | int() | float() | str() | None as value):
-            return value
-        case ast.Name(id="inf" | "nan" as word):
-            return float(word)
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
-            return -number
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Name(id="inf")):
-            return float("-inf")
-        case ast.List(elts=items) | ast.Tuple(elts=items) if depth < DEEPEST_LIST:
-            return tuple(_literal(item, text, depth + 1) for item in items)
-    raise SashError(
-        f"{ast.get_source_segment(text.strip(), node)!r:.80} is not a literal that a call may hold. "
-        f"Use numbers, inf, quoted text, True, False, None, and lists at most {DEEPEST_LIST} deep."
-    )
+def _names(dialect: str) -> list[str]:
+    return list(importlib.import_module(f"sash.dialects.{dialect}").__all__)
+
+
+def _arrays(dialect: str, name: str) -> tuple[tuple[str, ...], ...]:
+    if "conv" in name.lower():
+        return (_INPUT, _WEIGHT) if dialect == "tensorflow" else (_INPUT, _WEIGHT, _BIAS)
+    return (_INPUT, _INDICES) if "unpool" in name.lower() else (_INPUT,)
+
+
+def _leading_arrays(args: Sequence[ast.expr], arrays: Sequence[tuple[str, ...]]) -> int:
+    """How many arguments stand for arrays: none as a dialect is written, or all as the framework is."""
+    if not args or not is_array(args[0]):
+        return 0
+    for node, names in zip(args, arrays, strict=False):
+        if not is_array(node) and not (names is _BIAS and isinstance(node, ast.Constant) and node.value is None):
+            raise SashError(
+                f"{quoted(node)} stands where the {names[0]} belongs. Give every array, or name the other arguments."
+            )
+    return min(len(args), len(arrays))

@@ -1,0 +1,41 @@
+"""Shapes as people paste them."""
+
+import re
+
+from sash.cli.syntax import tidied
+from sash.errors import SashError
+from sash.geometry.axes import Shape
+
+LONGEST_SHAPE = 500  # characters
+MOST_AXES = 32
+
+_WRAPPED = re.compile(r"(?:[A-Za-z_][\w.]* ?=? ?)?(?:\((.*)\)|\[(.*)\])")  # torch.Size(...), float32[...], shape=(...)
+_SIZE = re.compile(r"0|[1-9][0-9]{0,17}")  # no leading zero: 1,024 is no shape
+_SYMBOL = re.compile(r"""-1|\?|(['"]?)[A-Za-z_]\w*\1""")
+_EXAMPLE = "Write it like 1,64,112,112 or 1x3x224x224."
+
+
+def parse_shape(text: str) -> Shape:
+    """A first size that is left open, as N, None or -1, counts as 1."""
+    return read_shape(text)[0]
+
+
+def read_shape(text: str) -> tuple[Shape, bool]:
+    """The shape, and whether its first size was left open."""
+    if len(text) > LONGEST_SHAPE:
+        raise SashError(f"the shape has {len(text)} characters. Shorten it to at most {LONGEST_SHAPE}.")
+    body = " ".join(tidied(text).split()).removesuffix(",")
+    while wrapped := _WRAPPED.fullmatch(body):
+        body = (wrapped[1] or wrapped[2] or "").strip()
+    separator = " ?, ?" if "," in body else " ?[xX\u00d7*] ?| "
+    words = re.split(separator, body.removesuffix(",").strip())
+    if len(words) > MOST_AXES:
+        raise SashError(f"the shape has {len(words)} axes. Pass at most {MOST_AXES}.")
+    is_open = len(words) > 1 and bool(_SYMBOL.fullmatch(words[0]))
+    for word in words[is_open:]:
+        if not _SIZE.fullmatch(word):
+            reason = "is not a size"
+            if len(words) > 1 and _SYMBOL.fullmatch(word):
+                reason = "needs a number, as only the batch may be left open"
+            raise SashError(f"cannot read the shape {text!r:.80}: {word!r:.30} {reason}. {_EXAMPLE}")
+    return (1,) * is_open + tuple(map(int, words[is_open:])), is_open

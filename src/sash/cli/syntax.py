@@ -1,0 +1,113 @@
+"""The syntax of a pasted call. The text is parsed, and never evaluated."""
+
+import ast
+import re
+import unicodedata
+import warnings
+
+from sash.errors import SashError
+
+LONGEST_CALL = 2000  # characters
+DEEPEST_LIST = 2  # a list of pairs
+
+EXAMPLE = "Write it like 'torch.max_pool2d(3, stride=2)', 'nn.MaxPool2d(3, 2)' or 'avg_pool(2, axes=(0, 1))'."
+
+# What word processors and web pages make of quotes and minus signs, and the invisible marks that they leave.
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2212\u2013", "''\"\"--", "\u200b\ufeff`")
+_PROMPT = re.compile(r"^[ \t]*(>>>|\.\.\.|In \[\d+\]:) ", re.MULTILINE)
+_LABEL = re.compile(r"\([\w.-]+\): *(\d+ x )?")  # of a layer in a printed model
+_PRINTED_WORDS = ("same", "valid", "zeros", "reflect", "replicate", "circular")  # PyTorch prints them without quotes
+_TYPE = re.compile(r"(np|numpy|tf|tensorflow)\.(u?int\d+|b?float\d+)")
+
+
+def tidied(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).strip()
+
+
+def find_call(text: str) -> ast.Call:
+    """The call in a line of source or of a printed model."""
+    if len(text) > LONGEST_CALL:
+        raise SashError(f"the call has {len(text)} characters. Shorten it to at most {LONGEST_CALL}.")
+    source = _PROMPT.sub("", tidied(text)).strip()
+    source = source[label.end() :] if (label := _LABEL.match(source)) else source
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(source.strip()).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:  # the last two: nested too deeply
+        reason = getattr(error, "msg", "it is nested too deeply" if not isinstance(error, ValueError) else error)
+        raise SashError(f"cannot read the call {text!r:.80}: {reason}. {EXAMPLE}") from None
+    match statements:
+        case [ast.Expr(value=node) | ast.Assign(value=node) | ast.AnnAssign(value=node) | ast.Return(value=node)]:
+            match node:
+                case ast.Tuple(elts=[only]):  # a line of a list, with its comma
+                    node = only
+            match node:
+                case ast.Call(func=ast.Call() as made, args=[_, *_] as arrays, keywords=[]):
+                    node = made if all(map(is_array, arrays)) else None  # as in nn.MaxPool2d(2)(x)
+            if isinstance(node, ast.Call) and dotted(node.func):
+                return node
+    raise SashError(f"{text!r:.80} is not a call of one operation. {EXAMPLE}")
+
+
+def dotted(node: ast.expr) -> str:
+    """A name such as tf.nn.pool, or nothing if the node is something else."""
+    names = []
+    while isinstance(node, ast.Attribute):
+        names.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *reversed(names)]) if isinstance(node, ast.Name) else ""
+
+
+def keywords_of(call: ast.Call) -> dict[str, ast.expr]:
+    keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    if len(keywords) < len(call.keywords):
+        raise SashError("the call repeats a keyword or uses **. Name each argument once.")
+    return keywords
+
+
+def is_array(node: ast.expr) -> bool:
+    """Whether this may stand for an array, as x, self.weight, F.relu(x) and ... do."""
+    match node:
+        case ast.Constant(value=value):
+            return value is Ellipsis
+        case ast.Starred() | ast.List() | ast.Tuple():
+            return False
+    return _named_number(node) is None and any(isinstance(part, ast.Name) for part in ast.walk(node))
+
+
+def literal(node: ast.expr, depth: int = 0) -> object:
+    if (number := _named_number(node)) is not None:
+        return number
+    match node:
+        case ast.Constant(value=bool() | int() | float() | str() | None as value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.Name(id=word) if word in _PRINTED_WORDS:
+            return word
+        case ast.Attribute(attr=name) if _TYPE.fullmatch(dotted(node)):
+            return name
+        case ast.List(elts=items) | ast.Tuple(elts=items) if depth < DEEPEST_LIST:
+            return tuple(literal(item, depth + 1) for item in items)
+    raise SashError(
+        f"{quoted(node)} is not a literal that a call may hold. "
+        f"Use numbers, inf, quoted text, True, False, None, and lists at most {DEEPEST_LIST} deep."
+    )
+
+
+def quoted(node: ast.expr) -> str:
+    try:
+        return f"{ast.unparse(node)!r:.80}"
+    except (RecursionError, ValueError):
+        return "a deeply nested argument"
+
+
+def _named_number(node: ast.expr) -> float | None:
+    sign = 1
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        sign, node = -1, node.operand
+    match node:
+        case ast.Call(func=ast.Name(id="float"), args=[ast.Constant(value="inf" | "-inf" | "nan" as word)]):
+            return sign * float(word)
+    found = re.fullmatch(r"(?:(?:math|np|numpy|torch)\.)?(inf|nan)", dotted(node))
+    return sign * float(found[1]) if found else None
