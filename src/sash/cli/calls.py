@@ -16,7 +16,7 @@ from sash.ops.convolution import Convolve
 from sash.ops.operation import blaming
 from sash.ops.pooling import Pool, Unpool
 
-__all__ = ["Runnable", "parse_call", "parse_layer", "parse_shape"]
+__all__ = ["Runnable", "parse_call", "parse_layer", "parse_module", "parse_shape"]
 
 # What may stand before a function's name, besides the dialect's own.
 _PREFIXES = {
@@ -35,12 +35,12 @@ _INDICES = ("indices", "I")
 
 
 def parse_call(text: str) -> Runnable:
-    return _parse(text)[0]
+    return parse_module(text)[0]
 
 
 def parse_layer(call_text: str, shape_texts: Sequence[str]) -> tuple[Runnable, tuple[Shape, ...]]:
     """The operation, and one shape an input. A module gives its weight's and bias's; indices have the values'."""
-    op, parameters = _parse(call_text)
+    op, parameters = parse_module(call_text)
     if not shape_texts:
         raise SashError("the input's shape is missing. Pass it, as in --shape 1,64,112,112.")
     read = [read_shape(text) for text in shape_texts]
@@ -76,7 +76,8 @@ def _has_batch(op: Runnable, shapes: tuple[Shape, ...]) -> bool:
     return 0 not in (op.place(roomy) if isinstance(op, Pool) else op.place(roomy, None)[0])
 
 
-def _parse(text: str) -> tuple[Runnable, tuple[Shape, ...]]:
+def parse_module(text: str) -> tuple[Runnable, tuple[Shape, ...]]:
+    """The operation, and the shapes of its weight and bias if the call is a module that has them."""
     call = find_call(text)
     prefix, _, name = dotted(call.func).rpartition(".")
     dialect, args, keywords = _dialect(prefix), call.args, keywords_of(call)

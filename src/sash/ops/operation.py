@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,9 @@ from sash.errors import SashError
 from sash.ops.checks import as_array, as_gradient, as_outputs
 from sash.plans.plan import Plan
 from sash.problems import Array
+
+if TYPE_CHECKING:
+    from sash.explaining.explanation import Explanation
 
 MOST_PLANS = 1024  # kept for each kind of operation; one is a few kilobytes, and shares its code with others
 
@@ -50,6 +53,12 @@ class Operation:
     def __reduce__(self) -> tuple[Callable[[], "Operation"], tuple[()]]:
         # A pickle names the public function and its arguments alone, so every later release can open it.
         return functools.partial(self.call.function, **dict(self.call.arguments)), ()
+
+    def explain(self, *shapes: Sequence[int] | None) -> "Explanation":
+        """Where the windows fall, given one shape an input: text if printed, a picture in a notebook."""
+        from sash.ops.explained import explain  # late, to keep `import sash` quick
+
+        return explain(self, shapes)
 
     def _arrays(self, inputs: Sequence[Any], least: int, most: int = 0) -> list[Array]:
         """An optional last input may be None."""

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from sash.cli.calls import parse_layer
+from sash.errors import SashError
+
+
+@click.command("explain")
+@click.argument("call")
+@click.option(
+    "--shape", "shapes", multiple=True, required=True, help="The input's shape. Repeat it for a weight and a bias."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print data in place of text.")
+@click.option(
+    "-o", "--svg", type=click.Path(dir_okay=False, writable=True, path_type=Path), help="Also draw into this SVG file."
+)
+def command(call: str, shapes: tuple[str, ...], as_json: bool, svg: Path | None) -> None:
+    """Show where the windows of CALL fall.
+
+    \b
+    sash explain 'nn.MaxPool2d(3, 2, ceil_mode=True)' --shape 1,64,112,112
+    sash explain 'tf.nn.avg_pool2d(x, 3, 2, "SAME")' --shape 1x8x8x3 --svg pool.svg
+    sash explain 'F.conv2d(x, w, stride=2)' --shape 1,3,224,224 --shape 64,3,7,7
+    """
+    if svg and svg.suffix.lower() != ".svg":
+        raise click.BadParameter(f"the picture is SVG, so end the name {svg.name!r} with .svg.", param_hint="--svg")
+    op, input_shapes = parse_layer(call, shapes)
+    explanation = op.explain(*input_shapes)
+    if svg:
+        _save(svg, explanation.to_svg())
+    click.echo(explanation.to_json() if as_json else str(explanation))
+
+
+def _save(path: Path, picture: str) -> None:
+    """By a rename, so that an existing file survives a full disk."""
+    try:
+        destination = Path(os.path.realpath(path))
+        with TemporaryDirectory(prefix=".sash-", dir=destination.parent) as folder:
+            draft = Path(folder, "draft")
+            draft.write_text(picture, encoding="utf-8")
+            draft.replace(destination)
+    except OSError as error:
+        raise SashError(f"cannot write {path}: {error.strerror or error}. Pass another path to --svg.") from None

@@ -1,0 +1,129 @@
+"""The two sides of a comparison, both seen in the first one's order of axes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from sash.dialects._placing import resized
+from sash.errors import SashError
+from sash.geometry.axes import Shape, Windows
+from sash.geometry.policies import Numbering
+from sash.ops.convolution import Convolve
+from sash.ops.operation import Operation, blaming
+from sash.ops.pooling import Pool, Unpool
+from sash.ops.weights import Bank, Depthwise, GroupsFirst, KernelFirst
+
+_ROOMY = 2**12  # cells, so that a window fits
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """An operation on one shape."""
+
+    output_shape: Shape  # for a convolution, with the input's channels: its bank tells the output's
+    windows: dict[int, Windows]  # none for an unpooling
+    index_steps: Shape | None = None  # what a step along each axis adds to an index
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    op: Operation
+    parameters: tuple[Shape, ...]  # of the weight and the bias
+    order: tuple[int, ...]  # for each of its own axes, the first side's
+
+    def own(self, shape: Shape) -> Shape:
+        return tuple(shape[axis] for axis in self.order)
+
+    def shared(self, shape: Shape) -> Shape:
+        return tuple(shape[self.order.index(axis)] for axis in range(len(shape)))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        """In its own layout, after all of the operation's checks."""
+        assert isinstance(self.op, Pool | Unpool | Convolve)
+        return self.op.output_shape(*[self.own(shape)] * (1 + isinstance(self.op, Unpool)), *self.parameters)
+
+    def place(self, shape: Shape) -> Placement:
+        """This checks the sizes of the sliding axes alone, and knows no limits."""
+        op, shape = self.op, self.own(shape)
+        steps = None
+        if isinstance(op, Convolve):
+            with blaming(op):
+                placed = op.place(shape, op.weights.read(self.parameters[0], None).kernel)
+            own: Mapping[int, Windows] = dict(enumerate(placed, len(shape) - len(placed) - op.channels_last))
+            sizes = [axis.size if op.transposed else axis.outputs for axis in placed]
+            output_shape = resized(shape, list(own), sizes)
+        elif isinstance(op, Pool):
+            with blaming(op):
+                own = op.place(shape)
+            output_shape = resized(shape, list(own), [axis.outputs for axis in own.values()])
+            steps = op.numbering.steps(shape, tuple(sorted(own))) if op.numbering else None
+        else:
+            assert isinstance(op, Unpool)
+            with blaming(op):
+                axes, output_shape = op.place(shape, None)
+            own, steps = {}, Numbering().steps(output_shape, axes)
+        if steps:  # no step is ever taken along an axis of one cell
+            numbered = output_shape if isinstance(op, Unpool) else shape
+            steps = self.shared(tuple(step * (size > 1) for step, size in zip(steps, numbered, strict=True)))
+        return Placement(self.shared(output_shape), {self.order[number]: own[number] for number in own}, steps)
+
+    def bank(self, shape: Shape) -> Bank | None:
+        if not isinstance(self.op, Convolve):
+            return None
+        rank = len(self.op.weights.read(self.parameters[0], None).kernel)
+        channels = self.own(shape)[-1 if self.op.channels_last else max(-1 - rank, -len(shape))]
+        return self.op.weights.read(self.parameters[0], channels)
+
+
+def sliding_axes(side: Side, shape: Shape) -> tuple[int, ...]:
+    """In the side's own order. It is asked on other sizes too, as it may refuse these."""
+    op = side.op
+    if isinstance(op, Convolve):
+        rank = len(op.weights.read(side.parameters[0], None).kernel) if side.parameters else op.rank or len(shape) - 2
+        return tuple(range(len(shape))[slice(1, -1) if op.channels_last else slice(-rank, None)])
+    for trial in (shape, _moved(shape, last=True), _moved(shape, last=False), (1, *[_ROOMY] * (len(shape) - 1))):
+        try:
+            if isinstance(op, Pool):
+                return tuple(sorted(op.place(trial)))
+            assert isinstance(op, Unpool)
+            return op.place(trial, None)[0][2 * op.takes_shape :]  # ONNX counts indices in the batch and channels too
+        except SashError:
+            continue
+    return ()
+
+
+def paired(first: Side, second: Side, shape: Shape) -> tuple[Side, Side]:
+    """Give the second side its own layout, and its own arrangement of the first's weights if it has none."""
+    axes = tuple(range(len(shape)))
+    layouts = sliding_axes(first, shape), sliding_axes(second, shape)
+    if len(shape) > 2 and set(layouts) == {axes[2:], axes[1:-1]}:
+        second = replace(second, order=_moved(axes, last=layouts[1] == axes[1:-1]))
+    if isinstance(second.op, Convolve) and not second.parameters and (bank := first.bank(shape)):
+        second = replace(second, parameters=parameters_for(second.op, bank, has_bias=len(first.parameters) > 1))
+    return first, second
+
+
+def parameters_for(op: Convolve, bank: Bank, *, has_bias: bool) -> tuple[Shape, ...]:
+    """The shapes in which `op` takes these weights, with a bias or without as it demands."""
+    groups, filters, channels, kernel = bank
+    match op.weights:
+        case KernelFirst():
+            weight = (*kernel, channels, groups * filters)
+        case Depthwise():
+            weight = (*kernel, groups * channels, filters)
+        case GroupsFirst():
+            weight = (groups, *((channels, filters) if op.transposed else (filters, channels)), *kernel)
+        case _:
+            weight = (groups * filters, channels, *kernel)
+    bias = (bank.outputs(op.transposed),)
+    for wanted in (has_bias, not has_bias):
+        try:
+            op.check_weights(weight, bias if wanted else None)
+        except SashError:
+            continue
+        return (weight, bias)[: 1 + wanted]
+    return (weight, bias)[: 1 + has_bias]  # the comparison reports the refusal
+
+
+def _moved(entries: Shape, *, last: bool) -> Shape:
+    """With the channels moved to the end, or back from there."""
+    return (*entries[:1], *entries[2:], *entries[1:2]) if last else (*entries[:1], *entries[1:][-1:], *entries[1:-1])
