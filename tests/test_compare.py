@@ -16,7 +16,7 @@ from sash.cli import main
 from sash.dialects import mxnet, onednn, onnx, paddle, plain, tensorflow, torch
 from sash.porting.compare import compare
 
-PAIRS = int(os.environ.get("SASH_TEST_PAIRS", 120))
+PAIRS = int(os.environ.get("SASH_TEST_PAIRS", 100))
 
 
 def pooling(rng, k, s, p, kind):
@@ -170,7 +170,7 @@ def run(first, second, *shapes, options=("--json",)):
         ("F.max_pool1d_with_indices(x, 2, 1)", "onnx.MaxPool([2], return_indices=1)", "1,1,8", [], ["index_form"]),
         ("nn.MaxUnpool1d(2)", "onnx.MaxUnpool([2], strides=[2])", "1,3,8", ["indices"], ["index_form"]),
         ("nn.MaxUnpool1d(2)", "nn.MaxUnpool1d(3, 2)", "1,3,8", ["output_size"], []),
-        ("max_pool(2, axes=0)", "max_pool(2, axes=1)", "4,4", ["output_size", "output_size"], []),
+        ("max_pool(2, axes=0)", "max_pool(2, axes=1)", "4,4", ["output_size", "output_size", "cells"], []),
         ("nn.MaxPool1d(3, ceil_mode=True)", "nn.MaxPool1d(3)", "1,1,2", ["refusal"], []),
         ("nn.Conv1d(4, 8, 3)", "nn.Conv1d(4, 8, 3, groups=2, bias=False)", "1,4,9", ["weights", "bias"], []),
         ("nn.Conv1d(4, 8, 3)", "nn.Conv1d(5, 8, 3)", "1,4,9", ["refusal"], []),

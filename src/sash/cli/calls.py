@@ -16,7 +16,7 @@ from sash.ops.convolution import Convolve
 from sash.ops.operation import blaming
 from sash.ops.pooling import Pool, Unpool
 
-__all__ = ["Runnable", "parse_call", "parse_layer", "parse_module", "parse_shape"]
+__all__ = ["Runnable", "omissions", "parse_call", "parse_layer", "parse_module", "parse_shape"]
 
 # What may stand before a function's name, besides the dialect's own.
 _PREFIXES = {
@@ -54,6 +54,17 @@ def parse_layer(call_text: str, shape_texts: Sequence[str]) -> tuple[Runnable, t
     return op, shapes
 
 
+def omissions(text: str) -> str | None:
+    """What a line of a printed model leaves unsaid, if it may matter."""
+    call = find_call(text)
+    if re.fullmatch(r"AvgPool\dd", dotted(call.func)) and [*keywords_of(call)] == ["kernel_size", "stride", "padding"]:
+        return (
+            "a printed AvgPool hides ceil_mode, count_include_pad and divisor_override. "
+            "The defaults are assumed: add any that the model sets."
+        )
+    return None
+
+
 def _completed(op: Runnable, shapes: tuple[Shape, ...], parameters: tuple[Shape, ...]) -> tuple[Shape, ...]:
     if parameters:
         if shapes[1:] != parameters[: len(shapes) - 1]:
@@ -80,6 +91,11 @@ def parse_module(text: str) -> tuple[Runnable, tuple[Shape, ...]]:
     """The operation, and the shapes of its weight and bias if the call is a module that has them."""
     call = find_call(text)
     prefix, _, name = dotted(call.func).rpartition(".")
+    if re.search(r"keras|layers|gluon", prefix) or re.fullmatch(r"(?!AdaptiveAvgPooling)[A-Z]\w+\dD(Transpose)?", name):
+        raise SashError(
+            f"of layer classes only PyTorch's are read, not {name!r:.60}. Give the function that the layer "
+            "calls, such as tf.nn.max_pool2d, paddle.nn.functional.max_pool2d or mx.nd.Pooling."
+        )
     dialect, args, keywords = _dialect(prefix), call.args, keywords_of(call)
     if name in MODULES and (dialect == "torch" or not prefix):
         values = {key: literal(node) for key, node in keywords.items() if key not in ("device", "dtype")}
@@ -102,11 +118,6 @@ def _dialect(prefix: str) -> str:
             return dialect
         if dialect in _PREFIXES and re.fullmatch(_PREFIXES[dialect], prefix):
             return dialect
-    if re.search(r"keras|layers|gluon|paddle\.nn", prefix):
-        raise SashError(
-            f"of layer classes only PyTorch's are read, not those of {prefix!r:.60}. Give the function that the "
-            "layer calls, such as tf.nn.max_pool2d, paddle.nn.functional.max_pool2d or mx.nd.Pooling."
-        )
     raise SashError(f"there is no dialect {prefix!r:.60}. Use one of {', '.join(dialects.NAMES)}.")
 
 

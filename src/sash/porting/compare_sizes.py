@@ -134,7 +134,7 @@ def _is_neutral(first: Side, second: Side, shape: Shape, axis: int) -> bool:
         return False
     pairs = [(a, b) for _, a, b in axis_kinds(first, second, shape, (one, other), axis)]
     alike = all((a.cells, a.first_tap) == (b.cells, b.first_tap) for a, b in pairs)
-    return alike and len({a.counted / b.counted for a, b in pairs if a.cells}) < 2
+    return alike and len({a.counted / b.counted for a, b in pairs if a.cells}) == 1
 
 
 def _placed(side: Side, shape: Shape) -> Placement | None:
@@ -151,9 +151,9 @@ def _horizon(first: Side, second: Side, shape: Shape, axis: int) -> tuple[int, i
     # Room for the windows that are cut or asked for, and two more: unequal strides have parted by then.
     settled = (cut + sum(trend.fixed for trend in trends)) * max(trend.stride for trend in trends)
     settled += sum(trend.span + 2 * trend.padding for trend in trends)
-    period = lcm(*(trend.stride for trend in trends))
+    period = trends[0].stride if trends[0].stride == trends[1].stride else 1
     if isinstance(first.op, Convolve) and first.op.transposed:
-        period *= 2  # a crop to a given size is halved
+        period = 2 * lcm(*(trend.stride for trend in trends))  # a crop to a given size is halved
     return (settled, period) if settled + period <= min(MOST_SIZES, MOST_WORK // (2 * cut)) else None
 
 

@@ -1,6 +1,6 @@
 import click
 
-from sash.cli.calls import parse_layer, parse_module
+from sash.cli.calls import omissions, parse_layer, parse_module
 from sash.ops.convolution import Convolve
 
 
@@ -30,4 +30,6 @@ def command(first: str, second: str, shapes: tuple[str, ...], as_json: bool) -> 
         shapes = (*shapes, *map(str, lent))
     op, input_shapes = parse_layer(first, shapes)
     comparison = compare(op, other, *input_shapes, second_parameters=parameters)
+    if note := omissions(first) or omissions(second):
+        click.echo(f"sash: {note}", err=True)
     click.echo(comparison.to_json() if as_json else str(comparison))

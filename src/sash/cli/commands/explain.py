@@ -4,7 +4,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from sash.cli.calls import parse_layer
+from sash.cli.calls import omissions, parse_layer
 from sash.errors import SashError
 
 
@@ -31,6 +31,8 @@ def command(call: str, shapes: tuple[str, ...], as_json: bool, svg: Path | None)
     explanation = op.explain(*input_shapes)
     if svg:
         _save(svg, explanation.to_svg())
+    if note := omissions(call):
+        click.echo(f"sash: {note}", err=True)
     click.echo(explanation.to_json() if as_json else str(explanation))
 
 
