@@ -98,18 +98,16 @@ def mismatches(first, second, shape, kernel):
     """None if both refuse; else where the two differ, with no position if the shapes do."""
     values = np.random.default_rng(0)
     weight = [values.standard_normal((2, 2, kernel, kernel), np.float32)] if kernel else []
-    # Rising and falling cells make every window's maximum tell where it starts and ends.
-    ramp = np.arange(1, np.prod(shape) + 1, dtype=np.float32).reshape(shape)
-    inputs = [ramp, -ramp, *values.standard_normal((1 if kernel else 3, *shape), np.float32)]
-    found = set()
-    for x in inputs:
-        one, other = computed(first, x, weight), computed(second, x, weight)
-        if one is None and other is None:
-            return None
-        if one is None or other is None or one.shape != other.shape:
-            return {()}
-        found |= {tuple(at[2:]) for at in np.argwhere(~np.isclose(one, other, 1e-5, 1e-6, equal_nan=True)).tolist()}
-    return found
+    x = values.standard_normal(shape, np.float32)
+    if not kernel:  # a sample for each cell, in which it alone stands out, and one that is all negative
+        lone = np.eye(shape[2] * shape[3], dtype=np.float32).reshape(-1, 1, *shape[2:]).repeat(2, axis=1)
+        x = np.concatenate([x, -np.abs(x), np.abs(x), lone])
+    one, other = computed(first, x, weight), computed(second, x, weight)
+    if one is None and other is None:
+        return None
+    if one is None or other is None or one.shape != other.shape:
+        return {()}
+    return {tuple(at[2:]) for at in np.argwhere(~np.isclose(one, other, 1e-5, 1e-6, equal_nan=True)).tolist()}
 
 
 def pairs(make, kinds):

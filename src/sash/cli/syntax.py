@@ -79,6 +79,8 @@ def literal(node: ast.expr, depth: int = 0) -> object:
     if (number := _named_number(node)) is not None:
         return number
     match node:
+        case ast.Constant(value=int(huge)) | ast.UnaryOp(operand=ast.Constant(value=int(huge))) if huge >> 64:
+            raise SashError(f"{quoted(node)} does not fit in 64 bits. Pass a smaller number.")
         case ast.Constant(value=bool() | int() | float() | str() | None as value):
             return value
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):

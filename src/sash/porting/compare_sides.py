@@ -69,16 +69,17 @@ class Side:
     def bank(self, shape: Shape) -> Bank | None:
         if not isinstance(self.op, Convolve):
             return None
-        rank = len(self.op.weights.read(self.parameters[0], None).kernel)
-        channels = self.own(shape)[-1 if self.op.channels_last else max(-1 - rank, -len(shape))]
-        return self.op.weights.read(self.parameters[0], channels)
+        with blaming(self.op):
+            rank = len(self.op.weights.read(self.parameters[0], None).kernel)
+            channels = self.own(shape)[-1 if self.op.channels_last else -1 - rank] if len(shape) > rank else None
+            return self.op.weights.read(self.parameters[0], channels)
 
 
 def sliding_axes(side: Side, shape: Shape) -> tuple[int, ...]:
     """In the side's own order. It is asked on other sizes too, as it may refuse these."""
     op = side.op
     if isinstance(op, Convolve):
-        rank = len(op.weights.read(side.parameters[0], None).kernel) if side.parameters else op.rank or len(shape) - 2
+        rank = op.rank or (len(bank.kernel) if side.parameters and (bank := side.bank(shape)) else len(shape) - 2)
         return tuple(range(len(shape))[slice(1, -1) if op.channels_last else slice(-rank, None)])
     for trial in (shape, _moved(shape, last=True), _moved(shape, last=False), (1, *[_ROOMY] * (len(shape) - 1))):
         try:

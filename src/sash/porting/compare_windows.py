@@ -83,7 +83,7 @@ def axis_kinds(
     return _kinds(one, reduction_of(first), other, reduction_of(second))
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=2048)  # the axes of a square window meet the same sizes
 def _kinds(one: Windows, ours: Reduction | None, other: Windows, theirs: Reduction | None) -> tuple[_Pair, ...]:
     """The first window of each kind. Windows of one kind agree or differ alike, whatever the other axes hold."""
     found: dict[tuple[bool, ...], _Pair] = {}
