@@ -149,7 +149,7 @@ class Depthwise(Schedule):
                 for lane, own in totals.items():
                     taps = [(weights + (tap * self.width + lane)).load(lanes) for tap in range(across.kernel)]
                     for cell, output, tap in uses:  # LLVM merges the loads of one cell
-                        _add_product(own[output], *self._read(row, cell * depth + lane), taps[tap])
+                        _add_product(own[output], self._read(row, cell * depth + lane)[0], taps[tap])
             for output in range(block.outputs):
                 column = columns.start + output
                 for lane, own in totals.items():

@@ -6,7 +6,7 @@ Nothing goes through scratch, so the input streams in evenly.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from itertools import product
 from operator import and_
 from typing import NamedTuple
@@ -150,7 +150,9 @@ class Fused(Schedule):
     def _stretch(self, band: Band, block: Block, origin: Index) -> Stretch:
         """Its vectors are the states of each row of the band, one after another."""
         source, (_, kernel, stride) = band.source, self._slide(-2)
-        combine = partial(source.reducer.combine, in_order=True)
+
+        def combine(first: State, second: State) -> State:
+            return source.reducer.combine(first, second, in_order=True)
 
         def reduce_rows(offset: int) -> Vectors:
             read = [source.read_rows([(row + origin + offset, tap) for row, tap in layer]) for layer in band.layers]

@@ -49,7 +49,7 @@ class PointwiseChoice(Choice):
         panels = balanced(self.panels, min(max(fitting, 2), _MOST_PANELS))
         blocks = ceil_div(_TASKS_A_CORE * CORES, self.batch * ceil_div(self.panels, panels))
         chain = Late(balanced(channels, LONGEST_CHAIN, 4)) if channels > LONGEST_CHAIN else None
-        sizes = map(Late, (self.batch, self.cells, channels, contraction.filters))
+        sizes = Late(self.batch), Late(self.cells), Late(channels), Late(contraction.filters)
         return Pointwise(
             contraction.element, contraction.working, self.tile, *sizes, chain,
             Late(panels), Late(ceil_div(self.filter_tiles, blocks)), accumulate,
