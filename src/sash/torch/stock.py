@@ -61,19 +61,17 @@ def padded_for(x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any,
     return functional.pad(x, [side for pair in reversed(sides) for side in pair], mode)
 
 
-def _overhangs(
-    sizes: Any, sides: Any, kernel: Any, stride: Any, dilation: Any, ceil_mode: bool
-) -> list[tuple[Any, Any]]:
-    """The further padding that makes rounding down give ceil mode's windows."""
-    more = []
-    for size, (left, right), taps, step, gap in zip(sizes, sides, kernel, stride, dilation, strict=True):
-        room = size + left + right - gap * (taps - 1) - 1
-        extra = -room % step
-        dropped = 1 - _at_least_zero(
-            1 - _at_least_zero(room + extra - left - size + 1)
-        )  # 1 if it starts after the input
-        more.append((0, extra - step * dropped if ceil_mode else 0))
-    return more
+def ceil_overhang(kernel: int, stride: int, dilation: int, right: int) -> int:
+    """The further right padding with which rounding down gives ceil mode's windows, whatever the input's size.
+
+    A stride less one rounds up, but no window may start after the input. Only one is dropped for that.
+    """
+    return max(-1, min(stride - 1, dilation * (kernel - 1) - right))
+
+
+def _overhangs(sides: Any, kernel: Any, stride: Any, dilation: Any, ceil_mode: bool) -> list[tuple[Any, Any]]:
+    axes = zip(kernel, stride, dilation, sides, strict=True)
+    return [(0, ceil_overhang(taps, step, gap, right) if ceil_mode else 0) for taps, step, gap, (_, right) in axes]
 
 
 def _added(first: list[tuple[Any, Any]], second: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
@@ -87,7 +85,8 @@ def _max_pool(
     sizes = _sizes(x, rank)
     sides = _sides(sizes, kernel, stride, padding, dilation)
     lowest = -torch.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
-    padded = _pad(x, _added(sides, _overhangs(sizes, sides, kernel, stride, dilation, ceil)), lowest)
+    more = _overhangs(sides, kernel, stride, dilation, ceil and padding != "same")
+    padded = _pad(x, _added(sides, more), lowest)
     result = getattr(functional, f"max_pool{rank}d")(padded, kernel, stride, 0, dilation, False, indices)
     if not indices:
         return result
@@ -112,7 +111,7 @@ def _avg_pool(
     kernel, stride, dilation = (per_axis(value, rank) for value in (kernel, stride_or_kernel(stride, kernel), dilation))
     sizes = _sizes(x, rank)
     sides = _sides(sizes, kernel, stride, padding, dilation)
-    more = _overhangs(sizes, sides, kernel, stride, dilation, ceil)
+    more = _overhangs(sides, kernel, stride, dilation, ceil and padding != "same")
 
     def sums(cells: Tensor) -> Any:
         if all(gap == 1 for gap in dilation):  # ONNX's exporters would drop a divisor_override
