@@ -3,9 +3,11 @@
 An export takes seconds, so each model holds many layers. `SASH_EXPORT_SEEDS=20` tries that many random models.
 """
 
+import itertools
 import os
 import random
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -13,11 +15,15 @@ import onnxruntime
 import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
+from onnxscript import opset18
 from torch import nn
 from torch.nn import functional as F
 
 import sash
 import sash.torch
+from sash.geometry import rules
+from sash.geometry.axes import Axis
+from sash.torch.stock import ceil_overhang
 
 sys.modules["openvino.tools.ovc"] = None  # it reports usage over the network
 import openvino  # noqa: E402
@@ -57,9 +63,13 @@ class Calling(nn.Module):
 
 def runtimes(proto):
     data = proto.SerializeToString()
-    session = onnxruntime.InferenceSession(data)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(data, options)
     core = openvino.Core()
-    compiled = core.compile_model(core.read_model(data), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    compiled = core.compile_model(
+        core.read_model(data), "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    )
     reference = ReferenceEvaluator(proto)
     name = proto.graph.input[0].name
     return {
@@ -89,9 +99,7 @@ def assert_exact(model, shapes, **options):
                 tolerance = 0 if "Max" in type(layer).__name__ else 1e-5
                 alike = (got.shape, got.dtype) == (want.shape, want.dtype)
                 if not (alike and np.allclose(got, want, rtol=tolerance, atol=tolerance)):
-                    faults.append(
-                        f"{runtime} at {shape}: {want.dtype} of {layer} {vars(layer).get('divisor_override')} {batched=}"
-                    )
+                    faults.append(f"{runtime} at {shape}: {want.dtype} of {layer}, {batched=}")
     assert not faults, "\n".join(faults)
     return proto
 
@@ -132,3 +140,58 @@ def test_random_pools_at_a_fixed_size(seed):
 def test_random_pools_at_dynamic_sizes(seed):
     shapes = [(2, 2, 8, 9, 12), (1, 2, 7, 8, 7), (3, 2, 9, 7, 10), (1, 2, 7, 10, 17)]
     assert_exact(random_model(2 * seed + 1), shapes, dynamic_shapes=DYNAMIC)
+
+
+def sizes_after_ceil_mode(x):
+    y = F.max_pool2d(x, 2, 2, 1, ceil_mode=True)  # the last window is dropped at odd sizes only
+    return y.flatten(2) + torch.arange(y.shape[2] * y.shape[3])
+
+
+def test_an_accelerated_model_with_sashs_modules_and_common_idioms():
+    layers = [
+        nn.AvgPool2d(3, 2, 1, ceil_mode=True),
+        nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False, divisor_override=2),
+        nn.AdaptiveMaxPool2d((5, None), return_indices=True),
+        nn.MaxPool2d((3, 1), 1, (1, 0)),
+        nn.MaxPool2d(3, 1, 1, return_indices=True),
+        sash.torch.MaxPool2d(3, 2, "same", return_indices=True),
+        sash.torch.AvgPool2d(3, 2, ((0, 1), (1, 3)), ceil_mode=True),
+        Calling(lambda x: F.max_pool2d(x.to(torch.int8), 2, 1)),
+        Calling(sizes_after_ceil_mode),
+        Calling(lambda x: F.avg_pool2d(x, x.shape[2:])),
+        Calling(lambda x: F.max_pool2d(x, (2, x.shape[3]))),
+        Calling(lambda x: F.adaptive_avg_pool2d(x, (x.shape[2] // 2, 3))),
+    ]
+    model = sash.torch.accelerate(Layers([(2, True, layer) for layer in layers]))
+    assert_exact(model, [(2, 2, 2, 9, 12), (1, 2, 1, 6, 7)], dynamic_shapes=DYNAMIC)
+
+
+def test_a_file_a_table_of_ones_own_and_nothing_left_behind(tmp_path):
+    model = nn.Sequential(nn.AdaptiveAvgPool1d(13), nn.ReLU()).eval()
+    x = cells((2, 7))
+    x[0, 0] = torch.inf  # it must stay in its own windows
+    table = {torch.ops.aten.relu.default: lambda x: opset18.Neg(x)}
+    sash.torch.export_onnx(model, x, tmp_path / "model.onnx", custom_translation_table=table, verbose=False)
+    for run in runtimes(onnx.load(tmp_path / "model.onnx")).values():
+        np.testing.assert_array_equal(run(x.numpy())[0], -model[0](x))
+    assert len(table) == 1 and not torch.overrides._get_current_function_mode_stack()
+
+
+def test_the_table_alone_on_a_captured_program_and_a_long_signal():
+    model, x = nn.AdaptiveMaxPool1d(1013).eval(), torch.arange(480_001.0)[None]
+    captured = torch.export.export(model, (cells((1, 50)),), dynamic_shapes=({1: torch.export.Dim.DYNAMIC},))
+    program = torch.onnx.export(captured, custom_translation_table=sash.torch.onnx_translations(), verbose=False)
+    for run in runtimes(program.model_proto).values():
+        np.testing.assert_array_equal(run(x.numpy())[0], model(x))
+
+
+def test_the_torchscript_exporter_is_refused():
+    with pytest.raises(sash.SashError, match="dynamo=False"):
+        sash.torch.export_onnx(nn.AvgPool2d(2), torch.ones(1, 1, 2, 2), dynamo=False)
+
+
+def test_one_overhang_gives_ceil_mode_at_every_size():
+    for size, kernel, stride, dilation, left, right in itertools.product(*[range(1, 5)] * 4, range(3), range(6)):
+        axis = Axis(size, kernel, stride, dilation, left, right)
+        if (outputs := rules.ceil(axis).outputs) > 0:
+            assert replace(axis, right=right + ceil_overhang(kernel, stride, dilation, right)).outputs == outputs

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
 from onnx.backend.base import BackendRep, namedtupledict
 from onnx.checker import ValidationError

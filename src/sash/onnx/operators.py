@@ -1,17 +1,21 @@
 """sash's pooling and convolution for `onnx.reference.ReferenceEvaluator`."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, helper, inliner, load, load_from_string
+from onnx import ModelProto, NodeProto, helper, load, load_from_string
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from sash.errors import SashError
-from sash.onnx.nodes import WINDOW_OPS, operation_of
+from sash.geometry.policies import Total
+from sash.onnx.nodes import WINDOW_OPS, attributes_of, operation_of
+from sash.onnx.specialising import specialised
 from sash.ops.convolution import Convolve, Layer
 from sash.ops.operation import Operation
+from sash.ops.pooling import Pool
 from sash.problems import Array
 
 __all__ = ["OPERATORS", "Evaluator"]
@@ -24,6 +28,28 @@ def _is_constant(array: Any) -> bool:
     return isinstance(array, bytes)
 
 
+def _constant(array: Any) -> Any:
+    if not isinstance(array, np.ndarray) or array.dtype.kind in "OU" or _is_constant(array):
+        return array
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+def _with_attributes(node: NodeProto, attributes: dict[str, Any]) -> NodeProto:
+    given = {name: value for name, value in attributes.items() if np.size(value)}  # `make_node` skips a None itself
+    return helper.make_node(node.op_type, node.input, node.output, **given)
+
+
+def _operation(node: NodeProto) -> Operation:
+    """In the first opset, a norm's `p` is a float."""
+    attributes = attributes_of(node)
+    power = attributes.get("p")
+    if not isinstance(power, float) or not 0 < power < np.inf:
+        return operation_of(node)
+    pool = operation_of(_with_attributes(node, attributes | {"p": 1}))
+    assert isinstance(pool, Pool) and isinstance(pool.reduction, Total)
+    return replace(pool, reduction=replace(pool.reduction, power=power))
+
+
 class _Window(OpRun):
     """The evaluator finds an operator by the name of its class."""
 
@@ -33,7 +59,7 @@ class _Window(OpRun):
         super().__init__(onnx_node, run_params, schema)
         self._operations: dict[str, Operation] = {}  # by the attributes, which each call of a function sets anew
         self._bound: tuple[tuple[Any, ...], Layer] | None = None
-        self._fixed = None if self.has_linked_attribute else self._blaming(operation_of, onnx_node)
+        self._fixed = None if self.has_linked_attribute else self._blaming(_operation, onnx_node)
 
     def _blaming(self, function: Any, *args: Any) -> Any:
         try:
@@ -46,7 +72,7 @@ class _Window(OpRun):
         return results if isinstance(results, tuple) else (results,)
 
     def _compute(self, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
-        operation = self._fixed or self._linked(attributes)
+        operation: Any = self._fixed or self._linked(attributes)
         x, *rest = inputs
         while rest and rest[-1] is None:
             rest.pop()
@@ -57,8 +83,7 @@ class _Window(OpRun):
     def _linked(self, attributes: dict[str, Any]) -> Operation:
         key = repr(attributes)
         if key not in self._operations:
-            given = {name: value for name, value in attributes.items() if value not in (None, [])}
-            self._operations[key] = operation_of(helper.make_node(self.op_type, self.input, self.output, **given))
+            self._operations[key] = _operation(_with_attributes(self.onnx_node, attributes))
         return self._operations[key]
 
     def _layer(self, operation: Convolve, weights: list[Array]) -> Layer:
@@ -76,7 +101,7 @@ OPERATORS: tuple[type[OpRun], ...] = tuple(
 class Evaluator(ReferenceEvaluator):
     """A `ReferenceEvaluator` with sash's operators everywhere: its own `new_ops` do not reach local functions.
 
-    It takes the same arguments. Operators in `new_ops` win over sash's.
+    It takes the same arguments. Outside local functions, operators in `new_ops` win over sash's.
     """
 
     def __init__(
@@ -93,9 +118,9 @@ class Evaluator(ReferenceEvaluator):
         elif isinstance(proto, bytes):
             proto = load_from_string(proto)
         if isinstance(proto, ModelProto) and proto.functions:
-            # The base class knows no overloads, and no attribute that a call leaves out.
-            proto = inliner.inline_local_functions(proto)
+            proto = specialised(proto)
         super().__init__(proto, opsets, functions, verbose, [*(new_ops or ()), *OPERATORS], **options)
-        for name, array in self.rt_inits_.items():
-            if array.dtype != object and not _is_constant(array):
-                self.rt_inits_[name] = np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+        self.rt_inits_ = {name: _constant(array) for name, array in self.rt_inits_.items()}
+        for node in self.rt_nodes_:
+            if node.op_type == "Constant" and hasattr(node, "cst"):  # what the operator returns
+                node.cst = _constant(node.cst)

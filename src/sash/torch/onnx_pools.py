@@ -109,14 +109,26 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Value:
     window = _window(rank, x, kernel_size, stride, padding, dilation, ceil_mode)
+    if _is_wide_integer(x) or (_is_dense(window) and x.dtype.is_integer()):
+        return _gathered_maximum(x, window)[0]
     batch, restore = _batched(x, rank)
     attributes = window.attributes
-    alike = rank == 2 and len(set(attributes["pads"])) == 1 and x.dtype.is_floating_point()
+    alike = rank == 2 and len(set(attributes["pads"])) == 1
     if any(attributes["pads"]) and (_pads_a_whole_kernel(window) or (_is_dense(window) and not alike)):
         lowest = scalar(-inf if x.dtype.is_floating_point() else x.dtype.min, x.dtype)
         batch = op.Pad(batch, [0, 0, *window.left, 0, 0, *window.right], lowest)
         del attributes["pads"]
     return restore(op.MaxPool(batch, dilations=window.dilation, **attributes)[0])
+
+
+def _gathered_maximum(x: Value, window: _Window) -> tuple[Value, Value]:
+    axes = zip(window.axes, window.kernel, window.stride, window.dilation, window.left, window.right, strict=True)
+    return gathered.maximum(x, [gathered.sliding(axis, size_of(x, axis), *rest) for axis, *rest in axes])
+
+
+def _is_wide_integer(x: Value) -> bool:
+    """ONNX's MaxPool takes none."""
+    return x.dtype in (ir.DataType.INT32, ir.DataType.INT64)
 
 
 def _pads_a_whole_kernel(window: _Window) -> bool:
@@ -125,7 +137,7 @@ def _pads_a_whole_kernel(window: _Window) -> bool:
 
 
 def _is_dense(window: _Window) -> bool:
-    """onnx.reference then misnumbers the indices, and misplaces all padding but a float image's even border."""
+    """onnx.reference then misnumbers indices, fails on integers, and misplaces all padding but an even 2-D border."""
     return all(step == 1 for step in window.stride + window.dilation)
 
 
@@ -139,9 +151,8 @@ def max_pool_with_indices(
     ceil_mode: bool = False,
 ) -> tuple[Value, Value]:
     window = _window(rank, x, kernel_size, stride, padding, dilation, ceil_mode)
-    if _pads_a_whole_kernel(window) or _is_dense(window):
-        axes = zip(window.axes, window.kernel, window.stride, window.dilation, window.left, window.right, strict=True)
-        return gathered.maximum(x, [gathered.sliding(axis, size_of(x, axis), *rest) for axis, *rest in axes])
+    if _pads_a_whole_kernel(window) or _is_dense(window) or _is_wide_integer(x):
+        return _gathered_maximum(x, window)
     batch, restore = _batched(x, rank)
     values, indices = op.MaxPool(batch, dilations=window.dilation, **window.attributes)
     # ONNX counts through the whole tensor, and PyTorch within a plane.

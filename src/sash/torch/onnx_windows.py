@@ -55,8 +55,15 @@ class Windows:
 
 def adaptive(axis: int, size: Value, outputs: int | Value) -> Windows:
     place, outputs = op.Unsqueeze(count(outputs), [1]), op.Max(integer(outputs), integer(1))
-    start = op.Mul(place, size)
-    first, last = op.Div(start, outputs), op.Div(op.Add(start, op.Sub(size, integer(1))), outputs)
+    whole = op.Div(size, outputs)
+    spare = op.Sub(size, op.Mul(whole, outputs))
+
+    def edge(place: Value, rounding: Value) -> Value:
+        """(place * size + rounding) // outputs, with small dividends: OpenVINO divides integers as float32."""
+        return op.Add(op.Mul(place, whole), op.Div(op.Add(op.Mul(place, spare), rounding), outputs))
+
+    one = integer(1)
+    first, last = edge(place, integer(0)), op.Sub(edge(op.Add(place, one), op.Sub(outputs, one)), one)
     longest = op.ReduceMax(op.Sub(last, first), keepdims=0)
     return Windows(axis, first, last, op.Add(op.Max(longest, integer(0)), integer(1)))
 
@@ -81,9 +88,10 @@ def sliding(axis: int, size: Value, kernel: int, stride: int, dilation: int, lef
 def mean(x: Value, windows: Windows, dtype: ir.DataType) -> Value:
     """Repeated cells are masked and not weighted by zero, so that an infinity stays infinite."""
     real = op.LessOrEqual(windows.reach(count(windows.taps)), windows.last)
-    cells = op.Where(along(real, windows.axis), windows.gather(x), scalar(0, dtype))
-    lengths = op.Cast(op.Squeeze(op.Add(op.Sub(windows.last, windows.first), integer(1)), [1]), to=dtype)
-    return op.Div(op.ReduceSum(cells, [windows.axis], keepdims=0), along(lengths, windows.axis))
+    lengths = op.Cast(op.Add(op.Sub(windows.last, windows.first), integer(1)), to=dtype)
+    # OpenVINO can fuse a division into the sum before it, along the wrong axis. So the division comes first.
+    shares = op.Div(windows.gather(x), along(lengths, windows.axis))
+    return op.ReduceSum(op.Where(along(real, windows.axis), shares, scalar(0, dtype)), [windows.axis], keepdims=0)
 
 
 def maximum(x: Value, axes: list[Windows]) -> tuple[Value, Value]:

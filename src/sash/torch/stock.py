@@ -92,8 +92,9 @@ def _max_pool(
         return result
     rest, index, step = result[1], 0, 1
     for axis in range(-1, -rank - 1, -1):
-        index = index + (rest % padded.shape[axis] - sides[axis][0]).clamp(0, sizes[axis] - 1) * step
-        rest, step = rest // padded.shape[axis], step * sizes[axis]
+        rows = rest // padded.shape[axis]  # the ONNX exporter takes no remainder by a dynamic size
+        index = index + (rest - rows * padded.shape[axis] - sides[axis][0]).clamp(0, sizes[axis] - 1) * step
+        rest, step = rows, step * sizes[axis]
     return result[0], index
 
 

@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from sash.dialects import torch as dialect
 from sash.torch.calls import per_axis, stride_or_kernel
 from sash.torch.stock import ceil_overhang
 
@@ -31,6 +32,8 @@ def _stand_in(name: str, schema: str, sizes_of: Callable[..., list[Any]]) -> Any
         return results.contiguous() if isinstance(results, Tensor) else tuple(y.contiguous() for y in results)
 
     def fake(x: Tensor, *arguments: Any) -> Any:
+        if not name.startswith("adaptive"):  # refuse the windows that PyTorch refuses
+            getattr(dialect, name.format(f"{len(arguments[0])}d").removesuffix("_with_indices"))(*arguments[:3])
         sizes = sizes_of(x, *arguments)
         y = x.new_empty(*x.shape[: -len(sizes)], *sizes)
         return y if schema.endswith("-> Tensor") else (y, torch.empty_like(y, dtype=torch.int64))
@@ -52,24 +55,33 @@ def _averages(x: Tensor, kernel: Any, stride: Any, padding: Any, ceil_mode: bool
     return _outputs(x, kernel, stride, padding, [1] * len(kernel), ceil_mode)
 
 
-STAND_INS = {
-    name: _stand_in(name, schema, sizes_of)
-    for name, schema, sizes_of in [
-        ("avg_pool{}", f"({_WINDOW}, bool ceil_mode, bool inclusive, int? divisor) -> Tensor", _averages),
-        ("max_pool{}", f"({_WINDOW}, int[] dilation, bool ceil_mode) -> Tensor", _outputs),
-        ("max_pool{}_with_indices", f"({_WINDOW}, int[] dilation, bool ceil_mode) -> (Tensor, Tensor)", _outputs),
-        ("adaptive_max_pool{}", "(Tensor x, SymInt[] sizes) -> (Tensor, Tensor)", lambda x, sizes: sizes),
-    ]
+_MAXIMUM = f"({_WINDOW}, int[] dilation, bool ceil_mode)"
+_DEFINITIONS: dict[str, tuple[str, Callable[..., list[Any]]]] = {
+    "avg_pool{}": (f"({_WINDOW}, bool ceil_mode, bool inclusive, int? divisor) -> Tensor", _averages),
+    "max_pool{}": (f"{_MAXIMUM} -> Tensor", _outputs),
+    "max_pool{}_with_indices": (f"{_MAXIMUM} -> (Tensor, Tensor)", _outputs),
+    "adaptive_max_pool{}": ("(Tensor x, SymInt[] sizes) -> (Tensor, Tensor)", lambda x, sizes: sizes),
 }
+STAND_INS = {name: _stand_in(name, *definition) for name, definition in _DEFINITIONS.items()}
 
 
-def _is_global(x: Tensor, kernel: list[Any], padding: list[Any]) -> bool:
-    sizes = x.shape[-len(kernel) :]
-    return not any(padding) and all(statically_known_true(a == b) for a, b in zip(sizes, kernel, strict=True))
+def _whole_axes(x: Tensor, kernel: list[Any], padding: list[Any]) -> list[int]:
+    """Those whose kernel is their own dynamic size, as in `avg_pool2d(x, x.shape[2:])`."""
+    return [
+        axis
+        for axis in range(-len(kernel), 0)
+        if isinstance(kernel[axis], SymInt)
+        and statically_known_true(kernel[axis] == x.shape[axis])
+        and not padding[axis]
+    ]
 
 
-def _fixed(*lists: list[Any]) -> list[list[int]]:
-    return [[int(number) for number in numbers] for numbers in lists]
+def _fixed(whole: list[int], kernel: list[Any], stride: list[Any], *rest: list[Any]) -> list[list[int]]:
+    """The window that is left once the whole axes are reduced."""
+    left = [
+        [1 if axis in whole else n for axis, n in enumerate(numbers, -len(numbers))] for numbers in (kernel, stride)
+    ]
+    return [[int(number) for number in numbers] for numbers in (*left, *rest)]
 
 
 def _max_pool(
@@ -86,10 +98,14 @@ def _max_pool(
     window = [
         per_axis(value, rank) for value in (kernel_size, stride_or_kernel(stride, kernel_size), padding, dilation)
     ]
-    if _is_global(input, window[0], window[2]):
+    whole = _whole_axes(input, window[0], window[2])
+    if len(whole) == rank:
         return _adaptive_max_pool(rank, with_indices, input, 1, return_indices)
-    name = "max_pool{}_with_indices" if with_indices or return_indices else "max_pool{}"
-    return STAND_INS[name](input, *_fixed(*window), bool(ceil_mode))
+    if with_indices or return_indices:
+        return STAND_INS["max_pool{}_with_indices"](input, *_fixed([], *window), bool(ceil_mode))
+    return STAND_INS["max_pool{}"](
+        input.amax(whole, True) if whole else input, *_fixed(whole, *window), bool(ceil_mode)
+    )
 
 
 def _avg_pool(
@@ -103,10 +119,10 @@ def _avg_pool(
     divisor_override: int | None = None,
 ) -> Any:
     window = [per_axis(value, rank) for value in (kernel_size, stride_or_kernel(stride, kernel_size), padding)]
-    if _is_global(input, window[0], window[2]):
-        axes = list(range(-rank, 0))
-        return input.mean(axes, True) if divisor_override is None else input.sum(axes, True) / divisor_override
-    return STAND_INS["avg_pool{}"](input, *_fixed(*window), bool(ceil_mode), bool(count_include_pad), divisor_override)
+    if whole := _whole_axes(input, window[0], window[2]):
+        input = input.mean(whole, True) if divisor_override is None else input.sum(whole, True)
+    policy = bool(ceil_mode), bool(count_include_pad), divisor_override
+    return STAND_INS["avg_pool{}"](input, *_fixed(whole, *window), *policy)
 
 
 def _lp_pool(
