@@ -1,6 +1,7 @@
 """Exports give PyTorch's answers in ONNX Runtime, OpenVINO and onnx.reference.
 
-An export takes seconds, so each model holds many layers. `SASH_EXPORT_SEEDS=20` tries that many random models.
+An export takes seconds, so each model holds many layers. `SASH_EXPORT_SEEDS=20` tries that many random models at fixed
+sizes and at dynamic ones, with every kind of pool in every rank.
 """
 
 import itertools
@@ -28,6 +29,7 @@ from sash.torch.stock import ceil_overhang
 sys.modules["openvino.tools.ovc"] = None  # it reports usage over the network
 import openvino  # noqa: E402
 
+THOROUGH = "SASH_EXPORT_SEEDS" in os.environ
 SEEDS = range(int(os.environ.get("SASH_EXPORT_SEEDS", "1")))
 DYNAMIC = ({0: "batch", 2: "depth", 3: "height", 4: "width"},)
 
@@ -125,9 +127,9 @@ def random_layer(rng, family, rank):
 def random_model(seed):
     rng = random.Random(seed)
     families = "AdaptiveAvgPool", "AdaptiveMaxPool", "MaxPool", "AvgPool", "LPPool"
-    return Layers(
-        [(rank, rng.random() < 0.7, random_layer(rng, name, rank)) for name in families for rank in (1, 2, 3)]
-    )
+    kinds = [(name, rank) for name in families for rank in (1, 2, 3)]
+    kinds = kinds if THOROUGH else [(name, 1 + (seed + place) % 3) for place, name in enumerate(families)]
+    return Layers([(rank, rng.random() < 0.7, random_layer(rng, name, rank)) for name, rank in kinds])
 
 
 @pytest.mark.parametrize("seed", SEEDS)

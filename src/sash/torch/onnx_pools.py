@@ -16,7 +16,7 @@ from sash.geometry import rules
 from sash.geometry.axes import Axis
 from sash.torch import onnx_windows as gathered
 from sash.torch.calls import per_axis, stride_or_kernel
-from sash.torch.onnx_windows import Value, along, integer, op, scalar, size_of
+from sash.torch.onnx_windows import Value, along, op, scalar, size_of
 from sash.torch.stock import ceil_overhang
 
 
@@ -89,8 +89,8 @@ def _without_overhang(x: Value, window: _Window) -> Value:
     ):
         if right > left:
             size = size_of(x, axis)
-            room = op.Sub(op.Add(size, integer(left)), gathered.window_starts(size, taps, step, left, right))
-            counted = op.Cast(op.Min(room, integer(taps)), to=_summed_as(x))
+            room = op.Sub(op.Add(size, left), gathered.window_starts(size, taps, step, left, right))
+            counted = op.Cast(op.Min(room, taps), to=_summed_as(x))
             factors.append(along(op.Div(scalar(taps, _summed_as(x)), counted), axis))
     return reduce(op.Mul, factors)
 

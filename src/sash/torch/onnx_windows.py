@@ -4,16 +4,13 @@ Sizes are nodes of the graph, so the result holds for every size. The exporter f
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from onnxscript import ir, opset18
 
 op: Any = opset18  # its annotations describe scripts, and these functions are traced
-Value = Any  # a tensor of the graph that is being built
-
-
-def integer(number: int | Value) -> Value:
-    return op.Constant(value_int=number) if isinstance(number, int) else number
+Value = Any  # a tensor of the graph that is being built, or an int, which the exporter makes a constant
 
 
 def scalar(number: float, dtype: ir.DataType) -> Value:
@@ -23,11 +20,11 @@ def scalar(number: float, dtype: ir.DataType) -> Value:
 def size_of(x: Value, axis: int) -> Value:
     """`x` is an argument of the translated operator: only those have a known shape."""
     size = x.shape[axis]
-    return integer(size) if isinstance(size, int) else op.Gather(op.Shape(x), integer(axis % len(x.shape)))
+    return size if isinstance(size, int) else op.Gather(op.Shape(x), axis % len(x.shape))
 
 
-def count(stop: int | Value) -> Value:
-    return op.Range(integer(0), integer(stop), integer(1))
+def count(stop: Value) -> Value:
+    return op.Range(0, stop, 1)
 
 
 def along(values: Value, axis: int) -> Value:
@@ -45,16 +42,24 @@ class Windows:
     taps: Value
     dilation: int = 1
 
-    def reach(self, taps: Value) -> Value:
-        return op.Add(self.first, op.Mul(taps, integer(self.dilation)))
+    def cells(self, taps: Value) -> Value:
+        return taps if self.dilation == 1 else op.Mul(taps, self.dilation)
+
+    @cached_property
+    def reach(self) -> Value:
+        return op.Add(self.first, self.cells(count(self.taps)))
+
+    @cached_property
+    def places(self) -> Value:
+        return op.Min(self.reach, self.last)
 
     def gather(self, x: Value) -> Value:
         """The taps take the place of `axis`, after the windows. A short window repeats its last cell."""
-        return op.Gather(x, op.Min(self.reach(count(self.taps)), self.last), axis=self.axis)
+        return op.Gather(x, self.places, axis=self.axis)
 
 
-def adaptive(axis: int, size: Value, outputs: int | Value) -> Windows:
-    place, outputs = op.Unsqueeze(count(outputs), [1]), op.Max(integer(outputs), integer(1))
+def adaptive(axis: int, size: Value, outputs: Value) -> Windows:
+    place, outputs = op.Unsqueeze(count(outputs), [1]), op.Max(outputs, 1)
     whole = op.Div(size, outputs)
     spare = op.Sub(size, op.Mul(whole, outputs))
 
@@ -62,33 +67,32 @@ def adaptive(axis: int, size: Value, outputs: int | Value) -> Windows:
         """(place * size + rounding) // outputs, with small dividends: OpenVINO divides integers as float32."""
         return op.Add(op.Mul(place, whole), op.Div(op.Add(op.Mul(place, spare), rounding), outputs))
 
-    one = integer(1)
-    first, last = edge(place, integer(0)), op.Sub(edge(op.Add(place, one), op.Sub(outputs, one)), one)
+    first, last = edge(place, 0), op.Sub(edge(op.Add(place, 1), op.Sub(outputs, 1)), 1)
     longest = op.ReduceMax(op.Sub(last, first), keepdims=0)
-    return Windows(axis, first, last, op.Add(op.Max(longest, integer(0)), integer(1)))
+    return Windows(axis, first, last, op.Add(op.Max(longest, 0), 1))
 
 
 def window_starts(size: Value, span: int, stride: int, left: int, right: int) -> Value:
-    return op.Range(integer(-left), op.Add(size, integer(right - span + 1)), integer(stride))
+    return op.Range(-left, op.Add(size, right - span + 1), stride)
 
 
 def sliding(axis: int, size: Value, kernel: int, stride: int, dilation: int, left: int, right: int) -> Windows:
-    span, gap = dilation * (kernel - 1) + 1, integer(dilation)
+    span = dilation * (kernel - 1) + 1
     start = op.Unsqueeze(window_starts(size, span, stride, left, right), [1])
 
     def whole_gaps(cells: Value) -> Value:
-        return op.Mul(op.Div(op.Add(op.Max(cells, integer(0)), integer(dilation - 1)), gap), gap)
+        return op.Mul(op.Div(op.Add(op.Max(cells, 0), dilation - 1), dilation), dilation)
 
     first = op.Add(start, whole_gaps(op.Neg(start)))
-    end = op.Add(start, integer(span - 1))
-    last = op.Sub(end, whole_gaps(op.Sub(end, op.Sub(size, integer(1)))))
-    return Windows(axis, first, last, integer(kernel), dilation)
+    end = op.Add(start, span - 1)
+    last = op.Sub(end, whole_gaps(op.Sub(end, op.Sub(size, 1))))
+    return Windows(axis, first, last, kernel, dilation)
 
 
 def mean(x: Value, windows: Windows, dtype: ir.DataType) -> Value:
     """Repeated cells are masked and not weighted by zero, so that an infinity stays infinite."""
-    real = op.LessOrEqual(windows.reach(count(windows.taps)), windows.last)
-    lengths = op.Cast(op.Add(op.Sub(windows.last, windows.first), integer(1)), to=dtype)
+    real = op.LessOrEqual(windows.reach, windows.last)
+    lengths = op.Cast(op.Add(op.Sub(windows.last, windows.first), 1), to=dtype)
     # OpenVINO can fuse a division into the sum before it, along the wrong axis. So the division comes first.
     shares = op.Div(windows.gather(x), along(lengths, windows.axis))
     return op.ReduceSum(op.Where(along(real, windows.axis), shares, scalar(0, dtype)), [windows.axis], keepdims=0)
@@ -96,11 +100,11 @@ def mean(x: Value, windows: Windows, dtype: ir.DataType) -> Value:
 
 def maximum(x: Value, axes: list[Windows]) -> tuple[Value, Value]:
     """The values and PyTorch's indices. The last axis goes first, so that a tie falls to the first cell in its row."""
-    values, indices, step = x, None, integer(1)
+    values, indices, step = x, None, 1
     for windows in sorted(axes, key=lambda windows: -windows.axis):
         axis, cells = windows.axis, windows.gather(values)
         values, winner = op.ReduceMax(cells, [axis], keepdims=0), op.ArgMax(cells, axis=axis, keepdims=1)
-        place = op.Mul(op.Add(along(windows.first, axis), op.Mul(winner, integer(windows.dilation))), step)
+        place = op.Mul(op.Add(along(windows.first, axis), windows.cells(winner)), step)
         indices = (
             place if indices is None else op.Add(place, op.GatherElements(windows.gather(indices), winner, axis=axis))
         )
