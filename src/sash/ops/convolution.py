@@ -4,13 +4,15 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sash.chunked import any_lazy
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
+from sash.ops import lazy
 from sash.ops.checks import as_shape, require_within_limits, supported
 from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
 from sash.ops.resolved import Backward, Forward, Resolved
@@ -40,12 +42,22 @@ class Convolve(Operation):
 
     def __call__(self, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False) -> Array:
         """Takes the input, the weight and perhaps a bias. The weights are packed anew each time: see `bind`."""
+        if any_lazy(inputs):
+            return cast(Array, self._lazily(inputs, out, accumulate))
         x, weight, bias = self._operands(inputs)
         resolved = self._resolved(x, weight, bias)
         return self._run(resolved, resolved.parameters(weight, bias), x, out, accumulate)
 
+    def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
+        from sash.chunked.convolution import Convolving, convolve
+
+        problem, (x, weight, *bias) = self.resolve(*inputs), lazy.operands(self, inputs, out, accumulate)
+        job = Convolving(problem, self.channels_last, winograd_setting.allowed)
+        return convolve(job, x, weight, bias[0] if bias else None, lambda whole: self.canonical_weight(whole, problem))
+
     def bind(self, weight: ArrayLike, bias: ArrayLike | None = None) -> "Layer":
         """A function of the input alone, which keeps a copy of the weights and packs it once."""
+        lazy.refuse(self, [weight, bias], "bind, which copies the weights,")
         weight, *rest = (np.array(array) for array in self._arrays([weight, bias], 1, 2))
         with blaming(self):
             _floating(weight.dtype, "weight")
@@ -55,15 +67,18 @@ class Convolve(Operation):
 
     def vjp(self, *inputs: ArrayLike | None) -> tuple[Array, Pullback]:
         """The result, and a function from its gradient to the inputs'. It keeps the input and the weight."""
-        return self(*inputs), self._pullback(inputs)
+        pullback = self._pullback(inputs)
+        return self(*inputs), pullback
 
     def backward(
         self, grad: ArrayLike, /, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False
     ) -> Gradients:
         """The gradients of the input, the weight and the bias, if there is one."""
+        lazy.refuse(self, [grad], "a gradient")
         return self._pullback(inputs)(grad, out=out, accumulate=accumulate)
 
     def _pullback(self, inputs: Sequence[ArrayLike | None]) -> Pullback:
+        lazy.refuse(self, inputs, "a gradient")
         x, weight, bias = self._operands(inputs)
         return Pullback(self, Backward(self._resolved(x, weight, bias), weight.shape), [x, weight], len(inputs))
 
@@ -73,7 +88,7 @@ class Convolve(Operation):
 
     def _resolved(self, x: Array, weight: Array, bias: Array | None) -> Resolved:
         described = [None if array is None else (array.shape, array.dtype) for array in (x, weight, bias)]
-        return _resolved(self, *described, x.strides, winograd.allowed)
+        return _resolved(self, *described, x.strides, winograd_setting.allowed)
 
     def _run(
         self, resolved: Resolved, parameters: tuple[Weights, Array], x: Array, out: Out, accumulate: bool
@@ -89,7 +104,9 @@ class Convolve(Operation):
         return self._arranged(self.resolve_shapes(*shapes, np.dtype(np.float32)).output_shape, len(x_shape))
 
     def resolve(self, *inputs: ArrayLike | None) -> Convolution:
-        return self._resolved(*self._operands(inputs)).problem
+        x, weight, bias = self._operands(lazy.outlined(self, inputs))
+        dtype = self.common_type(x.dtype, weight.dtype, None if bias is None else bias.dtype)
+        return self.resolve_shapes(x.shape, weight.shape, None if bias is None else bias.shape, dtype)
 
     def common_type(self, x: DType, weight: DType, bias: DType | None) -> DType:
         """The one float type of all inputs, in this machine's byte order."""
@@ -172,7 +189,10 @@ class Layer:
 
     def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
         op = self._op
-        (x,) = op._arrays([x], 1)
+        if type(x) is not np.ndarray:
+            if any_lazy([x]):
+                return op(x, self._weight, self._bias, out=out, accumulate=accumulate)
+            (x,) = op._arrays([x], 1)
         resolved = op._resolved(x, self._weight, self._bias)
         shape = resolved.weight_shape
         if shape not in self._weights:
@@ -186,14 +206,20 @@ class Layer:
         return f"{self._op}.bind(weight of {self._weight.shape}{'' if self._bias is None else ', bias'})"
 
 
-winograd = SimpleNamespace(allowed=True)
+@dataclass(slots=True)
+class Setting:
+    allowed: bool
+
+
+winograd_setting = Setting(allowed=True)
+winograd = winograd_setting  # the name that sash.torch.eager still imports
 
 
 def set_winograd(allowed: bool) -> None:
     """Whether convolutions with three taps at stride 1 may use Winograd's method, which is faster but rounds more."""
     if not isinstance(allowed, int | np.bool_) or allowed not in (0, 1):
         raise SashError(f"set_winograd({allowed!r}): pass True or False.")
-    winograd.allowed = bool(allowed)
+    winograd_setting.allowed = bool(allowed)
 
 
 Described = tuple[Shape, DType]

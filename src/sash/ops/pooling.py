@@ -4,15 +4,17 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sash.chunked import any_lazy
 from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.jit.target import current_target
+from sash.ops import lazy
 from sash.ops.checks import MOST_NUMBERED_TAPS, as_shape, require_differentiable, require_within_limits, supported
 from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
 from sash.plans.pooling.backward import GradientPlan
@@ -37,9 +39,19 @@ class Pool(Operation):
     def __call__(self, x: ArrayLike, /, *others: ArrayLike, out: Out = None, accumulate: bool = False) -> Any:
         """The pooled array, or a tuple of it and the indices. The result's axes lie in memory as the input's do."""
         if type(x) is not np.ndarray or others:
+            if any_lazy((x, *others)):
+                return self._lazily((x, *others), out, accumulate)
             x = self._arrays((x, *others), 1)[0]
         plan = _pooling_plan(self, x.shape, x.strides, x.dtype)
         results = plan.run(x) if out is None and not accumulate else self._run_into(plan, [x], out, accumulate)
+        return results[0] if self.numbering is None else tuple(results)
+
+    def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
+        from sash.chunked.pooling import pool
+
+        problem, (x,) = self.resolve(*inputs), lazy.operands(self, inputs, out, accumulate)
+        with blaming(self):
+            results = pool(problem, x)
         return results[0] if self.numbering is None else tuple(results)
 
     def vjp(self, *inputs: ArrayLike) -> tuple[Any, Pullback]:
@@ -49,10 +61,15 @@ class Pool(Operation):
 
     def backward(self, grad: ArrayLike, /, *inputs: ArrayLike, out: Out = None, accumulate: bool = False) -> Gradients:
         """The input's gradient, in a tuple of one. A maximum or a norm is computed again: `vjp` saves that."""
+        lazy.refuse(self, [grad], "a gradient")
         return self._linearise(inputs, results=False)[1](grad, out=out, accumulate=accumulate)
 
     def _linearise(self, inputs: Sequence[ArrayLike], *, results: bool) -> tuple[list[Array], Pullback]:
-        x = inputs[0] if len(inputs) == 1 and type(inputs[0]) is np.ndarray else self._arrays(inputs, 1)[0]
+        if len(inputs) == 1 and type(inputs[0]) is np.ndarray:
+            x = inputs[0]
+        else:
+            lazy.refuse(self, inputs, "a gradient")
+            (x,) = self._arrays(inputs, 1)
         plan = _gradient_plan(self, x.shape, x.strides, x.dtype)
         outputs, saved = plan.forward(x, results=results)
         return outputs, Pullback(self, plan, saved, inputs=1)
@@ -62,7 +79,7 @@ class Pool(Operation):
             return self._resolve(as_shape(shape), np.dtype(np.float32), same_type).output_shape
 
     def resolve(self, *inputs: Array) -> Pooling:
-        (x,) = self._arrays(inputs, 1)
+        (x,) = self._arrays(lazy.outlined(self, inputs), 1)
         with blaming(self):
             return self._resolve(x.shape, supported(x.dtype), self.result_type)
 
@@ -88,38 +105,57 @@ class Unpool(Operation):
 
     def __call__(self, *inputs: ArrayLike, out: Out = None, accumulate: bool = False) -> Array:
         """Takes the values and their indices; in ONNX, also the output's shape."""
+        if any_lazy(inputs):
+            return cast(Array, self._lazily(inputs, out, accumulate))
         arrays = self._arrays(inputs, 2, 2 + self.takes_shape)
+        return self._run(self.resolve(*arrays), arrays, out, accumulate)
+
+    def _run(self, problem: Unpooling, arrays: Sequence[Array], out: Out, accumulate: bool) -> Array:
         x, indices = arrays[:2]
-        plan = _unpooling_plan(self.resolve(*arrays), x.strides, supported(indices.dtype), current_target())
+        plan = _unpooling_plan(problem, x.strides, supported(indices.dtype), current_target())
         return self._run_into(plan, [x, indices], out, accumulate)[0]
+
+    def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
+        from sash.chunked.unpooling import unpool
+
+        problem, (x, indices) = self.resolve(*inputs), lazy.operands(self, inputs[:2], out, accumulate)
+        return unpool(problem, x, indices, functools.partial(_require_inside, self, problem))
 
     def vjp(self, *inputs: ArrayLike) -> tuple[Array, Pullback]:
         """The result, and a function from its gradient to the inputs'. It keeps the indices."""
-        return self(*inputs), self._pullback(inputs)
+        problem, arrays, pullback = self._linearise(inputs)
+        return self._run(problem, arrays, None, False), pullback
 
     def backward(self, grad: ArrayLike, /, *inputs: ArrayLike, out: Out = None, accumulate: bool = False) -> Gradients:
         """The gradient of the values, then None for each other input."""
-        return self._pullback(inputs)(grad, out=out, accumulate=accumulate)
+        lazy.refuse(self, [grad], "a gradient")
+        return self._linearise(inputs)[2](grad, out=out, accumulate=accumulate)
 
-    def _pullback(self, inputs: Sequence[ArrayLike]) -> Pullback:
+    def _linearise(self, inputs: Sequence[ArrayLike]) -> tuple[Unpooling, list[Array], Pullback]:
+        lazy.refuse(self, inputs, "a gradient")
         arrays = self._arrays(inputs, 2, 2 + self.takes_shape)
         problem, (x, indices) = self.resolve(*arrays), arrays[:2]
         with blaming(self):
             require_differentiable(problem.dtype)
         plan = _unpooling_gradient_plan(problem, x.strides, supported(indices.dtype), current_target())
-        return Pullback(self, plan, [indices], len(arrays))
+        return problem, arrays, Pullback(self, plan, [indices], len(arrays))
 
     def output_shape(self, shape: Sequence[int], indices_shape: Sequence[int]) -> Shape:
         with blaming(self):
             return self._resolve(as_shape(shape), as_shape(indices_shape), None, np.dtype(np.float32)).output_shape
 
     def resolve(self, *inputs: Array) -> Unpooling:
-        x, indices, *shape = self._arrays(inputs, 2, 2 + self.takes_shape)
+        """The indices in a Dask array are checked later, by the tasks that read them."""
+        x, indices, *shape = self._arrays(lazy.outlined(self, inputs), 2, 2 + self.takes_shape)
+        lazy.refuse(self, inputs[2:], "the output's shape")
         with blaming(self):
             requested = as_shape(shape[0].tolist()) if shape else None
             problem = self._resolve(x.shape, indices.shape, requested, supported(x.dtype))
-            _require_inside(indices, problem, self.lowest_index)
-            return problem
+            if indices.dtype.kind not in "iu":
+                raise SashError(f"indices must be integers, not {indices.dtype}. Pass those that max pooling returned.")
+        if not any_lazy(inputs[1:2]):
+            _require_inside(self, problem, indices)
+        return problem
 
     def _resolve(self, shape: Shape, indices_shape: Shape, requested: Shape | None, dtype: DType) -> Unpooling:
         if shape != indices_shape:
@@ -151,13 +187,11 @@ _unpooling_plan = functools.lru_cache(maxsize=MOST_PLANS)(UnpoolingPlan)
 _unpooling_gradient_plan = functools.lru_cache(maxsize=MOST_PLANS)(UnpoolingGradientPlan)
 
 
-def _require_inside(indices: Array, problem: Unpooling, lowest: int) -> None:
-    if indices.dtype.kind not in "iu":
-        raise SashError(f"indices must be integers, not {indices.dtype}. Pass those that max pooling returned.")
+def _require_inside(op: Unpool, problem: Unpooling, indices: Array) -> None:
     sizes = tuple(problem.output_shape[axis] for axis in problem.axes)
     for index in (indices.min(), indices.max()) if indices.size else ():
-        if not lowest <= int(index) < prod(sizes):
+        if not op.lowest_index <= int(index) < prod(sizes):
             raise SashError(
-                f"index {index} is outside the {prod(sizes)} cells of an output of size {sizes}. "
+                f"{op}: index {index} is outside the {prod(sizes)} cells of an output of size {sizes}. "
                 "Give the size of the array that was pooled as the output's size."
             )

@@ -1,0 +1,66 @@
+"""Pooling a Dask array."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+
+from sash.chunked import stages
+from sash.chunked.cuts import sliding, unchanged
+from sash.chunked.graphs import Graph, Lazy, blocks
+from sash.chunked.sections import in_dialect, pool_block
+from sash.errors import SashError
+from sash.problems import Array, Pooling
+
+
+def pool(problem: Pooling, x: Lazy) -> list[Lazy]:
+    """The values, and perhaps their indices."""
+    dtypes = [problem.result_dtype] + ([np.dtype(problem.numbering.dtype)] if problem.numbering else [])
+    if 0 in problem.output_shape:
+        return [da.zeros(problem.output_shape, dtype=dtype, chunks=-1) for dtype in dtypes]
+    _require_room_for_indices(problem)
+    graph, windows = Graph("sash-pool", [x], problem), dict(zip(problem.axes, problem.windows, strict=True))
+    pieces = [
+        sliding(chunking, windows[number]) if number in windows else unchanged(chunking)
+        for number, chunking in enumerate(graph.chunkings(x))
+    ]
+    for at, block in blocks(pieces):
+        outputs = [piece.outputs for piece in block]
+        sources = [
+            ([reach.cells for reach in reaches], graph.gather(x, reaches))
+            for reaches in product(*(piece.reaches for piece in block))
+        ]
+        if not any(piece.staged for piece in block):
+            graph.add("", at, _pool, problem, outputs, *sources[0])
+            continue
+        partials: list[TaskRef] = [
+            graph.add("partial", (*at, number), stages.begin, problem, outputs, *source)
+            for number, source in enumerate(sources)
+        ]
+        graph.add("", at, _finish, problem, outputs, graph.merged(at, stages.merge, partials, problem))
+    return graph.results(pieces, dtypes) if problem.numbering else [graph.result(pieces, *dtypes)]
+
+
+def _require_room_for_indices(problem: Pooling) -> None:
+    if numbering := problem.numbering:
+        steps = numbering.steps(problem.shape, problem.axes)
+        last = sum(step * (size - 1) for step, size in zip(steps, problem.shape, strict=True))
+        if last > np.iinfo(numbering.dtype).max:
+            raise SashError(
+                f"indices into an input of shape {problem.shape} reach {last}, which {numbering.dtype} cannot hold. "
+                "Use an operation with int64 indices, such as sash.max_pool."
+            )
+
+
+def _pool(problem: Pooling, outputs: Sequence[range], cells: Sequence[range], x: Array) -> Array | tuple[Array, Array]:
+    return _chunk(problem, outputs, *pool_block(problem, outputs, cells, x))
+
+
+def _finish(problem: Pooling, outputs: Sequence[range], partial: stages.Partial) -> Array | tuple[Array, Array]:
+    return _chunk(problem, outputs, *stages.finish(problem, outputs, partial))
+
+
+def _chunk(problem: Pooling, outputs: Sequence[range], values: Array, *indices: Array) -> Array | tuple[Array, Array]:
+    return (values, in_dialect(problem, outputs, *indices)) if indices else values
