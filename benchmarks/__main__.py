@@ -4,7 +4,7 @@ import argparse
 import ctypes.util
 import sys
 
-from . import accuracy, cold, convolution, memory, models, pooling, race, windows
+from . import accuracy, cold, convolution, large, memory, models, pooling, race, windows
 
 
 def positive(text: str) -> int:
@@ -41,6 +41,11 @@ def main() -> int | None:
     command.add_argument("--match", default="", help="only the models whose name contains this")
     command.add_argument("--no-peers", dest="peers", action="store_false", help="skip torch.compile and ONNX Runtime")
     command.set_defaults(run=models.run)
+
+    command = commands.add_parser("large", help=large.__doc__)
+    command.add_argument("--megabytes", type=positive, default=8000, help="the size of the array")
+    command.add_argument("--folder", help="where to keep its files meanwhile; by default the temporary folder")
+    command.set_defaults(run=large.run)
 
     commands.add_parser("memory", help=memory.__doc__).set_defaults(run=memory.run)
     commands.add_parser("accuracy", help=accuracy.__doc__).set_defaults(run=accuracy.run)

@@ -1,9 +1,24 @@
-"""Operations on Dask arrays. The other modules here import Dask, so nothing imports them before it meets one."""
+"""Operations on Dask arrays. Nothing imports the other modules here before it meets one, as they import Dask."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+
+from sash.geometry.axes import Shape
+from sash.problems import Array, DType
+
+Region = tuple[slice, ...]
+
+
+class Store(Protocol):
+    """An array of which any region can be read, from any process."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+    def read(self, region: Region, /) -> Array: ...
 
 
 def any_lazy(values: Iterable[Any]) -> bool:

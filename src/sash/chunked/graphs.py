@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
 from operator import getitem
-from typing import Any, Protocol
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -12,11 +12,12 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 
+from sash.chunked import Store
 from sash.chunked.cuts import Chunking, Piece, Reach
-from sash.chunked.tasks import Region, assemble, cut_out, region_of
+from sash.chunked.tasks import assemble, cut_out, region_of
 from sash.errors import SashError
 from sash.geometry.axes import Shape
-from sash.problems import Array, DType
+from sash.problems import DType
 
 Lazy = da.Array
 Key = tuple[str | int, ...]
@@ -40,16 +41,6 @@ def as_lazy(value: Any, name: str = "the input") -> Lazy:
         )
     cut_out(value._meta, ...)  # refuses what a task would
     return value
-
-
-class Store(Protocol):
-    """An array of which any region can be read, from any process."""
-
-    @property
-    def shape(self) -> Shape: ...
-    @property
-    def dtype(self) -> DType: ...
-    def read(self, region: Region, /) -> Array: ...
 
 
 class _Reads(MaterializedLayer):

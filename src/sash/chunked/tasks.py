@@ -6,12 +6,11 @@ from types import EllipsisType
 
 import numpy as np
 
+from sash.chunked import Region
 from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.problems import Array, DType
 from sash.runtime.threads import lent, pool
-
-Region = tuple[slice, ...]
 
 
 def region_of(cells: Sequence[range], origin: Sequence[int] | None = None) -> Region:

@@ -1,12 +1,26 @@
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from math import prod
 from pathlib import Path
+from typing import Any, NoReturn
 
 import click
+import numpy as np
 
-from sash.cli.calls import parse_call
-from sash.cli.files import load, save_all
-from sash.errors import SashError
+from sash.cli.calls import Runnable, parse_call
+from sash.cli.drafts import drafting, handling, names_zarr
+from sash.cli.files import NpyFile, load, writing
+from sash.cli.zarrs import ZarrArray
+from sash.errors import SashError, require_extra
+from sash.problems import Array
 
 _FILE = click.Path(path_type=Path, readable=False)  # `files` does the checking
+
+# Up to here, importing Dask would take longer than the run.
+STREAMED_FROM_BYTES = 64 * 2**20
 
 
 @click.command("run")
@@ -19,20 +33,64 @@ _FILE = click.Path(path_type=Path, readable=False)  # `files` does the checking
     multiple=True,
     required=True,
     type=_FILE,
-    help="The .npy file to write. Give a second for indices.",
+    help="The .npy file or .zarr array to write. Give a second for indices.",
 )
-def command(call: str, inputs: tuple[Path, ...], outputs: tuple[Path, ...]) -> None:
-    """Apply CALL to the .npy files INPUTS.
+@click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster whose workers see the same files.")
+@click.option("--progress/--no-progress", default=None, help="Show a bar while streaming. By default, on a terminal.")
+def command(
+    call: str, inputs: tuple[Path, ...], outputs: tuple[Path, ...], scheduler: str | None, progress: bool | None
+) -> None:
+    """Apply CALL to INPUTS, which are .npy files or Zarr arrays. Large ones are streamed.
 
     \b
     sash run 'torch.max_pool2d(3, stride=2, ceil_mode=True)' in.npy -o out.npy
-    sash run 'avg_pool((2, 2), axes=(0, 1))' image.npy -o half.npy
+    sash run 'avg_pool((2, 2, 2))' volume.zarr -o half.zarr
     sash run 'conv(stride=2, padding="same")' in.npy weight.npy bias.npy -o out.npy
     """
     op = parse_call(call)
-    result = op(*map(load, inputs))
+    files = [ZarrArray.open(path) if path.is_dir() else NpyFile.open(path) for path in inputs]
+    plain = [file for file in files if isinstance(file, NpyFile)]
+    with_zarr = len(plain) < len(files) or any(map(names_zarr, outputs))
+    with handling(_terminated, signal.SIGTERM):
+        if not with_zarr and scheduler is None and not (find_spec("dask") and _is_large(op, plain)):
+            _save(_one_each(op, op(*map(load, plain)), outputs), outputs)
+            return
+        require_extra("dask", "dask", *["zarr"] * with_zarr)
+        from sash.cli import streaming
+
+        results = _one_each(op, streaming.lazy_results(op, files), outputs)
+        with drafting(outputs) as drafts:
+            streaming.store(results, drafts, files[0], scheduler, sys.stderr.isatty() if progress is None else progress)
+
+
+def _is_large(op: Runnable, files: Sequence[NpyFile]) -> bool:
+    """By the inputs or by the result."""
+    if sum(file.end for file in files) > STREAMED_FROM_BYTES:
+        return True
+    problem = op.resolve(*map(load, files))
+    return prod(problem.output_shape) * problem.dtype.itemsize > STREAMED_FROM_BYTES
+
+
+def _one_each(op: Runnable, result: Any, outputs: Sequence[Path]) -> tuple[Any, ...]:
     arrays = result if isinstance(result, tuple) else (result,)
     if len(arrays) != len(outputs):
         advice = "values and indices. Pass -o twice" if len(arrays) == 2 else "one array. Pass -o once"
         raise SashError(f"{op} gives {advice}, in place of the {len(outputs)} given.")
-    save_all(outputs, arrays)
+    return arrays
+
+
+def _save(arrays: Sequence[Array], outputs: Sequence[Path]) -> None:
+    with drafting(outputs) as drafts:
+        for array, draft in zip(arrays, drafts, strict=True):
+            with writing(draft.destination), draft.path.open("wb") as file:
+                np.save(file, array, allow_pickle=False)
+                file.flush()
+                # NumPy writes through a C stream of its own, and can miss a failure in the last bytes.
+                if os.fstat(file.fileno()).st_size != file.tell():
+                    raise OSError("the disk took only part of it")
+
+
+def _terminated(*_: object) -> NoReturn:
+    """Unwind, which removes the drafts."""
+    click.echo("sash: terminated.", err=True)
+    sys.exit(128 + signal.SIGTERM)

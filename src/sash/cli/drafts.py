@@ -1,0 +1,101 @@
+"""Outputs are written beside their destinations, and take their places only once all are whole and on disk."""
+
+import ctypes
+import os
+import shutil
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sash.cli.files import writing
+from sash.cli.zarrs import is_zarr, open_node
+from sash.errors import SashError
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Linux's
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    path: Path
+    destination: Path
+    is_zarr: bool
+
+
+def names_zarr(path: Path) -> bool:
+    """Whether an output is to be a Zarr array: by its name, by what it replaces, or by the group that it joins."""
+    return path.suffix.lower() == ".zarr" or is_zarr(path) or (path.suffix != ".npy" and is_zarr(path.parent))
+
+
+@contextmanager
+def drafting(paths: Sequence[Path]) -> Iterator[list[Draft]]:
+    """Where to write each output. If the body fails, all destinations stay as they were."""
+    destinations = [Path(os.path.realpath(path)) for path in paths]
+    if len(set(destinations)) < len(destinations):
+        raise SashError(f"-o names {paths[0]} twice. Give each output its own file.")
+    with ExitStack() as cleanup:
+        drafts = []
+        for path, destination in zip(paths, destinations, strict=True):
+            with writing(destination):
+                as_zarr = names_zarr(path)
+                _require_replaceable(destination, as_zarr)
+                # A file in a temporary folder gets the usual permissions; a temporary file would be private.
+                folder = TemporaryDirectory(prefix=".sash-", dir=destination.parent, ignore_cleanup_errors=True)
+                drafts.append(Draft(Path(cleanup.enter_context(folder), "draft"), destination, as_zarr))
+        yield drafts
+        for draft in drafts:
+            with writing(draft.destination):
+                _require_replaceable(draft.destination, draft.is_zarr)  # again, as a run can take hours
+                flush(draft.path)
+                if draft.destination.exists():
+                    shutil.copymode(draft.destination, draft.path)
+        # A request to stop now comes too late: values and indices must not be left from different runs.
+        with handling(signal.SIG_IGN, signal.SIGINT, signal.SIGTERM):
+            for draft in drafts:
+                with writing(draft.destination):
+                    _publish(draft.path, draft.destination)
+
+
+def _require_replaceable(destination: Path, as_zarr: bool) -> None:
+    if as_zarr and is_zarr(destination.parent) and hasattr(open_node(destination.parent), "shape"):
+        raise OSError("it lies inside a Zarr array")
+    if not destination.exists():
+        return
+    if as_zarr and not (is_zarr(destination) and hasattr(open_node(destination), "shape")):
+        raise OSError(f"it is {'a Zarr group' if is_zarr(destination) else 'there already, and'} not a Zarr array")
+    if not ((as_zarr or destination.is_file()) and os.access(destination, os.W_OK)):
+        raise OSError("it is not a regular, writable file")  # a rename would replace even a device
+
+
+def flush(path: Path) -> None:
+    for file in filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]:
+        with file.open("r+b") as opened:
+            os.fsync(opened.fileno())
+
+
+def _publish(draft: Path, destination: Path) -> None:
+    """No rename replaces a folder. Linux can swap two in one step; elsewhere the old one first moves aside."""
+    if not destination.is_dir():
+        draft.replace(destination)
+        return
+    swap = getattr(ctypes.pythonapi, "renameat2", None)
+    if swap and swap(_AT_FDCWD, bytes(draft), _AT_FDCWD, bytes(destination), _RENAME_EXCHANGE) == 0:
+        return
+    earlier = destination.rename(draft.with_name("earlier"))
+    try:
+        draft.rename(destination)
+    except OSError:
+        earlier.rename(destination)
+        raise
+
+
+@contextmanager
+def handling(handler: Any, *numbers: signal.Signals) -> Iterator[None]:
+    with ExitStack() as restore:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield

@@ -1,0 +1,86 @@
+"""Zarr arrays in folders, of format 2 or 3. Zarr itself is imported only to open one."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from sash.chunked import Region
+from sash.cli.files import reading
+from sash.errors import SashError, require_extra
+from sash.geometry.axes import Shape
+from sash.problems import Array, DType
+
+Format = Literal[2, 3]
+
+_METADATA = ("zarr.json", ".zarray")
+_MOST_LISTED = 12
+
+
+def is_zarr(folder: Path) -> bool:
+    """An array or a group."""
+    return any((folder / name).is_file() for name in (*_METADATA, ".zgroup"))
+
+
+def open_node(path: Path) -> Any:
+    require_extra("dask", "dask", "zarr")
+    import zarr
+
+    with reading(path):
+        return zarr.open(path.absolute(), mode="r")
+
+
+@dataclass(frozen=True, slots=True)
+class ZarrArray:
+    path: Path  # absolute, as a worker has a working folder of its own
+    array: Any
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not is_zarr(path):
+            raise SashError(f"{path} is a folder, but not a Zarr array. Name a .npy file or a Zarr array.")
+        node = open_node(path)
+        if hasattr(node, "shape"):
+            return cls(path.absolute(), node)
+        with reading(path), warnings.catch_warnings(action="ignore"):  # about files that are no part of the group
+            names = sorted(name for name, member in node.members(max_depth=None) if hasattr(member, "shape"))
+        listed = ", ".join(str(path / name) for name in names[:_MOST_LISTED])
+        more = f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
+        advice = f"Name one of its arrays: {listed}{more}." if names else "It holds none."
+        raise SashError(f"{path} is a Zarr group, not an array. {advice}")
+
+    @classmethod
+    def create(cls, path: Path, shape: Shape, dtype: DType, chunks: Shape, version: Format) -> Self:
+        """With its metadata under another name, so that nothing can open it until `seal` puts that back."""
+        import zarr
+
+        array = zarr.create_array(path, shape=shape, dtype=dtype, chunks=chunks, zarr_format=version)
+        metadata = path / _METADATA[version == 2]
+        metadata.rename(path / "unsealed")
+        return cls(path, array)
+
+    def seal(self) -> None:
+        (self.path / "unsealed").rename(self.path / _METADATA[self.version == 2])
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.array.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.array.dtype)
+
+    @property
+    def version(self) -> Format:
+        return 2 if self.array.metadata.zarr_format == 2 else 3
+
+    def read(self, region: Region) -> Array:
+        with reading(self.path):
+            self.path.stat()  # where the folder is missing, as on a worker that lacks the disk, Zarr gives fill values
+            return np.asarray(self.array[region])
+
+    def write(self, region: Region, block: Array) -> None:
+        (self.path / "unsealed").stat()  # Zarr would make the folder anew, on a worker's own disk or after a failure
+        self.array[region] = block
