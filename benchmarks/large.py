@@ -124,7 +124,7 @@ def run(megabytes: int, folder: str | None) -> None:
         f"From a .npy file of {report.spell((planes, *PLANE))} float32 ({4 * planes * math.prod(PLANE) / 1e9:g} GB), "
         "and from one a tenth as long, to a .npy file. Each run has a process of its own, which has first imported "
         f"and compiled on a small file. The input is in the page cache if it fits. Dask's chunks are "
-        f"{report.spell(CHUNKS)}. Memory is the process's resident peak, which for block_reduce includes the mapped file."
+        f"{report.spell(CHUNKS)}. Memory is the resident peak, which for block_reduce includes the mapped file."
     )
     header = ["Call", "By", "Seconds, tenth", "Seconds", "Ratio", "MB, tenth", "MB", "Tasks, tenth", "Tasks"]
     report.print_table(caption, header, rows, labels=2)

@@ -10,6 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.callbacks import Callback
 from dask.core import flatten
 
 import sash
@@ -191,6 +192,19 @@ def test_graphs_are_linear_and_no_task_takes_many_chunks():
         small, large = (dict(apply(da.ones((rows, 50), chunks=10)).dask) for rows in (100, 1000))
         assert len(large) <= 11 * len(small)
         assert max(len(getattr(task, "dependencies", ())) for task in large.values()) <= 19
+
+
+@pytest.mark.parametrize("size", [1, 7])
+def test_long_windows_keep_few_chunks_in_memory(size):
+    held = []
+
+    def note(key, result, graph, state, worker):
+        held.append(sum(getattr(value, "nbytes", 0) for value in state["cache"].values()))
+
+    x = da.ones((32 * 40, 32 * 5), chunks=32)
+    with Callback(posttask=note):
+        assert (sash.adaptive_avg_pool(x, size).compute(scheduler="sync") == 1).all()
+    assert max(held) <= 4 * x.blocks[0, 0].nbytes
 
 
 def test_regular_chunks_stay_regular():

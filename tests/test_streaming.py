@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 
 import sash
 from sash import errors
-from sash.cli import blocks, drafts
+from sash.cli import blocks, drafts, zarrs
 from sash.cli.calls import parse_call
 from sash.cli.commands import run
 from tests.test_cli import fail, folder, succeed  # noqa: F401
@@ -29,6 +29,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(run, "STREAMED_FROM_BYTES", 0)
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 3000)
     monkeypatch.setattr(blocks, "_SHORTEST_READ", 16)
+    monkeypatch.setattr(zarrs, "_SMALLEST_KEPT", 300)  # all chunks here but those of "v2"
 
 
 def save_zarr(path, x=X, **options):
@@ -45,7 +46,7 @@ SAVED = {
     "big-endian.npy": lambda path, x: np.save(path, x.astype(">f4")),
     "v3.zarr": save_zarr,
     "sharded.zarr": lambda path, x: save_zarr(path, x, shards=(2, 20, 16)),
-    "v2": lambda path, x: save_zarr(path, x.astype(">f4"), zarr_format=2, order="F"),
+    "v2": lambda path, x: save_zarr(path, x.astype(">f4"), zarr_format=2, order="F", chunks=(1, 8, 8)),
 }
 
 
@@ -180,7 +181,7 @@ def test_a_killed_run(number, status):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_is_bounded():
-    np.lib.format.open_memmap("in.npy", "w+", np.float32, (2**14, 2**14))  # 1 GiB, with nothing on disk
+    np.lib.format.open_memmap("in.npy", "w+", np.float32, (2**13, 2**14))  # 512 MiB, with nothing on disk
     script = """
 from sash.cli import main
 try:
@@ -189,8 +190,8 @@ finally:
     print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     peak = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"SASH_NUM_THREADS": "2"})
-    assert int(peak) < 350 * 1024
-    assert np.load("out.npy").shape == (2340, 2340)
+    assert int(peak) < 300 * 1024
+    assert np.load("out.npy").shape == (1170, 2340)
 
 
 def test_a_cluster_of_processes():

@@ -1,4 +1,4 @@
-"""Operations on Dask arrays. Nothing imports the other modules here before it meets one, as they import Dask."""
+"""Operations on Dask arrays. Nothing imports `graphs`, or what is built on it, before it meets one."""
 
 from collections.abc import Iterable
 from typing import Any, Protocol

@@ -1,17 +1,18 @@
 """Convolving a Dask array."""
 
+# mypy: allow-untyped-calls
+
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
 from sash.chunked.cuts import ALWAYS_GATHERED, section, sliding, spreading, taps_on, unchanged, with_taps
-from sash.chunked.graphs import Graph, Lazy, blocks
+from sash.chunked.graphs import Graph, Lazy, blocks, empty
 from sash.chunked.tasks import along, one_thread, region_of
 from sash.geometry.axes import Axis, ceil_div
 from sash.jit.target import current_target
@@ -49,7 +50,7 @@ def convolve(job: Convolving, x: Lazy, weight: Lazy, bias: Lazy | None, canonica
     windows = dict(zip(job.spatial_axes(x.ndim), problem.windows, strict=True))
     if 0 in problem.output_shape:
         sizes = dict(zip([channel_axis, *windows], problem.output_shape[1:], strict=True))
-        return da.zeros([sizes.get(axis, problem.batch) for axis in range(x.ndim)], dtype=problem.dtype, chunks=-1)
+        return empty(tuple(sizes.get(axis, problem.batch) for axis in range(x.ndim)), problem.dtype)
     parameters = [canonical(weight.rechunk(-1)).rechunk(-1)] + ([] if bias is None else [bias.rechunk(-1)])
     references = [TaskRef((array.name, *[0] * array.ndim)) for array in parameters]
     graph, pieces = Graph("sash-convolve", [x, *parameters], job), []
@@ -111,9 +112,8 @@ def _convolve(
     weight = weight[region_of([groups, *sides, *taps])].astype(dtype, copy=False)
     batched = x.ndim > len(windows) + 1
     x = np.moveaxis(x, channel_axis, 1) if batched else x[np.newaxis]
-    local_problem = Convolution(
-        len(x), *weight.shape[:1], *weight.shape[2:0:-1], tuple(windows), problem.transposed, True, dtype
-    )
+    _, filters, channels, *_ = weight.shape
+    local_problem = Convolution(len(x), len(groups), channels, filters, tuple(windows), problem.transposed, True, dtype)
     plan = _plan(
         local_problem,
         current_target(),

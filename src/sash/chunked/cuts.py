@@ -68,8 +68,12 @@ def unchanged(chunking: Chunking) -> list[Piece]:
     return [Piece(cells, (chunking.reach(cells),)) for cells in filled]
 
 
-def sliding(chunking: Chunking, axis: Windows, *, least_stage: int = 1) -> list[Piece]:
-    """For windows over the input. A stage takes a chunk, or as many as make `least_stage` cells."""
+def is_long(chunking: Chunking, axis: Windows) -> bool:
+    return (axis.span if isinstance(axis, Axis) else axis.kernel) > max(chunking.longest, ALWAYS_GATHERED)
+
+
+def sliding(chunking: Chunking, axis: Windows, *, staged: bool = False, least_stage: int = 1) -> list[Piece]:
+    """For windows over the input. Long ones are always staged. A stage takes a chunk, or up to `least_stage` cells."""
     ratio = Fraction(1, axis.stride) if isinstance(axis, Axis) else Fraction(axis.outputs, axis.size)
     # Windows that lie wholly in the padding stay with a neighbour that has cells.
     cuts = [
@@ -77,7 +81,7 @@ def sliding(chunking: Chunking, axis: Windows, *, least_stage: int = 1) -> list[
         for cut in chunking.scaled(axis.outputs, ratio)
         if hull(axis, range(cut)).stop > 0 and axis.window(cut).start < axis.size
     ]
-    staged = (axis.span if isinstance(axis, Axis) else axis.kernel) > max(chunking.longest, ALWAYS_GATHERED)
+    staged = staged or is_long(chunking, axis)
     pieces = []
     for outputs in between(cuts, axis.outputs):
         cells = inside(hull(axis, outputs), 0, axis.size) or range(1)

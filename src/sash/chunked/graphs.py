@@ -1,5 +1,7 @@
 """From the pieces of each axis to a Dask graph."""
 
+# mypy: allow-untyped-calls
+
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
@@ -20,7 +22,7 @@ from sash.geometry.axes import Shape
 from sash.problems import DType
 
 Lazy = da.Array
-Key = tuple[str | int, ...]
+Key = tuple[Any, ...]
 
 _FAN_IN = 4  # partial results that one task merges. Each may be as large as a chunk of the result
 
@@ -41,6 +43,11 @@ def as_lazy(value: Any, name: str = "the input") -> Lazy:
         )
     cut_out(value._meta, ...)  # refuses what a task would
     return value
+
+
+def empty(shape: Shape, dtype: DType) -> Lazy:
+    """The result where there is nothing to compute."""
+    return as_lazy(np.zeros(shape, dtype))
 
 
 class _Reads(MaterializedLayer):
@@ -73,7 +80,7 @@ class Graph:
 
     def add(self, step: str, at: Sequence[int], function: Callable[..., Any], *arguments: object) -> TaskRef:
         """A task. Those of the step "" are the chunks of the result."""
-        key = (self._name(step), *at)
+        key: Key = (self._name(step), *at)
         self._tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
@@ -124,7 +131,7 @@ class Graph:
                 (name, *at): Task((name, *at), getitem, TaskRef((pairs.name, *at)), number)
                 for at in np.ndindex(*pairs.numblocks)
             }
-            graph = HighLevelGraph.from_collections(name, tasks, [pairs])  # type: ignore[arg-type]
+            graph = HighLevelGraph.from_collections(name, tasks, [pairs])  # type: ignore[arg-type, list-item]
             arrays.append(da.Array(graph, name, pairs.chunks, meta=np.empty((0,) * pairs.ndim, dtype)))
         return arrays
 

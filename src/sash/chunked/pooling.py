@@ -2,28 +2,35 @@
 
 from collections.abc import Sequence
 from itertools import product
+from math import prod
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
 from sash.chunked import stages
-from sash.chunked.cuts import sliding, unchanged
-from sash.chunked.graphs import Graph, Lazy, blocks
+from sash.chunked.cuts import is_long, sliding, unchanged
+from sash.chunked.graphs import Graph, Lazy, blocks, empty
 from sash.chunked.sections import in_dialect, pool_block
 from sash.errors import SashError
 from sash.problems import Array, Pooling
+
+_MUCH_SMALLER = 64
 
 
 def pool(problem: Pooling, x: Lazy) -> list[Lazy]:
     """The values, and perhaps their indices."""
     dtypes = [problem.result_dtype] + ([np.dtype(problem.numbering.dtype)] if problem.numbering else [])
     if 0 in problem.output_shape:
-        return [da.zeros(problem.output_shape, dtype=dtype, chunks=-1) for dtype in dtypes]
+        return [empty(problem.output_shape, dtype) for dtype in dtypes]
     _require_room_for_indices(problem)
     graph, windows = Graph("sash-pool", [x], problem), dict(zip(problem.axes, problem.windows, strict=True))
+    # A stage that gathered along the other axes would keep whole chunks waiting for their neighbours. Staging those
+    # too makes several times as many partial results, which costs little if they are small.
+    staged = prod(problem.output_shape) * _MUCH_SMALLER <= prod(problem.shape) and any(
+        is_long(graph.chunkings(x)[number], axis) for number, axis in windows.items()
+    )
     pieces = [
-        sliding(chunking, windows[number]) if number in windows else unchanged(chunking)
+        sliding(chunking, windows[number], staged=staged) if number in windows else unchanged(chunking)
         for number, chunking in enumerate(graph.chunkings(x))
     ]
     for at, block in blocks(pieces):

@@ -52,9 +52,9 @@ def pool_block(
         if results[0].shape == shape:
             return results
         whole = whole or _without_cells(local, shape)
-        place = [range(size) for size in shape]
+        place: list[range | Array] = [range(size) for size in shape]
         for number, run in zip(problem.axes, chosen, strict=True):
-            place[number] = run.outputs  # type: ignore[call-overload]
+            place[number] = run.outputs
         for array, result in zip(whole, results, strict=True):
             array[np.ix_(*place)] = result
     return whole or _without_cells(local, shape)

@@ -44,7 +44,7 @@ def assemble(shape: Shape, dtype: DType, places: Sequence[Region], *parts: Array
     largest = max(parts, key=np.size)
     if largest.shape == shape:
         return largest
-    whole = np.empty_like(largest, dtype.newbyteorder("=") if not dtype.isnative else dtype, shape=shape)
+    whole = np.empty_like(largest, dtype, shape=shape)
     if sum(map(np.size, parts)) < whole.size:
         whole[...] = 0
     for place, part in zip(places, parts, strict=True):

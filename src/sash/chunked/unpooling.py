@@ -10,12 +10,11 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import TaskRef
 
 from sash.chunked.cuts import Chunking, Piece, between, unchanged
-from sash.chunked.graphs import Graph, Lazy, blocks
+from sash.chunked.graphs import Graph, Lazy, blocks, empty
 from sash.chunked.tasks import along, one_thread
 from sash.geometry.axes import Shape, ceil_div, inside
 from sash.jit.target import current_target
@@ -36,7 +35,7 @@ class Strays(NamedTuple):
 def unpool(problem: Unpooling, x: Lazy, indices: Lazy, check: "functools.partial[None]") -> Lazy:
     """`check` refuses bad indices, in the task that first sees them."""
     if 0 in problem.shape or 0 in problem.output_shape:
-        return da.zeros(problem.output_shape, dtype=problem.dtype)
+        return empty(problem.output_shape, problem.dtype)
     graph = Graph("sash-unpool", [x, indices], problem, check.args)
     chunkings, others = graph.chunkings(x), [axis for axis in range(x.ndim) if axis not in problem.axes]
     own = [*map(unchanged, chunkings)]

@@ -1,5 +1,7 @@
 """An operation from files to files, a block at a time, on this machine's threads or on a Dask cluster."""
 
+# mypy: allow-untyped-calls
+
 import logging
 import sys
 import uuid

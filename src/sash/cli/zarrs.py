@@ -1,22 +1,31 @@
 """Zarr arrays in folders, of format 2 or 3. Zarr itself is imported only to open one."""
 
+import functools
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from sash.chunked import Region
+from sash.chunked.tasks import region_of
 from sash.cli.files import reading
 from sash.errors import SashError, require_extra
-from sash.geometry.axes import Shape
+from sash.geometry.axes import Shape, inside
 from sash.problems import Array, DType
 
 Format = Literal[2, 3]
 
 _METADATA = ("zarr.json", ".zarray")
 _MOST_LISTED = 12
+# A block's border costs a whole chunk of each neighbour, so the chunks last decoded are kept. Not small ones: a block
+# holds many of those, and Zarr is faster when asked for them all at once.
+_KEPT_BYTES = 256 * 2**20
+_SMALLEST_KEPT = 2**20
 
 
 def is_zarr(folder: Path) -> bool:
@@ -32,7 +41,7 @@ def open_node(path: Path) -> Any:
         return zarr.open(path.absolute(), mode="r")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ZarrArray:
     path: Path  # absolute, as a worker has a working folder of its own
     array: Any
@@ -70,7 +79,8 @@ class ZarrArray:
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(self.array.dtype)
+        dtype: DType = self.array.dtype
+        return dtype
 
     @property
     def version(self) -> Format:
@@ -79,7 +89,34 @@ class ZarrArray:
     def read(self, region: Region) -> Array:
         with reading(self.path):
             self.path.stat()  # where the folder is missing, as on a worker that lacks the disk, Zarr gives fill values
-            return np.asarray(self.array[region])
+            edges = zip(region, self.array.chunks, self.shape, strict=True)
+            aligned = all(
+                cut.start % step == 0 and (cut.stop % step == 0 or cut.stop == size) for cut, step, size in edges
+            )
+            if aligned or self._chunk_bytes < _SMALLEST_KEPT:
+                return np.asarray(self.array[region])
+            return self._from_kept_chunks(region)
+
+    def _from_kept_chunks(self, region: Region) -> Array:
+        cells = [range(cut.start, cut.stop) for cut in region]
+        block, steps = np.empty([*map(len, cells)], self.dtype, self.array.order), self.array.chunks
+        starts = (range(axis.start // step * step, axis.stop, step) for axis, step in zip(cells, steps, strict=True))
+        for corner in product(*starts):
+            chunk = [range(start, start + step) for start, step in zip(corner, steps, strict=True)]
+            shared = [inside(axis, whole.start, whole.stop) for axis, whole in zip(cells, chunk, strict=True)]
+            block[region_of(shared, [axis.start for axis in cells])] = self._decoded(*chunk)[region_of(shared, corner)]
+        return block
+
+    @property
+    def _chunk_bytes(self) -> int:
+        return int(prod(self.array.chunks)) * self.dtype.itemsize
+
+    @functools.cached_property
+    def _decoded(self) -> Callable[..., Array]:
+        return functools.lru_cache(_KEPT_BYTES // self._chunk_bytes)(lambda *chunk: self.array[region_of(chunk)])
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Path, Any]]:
+        return type(self), (self.path, self.array)  # without the kept chunks
 
     def write(self, region: Region, block: Array) -> None:
         (self.path / "unsealed").stat()  # Zarr would make the folder anew, on a worker's own disk or after a failure
