@@ -4,8 +4,7 @@ import tempfile
 import pytest
 
 import sash
-from sash.runtime import job
-from tests.guards import guarded_bytes
+from tests.guards import check_sizes
 
 # Every run compiles afresh, and leaves the user's cache alone.
 _cache = tempfile.TemporaryDirectory(prefix="sash-tests-")
@@ -13,13 +12,14 @@ os.environ["SASH_CACHE_DIR"] = _cache.name
 
 
 @pytest.fixture
-def exact_scratch(monkeypatch):
-    """Scratch is full of NaN and ends at a guard page, and even the smallest job is shared among the threads."""
-    monkeypatch.setattr(job, "_PAGE", 16)
-    monkeypatch.setattr(
-        job, "scratch", lambda size: (memory := guarded_bytes(size, at_end=True), memory.ctypes.data, size)
-    )
-    monkeypatch.setattr(job, "WORK_FOR_A_THREAD", 1)
+def cases(record_property):
+    """`check_sizes`, with its count of cases sent to the summary."""
+    return lambda *arguments: record_property("cases", check_sizes(*arguments))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if count := sum(dict(test.user_properties).get("cases", 0) for test in terminalreporter.stats.get("passed", [])):
+        terminalreporter.write_line(f"{count:,} cases passed between guard pages, in three placements each")
 
 
 @pytest.fixture

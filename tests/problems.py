@@ -1,5 +1,7 @@
 """Seeded random pooling problems, and the comparison of a plan with the reference."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 
@@ -67,10 +69,38 @@ def random_problem(random, *, inner=None, whole=False, dtypes=(*FLOATS, *FLOATS,
     dtype = np.dtype(random.choice(dtypes))
     reduction, numbering, result = random_reduction(random, dtype)
     problem = Pooling(shape, tuple(range(1, rank + 1)), windows, reduction, numbering, dtype, result)
+    return problem if _is_quick(windows) else random_problem(random, inner=inner, whole=whole, dtypes=dtypes)
+
+
+def _is_quick(windows):
+    """For the reference."""
     taps = np.prod([axis.outputs * min(axis.kernel, axis.size) for axis in windows])
-    if taps > 12_000 or np.prod([axis.outputs for axis in windows]) > 2500:  # the reference is slow
-        return random_problem(random, inner=inner, whole=whole, dtypes=dtypes)
-    return problem
+    return taps <= 12_000 and np.prod([axis.outputs for axis in windows]) <= 2500
+
+
+def nearby(random, size):
+    """Often the same, as a kernel may have it compiled in."""
+    return random.choice([size, size, max(1, size + random.randint(-9, 9)), random.randint(1, size + size // 2 + 2)])
+
+
+def _resized_windows(random, axis):
+    size = nearby(random, axis.size)
+    if not isinstance(axis, Axis):
+        return adaptive(size, nearby(random, axis.outputs))
+    if axis == adaptive(axis.size, 1):
+        return adaptive(size, 1)
+    left, right = (random.choice([side, side, side, random.randint(0, side + 2)]) for side in (axis.left, axis.right))
+    return replace(axis, size=size, left=left, right=right)
+
+
+def resized(random, problem):
+    """The same windows on an input of another size, or None."""
+    windows, inner = tuple(_resized_windows(random, axis) for axis in problem.windows), problem.shape[-1]
+    outer, inner = random.randint(1, random.choice([3, 3, 20])), random.randint(17, 150) if inner > 16 else inner
+    shape = outer, *(axis.size for axis in windows), random.choice([inner, problem.shape[-1]])
+    small = np.prod(shape) <= max(200_000, np.prod(problem.shape))
+    usable = small and all(axis.outputs > 0 for axis in windows) and _is_quick(windows)
+    return replace(problem, shape=shape, windows=windows) if usable else None
 
 
 def random_input(random, shape, dtype):

@@ -1,5 +1,6 @@
 """Each convolution strategy against the reference, over random geometry, on each schedule, between guard pages."""
 
+from dataclasses import replace
 from random import Random
 
 import ml_dtypes
@@ -11,16 +12,8 @@ from sash.plans.convolution import blocking, depthwise, direct, forward, rows, w
 from sash.plans.layout import Dense
 from sash.problems import Convolution
 from sash.reference import convolution as reference
-from tests.guards import SEEDS, TARGETS, guarded, guarded_bytes
-from tests.problems import FLOATS, assert_within
-
-pytestmark = pytest.mark.usefixtures("exact_scratch", "exact_packing")
-
-
-@pytest.fixture
-def exact_packing(monkeypatch):
-    for module in forward, weight_gradient:
-        monkeypatch.setattr(module, "allocate_bytes", lambda size: guarded_bytes(size, at_end=True))
+from tests.guards import SEEDS, TARGETS, guarded, guarded_input, on_every_side
+from tests.problems import FLOATS, assert_within, nearby
 
 
 def random_axis(random, longest, three_taps, strides=(1, 1, 2, 2, 3, 5)):
@@ -50,8 +43,17 @@ def random_problem(random, name):
     transposed = random.random() < 0.4
     sides = sides if transposed else sides[::-1]  # the first is what is written
     problem = Convolution(random.choice([1, 1, 2, 5]), groups, *sides, windows, transposed, True, dtype)
-    work = np.prod(problem.features_shape) * np.prod(problem.weight_shape[2:])
-    return problem if work < 6e7 else random_problem(random, name)
+    return problem if is_quick(problem) else random_problem(random, name)
+
+
+def is_quick(problem):
+    return np.prod(problem.features_shape) * np.prod(problem.weight_shape[2:]) < 6e7
+
+
+def resized(random, problem):
+    windows = tuple(replace(axis, size=nearby(random, axis.size)) for axis in problem.windows)
+    other = replace(problem, batch=random.randint(1, random.choice([2, 5, 20])), windows=windows)
+    return other if all(axis.outputs > 0 for axis in windows) and is_quick(other) else None
 
 
 def arrays(random, problem, *shapes):
@@ -76,14 +78,14 @@ def shrink_tiles(random, monkeypatch):
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
 @pytest.mark.parametrize("name", ["dense", "depthwise", "winograd", "rows"])
-def test_contraction(name, seed, monkeypatch):
+def test_contraction(name, seed, cases, monkeypatch):
     random = Random(f"{name} {seed}")
     shrink_tiles(random, monkeypatch)
 
     def choose(contraction, target):
         if name == "dense":
             return direct.DirectChoice(contraction, blocking.dense(contraction, target), target)
-        return random.choice(
+        return Random(seed).choice(
             {"winograd": winograd, "depthwise": depthwise, "rows": rows}[name].choices(contraction, target)
         )
 
@@ -91,35 +93,48 @@ def test_contraction(name, seed, monkeypatch):
     while name == "winograd" and problem.transposed and any(axis.stride > 1 for axis in problem.windows):
         problem = random_problem(random, name)
     options = {"transposed": problem.transposed, "planar": random.random() < 0.5, "allows_winograd": False}
-    plan = forward.ConvolutionPlan(problem, random.choice(TARGETS), **options, choose=choose)
-    x, weight, bias = arrays(random, problem, problem.input_shape, problem.weight_shape, problem.output_shape[1])
-    expected = (reference.transposed if problem.transposed else reference.forward)(problem, x, weight)
-    expected += bias.astype(float).reshape(-1, *[1] * len(problem.windows))
-    at_end, order = random.random() < 0.7, random.sample(range(weight.ndim), weight.ndim)
-    weights = plan.weights(guarded(Dense.ordered(weight.shape, weight.dtype, order), at_end, weight))
-    x, y = guarded(plan.input, at_end, x), guarded(plan.output, at_end)
-    assert not plan._run(plan.choice, x, weights, plan.bias(bias), y, accumulate=False), (
-        "finite data needed the direct path"
-    )
-    assert_close(y, expected)
-    if random.random() < 0.3:
-        total = guarded(plan.output, at_end, 1)
-        plan._run(plan.choice, x, weights, plan.bias(bias), total, accumulate=True)
-        np.testing.assert_array_equal(total.astype(float), (y + np.ones_like(y)).astype(float))
+    target, accumulates = random.choice(TARGETS), random.random() < 0.3
+    order = random.sample(range(len(problem.weight_shape)), len(problem.weight_shape))
+
+    def run(problem, x, weight, bias):
+        plan = forward.ConvolutionPlan(problem, target, **options, choose=choose)
+        weights = plan.weights(guarded_input(weight, Dense.ordered(weight.shape, weight.dtype, order)))
+        inputs, y = (guarded_input(x, plan.input), weights, guarded_input(plan.bias(bias))), guarded(plan.output)
+        assert not plan._run(plan.choice, *inputs, y, accumulate=False), "finite data needed the direct path"
+        if accumulates:
+            total = guarded(plan.output, 1)
+            plan._run(plan.choice, *inputs, total, accumulate=True)
+            np.testing.assert_array_equal(total.astype(float), (y + np.ones_like(y)).astype(float))
+        return [y]
+
+    def check(problem):
+        x, weight, bias = arrays(random, problem, problem.input_shape, problem.weight_shape, problem.output_shape[1])
+        (y,) = on_every_side(random, lambda: run(problem, x, weight, bias))
+        expected = (reference.transposed if problem.transposed else reference.forward)(problem, x, weight)
+        assert_close(y, expected + bias.astype(float).reshape(-1, *[1] * len(problem.windows)))
+
+    cases(problem, lambda problem: resized(random, problem), check)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])
 @pytest.mark.parametrize("name", ["dense", "depthwise"])
-def test_weight_gradient(name, seed, monkeypatch):
+def test_weight_gradient(name, seed, cases, monkeypatch):
     random = Random(f"weights {name} {seed}")
     shrink_tiles(random, monkeypatch)
     monkeypatch.setattr(weight_gradient, "prefers_depthwise", lambda *_: name == "depthwise")
-    problem, planar, at_end = random_problem(random, name), random.random() < 0.5, random.random() < 0.7
-    plan = weight_gradient.WeightGradientPlan(problem, random.choice(TARGETS), planar=planar)
-    values = arrays(random, problem, problem.image_shape, problem.features_shape)
+    problem, planar, target = random_problem(random, name), random.random() < 0.5, random.choice(TARGETS)
     order = forward.order_of(len(problem.image_shape), planar=planar)
-    inputs = [guarded(Dense.ordered(array.shape, array.dtype, order), at_end, array) for array in values]
-    axes = range(len(problem.weight_shape))
-    gradient = guarded(Dense.ordered(problem.weight_shape, problem.dtype, random.sample(axes, len(axes))), at_end)
-    plan.fill(*inputs, gradient)
-    assert_close(gradient, reference.weight_gradient(problem, *values))
+    weight_order = random.sample(range(len(problem.weight_shape)), len(problem.weight_shape))
+
+    def run(problem, values):
+        inputs = [guarded_input(array, Dense.ordered(array.shape, array.dtype, order)) for array in values]
+        gradient = guarded(Dense.ordered(problem.weight_shape, problem.dtype, weight_order))
+        weight_gradient.WeightGradientPlan(problem, target, planar=planar).fill(*inputs, gradient)
+        return [gradient]
+
+    def check(problem):
+        values = arrays(random, problem, problem.image_shape, problem.features_shape)
+        (gradient,) = on_every_side(random, lambda: run(problem, values))
+        assert_close(gradient, reference.weight_gradient(problem, *values))
+
+    cases(problem, lambda problem: resized(random, problem), check)

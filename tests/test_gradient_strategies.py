@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 from sash.geometry.policies import Extremum, Numbering, Total
+from sash.kernels.pooling.backward.slope import Power
+from sash.plans.layout import Dense
 from sash.plans.pooling import gradient_schedules
-from sash.plans.pooling.backward import SharingPlan
+from sash.plans.pooling.backward import SharingPlan, SlopePlan
 from sash.plans.pooling.forward import PoolingPlan
 from sash.plans.pooling.mirrored import MirroredPlan
 from sash.reference.pooling import denominator, extrema, windows
 from tests.guards import SEEDS, TARGETS, run_guarded
-from tests.problems import FLOATS, SUM_BOUND, assert_within, random_input, random_problem
-
-pytestmark = pytest.mark.usefixtures("exact_scratch")
+from tests.problems import FLOATS, SUM_BOUND, assert_within, random_input, random_problem, resized
 
 
 def expected_gradient(problem, x, grad):
@@ -39,14 +39,20 @@ def linear_problem(random, **options):
     return replace(problem, numbering=None)
 
 
-def check(random, problem, plan):
+def check(random, problem, make_plan, accumulates):
     x, grad = (random_input(random, shape, problem.dtype) for shape in (problem.shape, problem.output_shape))
-    inputs = [grad]
+    inputs, plan = [grad], make_plan(problem)
     if isinstance(problem.reduction, Extremum):
         forward = PoolingPlan(problem, plan.order, plan.target, saves_winners=True)
-        inputs.append(forward.run(x)[1])
-        plan.inputs[1] = forward.outputs[1]  # with its margin
-    (result,) = run_guarded(random, plan, inputs)
+        inputs.append(run_guarded(random, lambda: forward, [x], accumulates=False)[1])
+
+    def with_margin():
+        plan = make_plan(problem)
+        if len(inputs) > 1:
+            plan.inputs[1] = forward.outputs[1]
+        return plan
+
+    (result,) = run_guarded(random, with_margin, inputs, accumulates)
     with np.errstate(invalid="ignore"):
         expected, sizes = (expected_gradient(problem, x, g) for g in (grad.astype(float), abs(grad.astype(float))))
     limits = ml_dtypes.finfo(problem.dtype)
@@ -54,27 +60,65 @@ def check(random, problem, plan):
     assert_within(result, expected, bound * abs(sizes) + float(limits.smallest_subnormal))
 
 
+def check_suitable(cases, random, suits, make_plan, **options):
+    while not suits(problem := linear_problem(random, **options)):
+        pass
+    accumulates = random.random() < 0.3
+    cases(
+        problem,
+        lambda problem: other if (other := resized(random, problem)) and suits(other) else None,
+        lambda problem: check(random, problem, make_plan, accumulates),
+    )
+
+
 @pytest.mark.parametrize("seed", SEEDS[::2])
 @pytest.mark.parametrize("name", ["gather", "fill", "phases", "spans", "scatter"])
-def test_strategy(name, seed, monkeypatch):
+def test_strategy(name, seed, cases, monkeypatch):
     random = Random(f"{name} {seed}")
-    if seed % 4:  # many small tasks
+    target = random.choice(TARGETS)
+    if random.random() < 0.5:  # many small tasks
         monkeypatch.setattr(gradient_schedules, "TASK_BYTES", 128)
         monkeypatch.setattr(gradient_schedules, "_SCATTER_BYTES", 512)
-    while True:
-        problem = linear_problem(random, whole=name == "fill")
-        order = tuple(range(len(problem.shape)))
-        plan = SharingPlan(problem, order, random.choice(TARGETS), [getattr(gradient_schedules, name)])
+
+    def make_plan(problem):
+        return SharingPlan(problem, tuple(range(len(problem.shape))), target, [getattr(gradient_schedules, name)])
+
+    def suits(problem):
         try:
-            plan.schedule()
+            return make_plan(problem).schedule()
         except StopIteration:  # the strategy declines
-            continue
-        return check(random, problem, plan)
+            return False
+
+    check_suitable(cases, random, suits, make_plan, whole=name == "fill")
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
-def test_mirrored(seed):
+def test_mirrored(seed, cases):
     random = Random(f"mirrored {seed}")
-    while not MirroredPlan.suits(problem := linear_problem(random)):
-        pass
-    check(random, problem, MirroredPlan(problem, tuple(range(len(problem.shape))), random.choice(TARGETS)))
+    target = random.choice(TARGETS)
+    check_suitable(cases, random, MirroredPlan.suits, lambda p: MirroredPlan(p, tuple(range(len(p.shape))), target))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::6])
+def test_slope(seed, cases):
+    random = Random(f"slope {seed}")
+    target, accumulates = random.choice(TARGETS), random.random() < 0.3
+    dtypes = [np.dtype(random.choice(FLOATS)) for _ in range(3)]  # of the gradient, the result and the points
+    power = Power(random.choice([1.0, 2.0, 0.5, -1.0, -2.0]), *(random.random() < 0.5 for _ in range(3)))
+
+    def draw(_=None):
+        return random.randint(1, random.choice([20, 300, 30_000]))
+
+    def check_one(size):
+        arrays = [Dense.ordered((size,), dtype, (0,)) for dtype in dtypes]
+        inputs = [random_input(random, (size,), dtype) for dtype in dtypes[::2]]
+        with np.errstate(all="ignore"):
+            (got,) = run_guarded(random, lambda: SlopePlan(*arrays, target, power), inputs, accumulates)
+            grad, x = (array.astype(float) for array in inputs)
+            slope = np.copysign(abs(x) ** power.exponent, x) if power.absolute else x**power.exponent
+            flat = (x == 0) & power.flat_at_zero | np.isnan(x) & power.flat_at_nan
+            expected, limits = np.where(flat, 0, grad * slope).astype(got.dtype), ml_dtypes.finfo(got.dtype)
+        bound = (1e-6 + float(limits.eps)) * abs(expected.astype(float)) + float(limits.smallest_subnormal)
+        assert_within(got, expected, bound)
+
+    cases(draw(), draw, check_one)

@@ -1,45 +1,91 @@
 """Each pooling strategy against the reference, over random geometry, on each schedule, between guard pages."""
 
+from dataclasses import replace
+from math import prod
 from random import Random
 
+import numpy as np
 import pytest
 
+from sash.plans.layout import Dense
+from sash.plans.pooling import forward
 from sash.plans.pooling import separable as separable_schedule
-from sash.plans.pooling.forward import PoolingPlan
 from sash.plans.pooling.schedules import direct, whole
+from sash.plans.pooling.unpool import UnpoolingGradientPlan, UnpoolingPlan
+from sash.problems import Unpooling, is_float
+from sash.reference.pooling import unpool
 from tests.guards import SEEDS, TARGETS, run_guarded
-from tests.problems import assert_matches_reference, random_input, random_problem
-
-pytestmark = pytest.mark.usefixtures("exact_scratch")
+from tests.problems import FLOATS, INTEGERS, assert_matches_reference, random_input, random_problem, resized
 
 
-def check(random, problem, strategy):
-    x = random_input(random, problem.shape, problem.dtype)
-    plan = PoolingPlan(problem, tuple(range(x.ndim)), random.choice(TARGETS), [strategy])
-    assert_matches_reference(problem, x, run_guarded(random, plan, [x]))
+def check(cases, random, problem, strategy):
+    target, accumulates, order = random.choice(TARGETS), random.random() < 0.3, tuple(range(len(problem.shape)))
+
+    def check_one(problem):
+        x = random_input(random, problem.shape, problem.dtype)
+        results = run_guarded(random, lambda: forward.PoolingPlan(problem, order, target, [strategy]), [x], accumulates)
+        assert_matches_reference(problem, x, results)
+
+    cases(problem, lambda problem: resized(random, problem), check_one)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_direct(seed):
+def test_direct(seed, cases):
     random = Random(f"direct {seed}")
-    check(random, random_problem(random), direct)
+    check(cases, random, random_problem(random), direct)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::12])
+def test_direct_with_streaming_stores(seed, cases, monkeypatch):
+    random = Random(f"streaming {seed}")
+    monkeypatch.setattr(forward, "_CACHE_BYTES", 0)
+    problem = random_problem(random, inner=16 * random.randint(1, 9), dtypes=["float32", "float64"])
+    check(cases, random, replace(problem, numbering=None), direct)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_whole(seed):
+def test_whole(seed, cases):
     random = Random(f"whole {seed}")
-    check(random, random_problem(random, inner=1, whole=True), whole)
+    check(cases, random, random_problem(random, inner=1, whole=True), whole)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_separable(seed):
+def test_separable(seed, cases):
     random = Random(f"separable {seed}")
-    check(random, random_problem(random), separable_schedule.separable)
+    check(cases, random, random_problem(random), separable_schedule.separable)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_separable_in_many_tiles_and_bands(seed, monkeypatch):
+def test_separable_in_many_tiles_and_bands(seed, cases, monkeypatch):
     random = Random(f"tiles {seed}")
     monkeypatch.setattr(separable_schedule, "_STRIP_BYTES", random.choice([64, 256]))
     monkeypatch.setattr(separable_schedule, "_BAND_BYTES", 1024)
-    check(random, random_problem(random), separable_schedule.separable)
+    check(cases, random, random_problem(random), separable_schedule.separable)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_unpooling_and_its_gradient(seed, cases):
+    random = Random(f"unpooling {seed}")
+    target, accumulates, wide = random.choice(TARGETS), random.random() < 0.3, random.random() < 0.5
+    dtype, index = np.dtype(random.choice(FLOATS + INTEGERS)), np.dtype(random.choice(INTEGERS[:-1]))
+
+    def draw(_=None):
+        axes, outer, inner = (1, 2)[: random.randint(1, 2)], random.randint(1, 5), random.randint(2, 150) if wide else 1
+        shape, output_shape = ((outer, *(random.randint(1, most) for _ in axes), inner) for most in (6, 20))
+        return Unpooling(shape, axes, output_shape, dtype)
+
+    def check_one(problem):
+        x, places = random_input(random, problem.shape, dtype), prod(problem.output_shape[1:-1])
+        limits, numbers = np.iinfo(index), np.random.default_rng(random.getrandbits(32))
+        indices = numbers.integers(max(limits.min, -1), min(places, limits.max), x.shape, index)
+        arguments = problem, Dense.ordered(x.shape, dtype, range(x.ndim)).strides, index, target
+        (y,) = run_guarded(random, lambda: UnpoolingPlan(*arguments), [x, indices], accumulates)
+        assert y.tobytes() == unpool(problem, x, indices).tobytes()
+        if is_float(dtype):
+            grad = random_input(random, y.shape, dtype)
+            (got,) = run_guarded(random, lambda: UnpoolingGradientPlan(*arguments), [grad, indices], accumulates)
+            planes, named = (array.reshape(len(x), -1, x.shape[-1]) for array in (grad.astype(float), indices))
+            expected = np.where(named < 0, 0, np.take_along_axis(planes, named.astype(int), 1))
+            np.testing.assert_array_equal(got.astype(float), expected.reshape(x.shape))
+
+    cases(draw(), draw, check_one)

@@ -12,7 +12,7 @@ _DIGEST_BYTES = 32
 
 def directory() -> Path:
     if chosen := os.environ.get("SASH_CACHE_DIR"):
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))
     import platformdirs
 
     return platformdirs.user_cache_path("sash", appauthor=False)
@@ -29,23 +29,29 @@ def _is_private(status: os.stat_result) -> bool:
 
 def read(key: str) -> bytes | None:
     with suppress(OSError), (directory() / (key + _SUFFIX)).open("rb") as file:
-        digest, code = file.read(_DIGEST_BYTES), file.read(CAPACITY)
-        if _is_private(os.fstat(file.fileno())) and digest == _digest(key, code):
-            return code
+        status = os.fstat(file.fileno())
+        if _is_private(status) and status.st_size <= CAPACITY:
+            digest, code = file.read(_DIGEST_BYTES), file.read()
+            return code if digest == _digest(key, code) else None
     return None
 
 
 def write(key: str, code: bytes) -> None:
     import tempfile
 
+    folder = directory()
+    if str(folder).startswith("~"):  # a user with no home, as in many containers
+        return
     with suppress(OSError):
-        folder = directory()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The draft has the suffix too, so that one left by a killed process is pruned like any entry.
         descriptor, draft = tempfile.mkstemp(dir=folder, suffix=_SUFFIX)
-        with open(descriptor, "wb") as file:
-            file.write(_digest(key, code) + code)
-        os.replace(draft, folder / (key + _SUFFIX))
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_digest(key, code) + code)
+            os.replace(draft, folder / (key + _SUFFIX))
+        finally:
+            Path(draft).unlink(missing_ok=True)
         if key.startswith("0"):  # listing the folder is slow, so one write in sixteen does it
             prune(CAPACITY)
 
@@ -70,4 +76,5 @@ def prune(capacity: int) -> None:
     for _, size, path in sorted(_entries(), reverse=True):
         capacity -= size
         if capacity < 0:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # gone already, or another user's
+                path.unlink()

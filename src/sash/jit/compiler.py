@@ -3,74 +3,82 @@
 import functools
 import hashlib
 import itertools
-import os
-import threading
+import sys
+import weakref
 from typing import Any
 
 from sash.jit import cache
+from sash.jit.binding import load, lock
 from sash.jit.target import Target
-
-# llvmlite takes a lock of its own in every call. Holding ours across a fork keeps a child from inheriting that one.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
-
-_library_numbers = itertools.count()
 
 # The generators vectorise and unroll, so little is left to do. LLVM's full pipeline would double the time to compile.
 _PASSES = ("sroa", "instruction_combine", "simplify_cfg", "new_gvn", "loop_rotate", "simplify_cfg")
 
+# A linker takes 150 KB, and keeps 9 KB for each library that it ever loaded. So each serves this many, then goes.
+_LIBRARIES_OF_A_LINKER = 32
+_library_numbers = itertools.count()
 
-@functools.cache
-def _llvm() -> Any:
-    import llvmlite.binding as llvm  # a tenth of a second, so not before the first kernel
-
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm
+# Code that nothing uses. The collector may run anywhere, so it cannot wait for the lock: the next load unmaps these.
+_unused: list[Any] = []
 
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    family = _llvm().Target.from_triple(target.triple)
+    family = load().Target.from_triple(target.triple)
     return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
 
 
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """JITLink maps a library in one piece. The older linker aborts if code and constants land 2 GB apart."""
+    return load().create_lljit_compiler(use_jit_link=sys.platform != "win32")
+
+
 @functools.cache
-def _linker() -> Any:
-    return _llvm().create_lljit_compiler()
+def _passes() -> Any:
+    """One for all modules, because llvmlite never frees it."""
+    passes = load().create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    return passes
 
 
 def _optimised(source: str, target: Target) -> Any:
-    llvm, machine = _llvm(), _machine(target)
+    llvm, machine = load(), _machine(target)
     module = llvm.parse_assembly(source, llvm.create_context())  # the shared context would only grow
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()  # a malformed module would abort the process later
-    passes = llvm.create_new_module_pass_manager()
-    for name in _PASSES:
-        getattr(passes, f"add_{name}_pass")()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module
 
 
 def assembly(source: str, target: Target) -> str:
-    with _lock:
+    with lock:
         return str(_machine(target).emit_assembly(_optimised(source, target)))
 
 
+def _object_code(source: str, target: Target) -> bytes:
+    key = hashlib.sha256(f"{load().llvm_version_info} {_PASSES} {target} {source}".encode()).hexdigest()
+    code = cache.read(key)
+    if code is None:
+        code = _machine(target).emit_object(_optimised(source, target))
+        cache.write(key, code)
+    return code
+
+
 class Library:
-    """Loaded code. It is unmapped when this object goes, so a caller holds it while the code runs."""
+    """Loaded code. It may be unmapped once this object goes, so a caller holds it while the code runs."""
 
     def __init__(self, source: str, target: Target, *exports: str) -> None:
-        with _lock:
-            llvm = _llvm()
-            key = hashlib.sha256(f"{llvm.llvm_version_info} {_PASSES} {target} {source}".encode()).hexdigest()
-            code = cache.read(key)
-            if code is None:
-                code = _machine(target).emit_object(_optimised(source, target))
-                cache.write(key, code)
-            library = llvm.JITLibraryBuilder().add_object_img(code)
+        with lock:
+            while _unused:
+                _unused.pop().close()
+            builder = load().JITLibraryBuilder().add_object_img(_object_code(source, target))
             for name in exports:
-                library.export_symbol(name)
-            self._tracker = library.link(_linker(), f"sash{next(_library_numbers)}")
-            self.addresses: list[int] = [self._tracker[name] for name in exports]
+                builder.export_symbol(name)
+            number = next(_library_numbers)
+            linker = _linker(number // _LIBRARIES_OF_A_LINKER)
+            code = builder.link(linker, f"sash{number}")
+            code.linker = linker  # which must outlive it, and llvmlite does not see to that
+            weakref.finalize(self, _unused.append, code).atexit = False
+            self.addresses: list[int] = [code[name] for name in exports]

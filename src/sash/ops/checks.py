@@ -26,15 +26,22 @@ def as_array(value: ArrayLike | None, name: str = "the input") -> Array:
         return value
     if value is None:
         raise SashError("an input is None. Pass an array there; only a last, optional input may be left out.")
-    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
+    try:
+        array = np.asanyarray(value)  # which keeps the mask that an `__array__` method gives
+    except (TypeError, ValueError, RuntimeError, np.ma.MaskError) as error:
+        raise SashError(f"{name} is a {type(value).__name__} that NumPy cannot read as an array: {error}") from None
+    if _has_mask(array) or _has_mask(value):
         raise SashError(
-            f"{name} is a masked array, whose mask would be lost. "
+            f"{name} is or holds a masked array, whose mask would be lost. "
             "Pass x.astype(float).filled(np.nan), with skip_nan=True in a plain function."
         )
-    try:
-        return np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise SashError(f"{name} is a {type(value).__name__} that NumPy cannot read as an array: {error}") from None
+    return np.asarray(array)
+
+
+def _has_mask(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return not set(map(type, value)) <= {float, int, bool} and any(map(_has_mask, value))
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")
 
 
 def as_gradient(value: ArrayLike, shape: Shape, dtype: DType) -> Array:
@@ -104,11 +111,16 @@ def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list
             raise SashError(
                 f"out is {array.shape} {array.dtype}, but the result is {dense.shape} {dense.dtype}. {wanted}"
             )
-        broadcast = array.size and any(
-            size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)
-        )
-        if broadcast or not array.flags.writeable:
-            raise SashError(f"out is read-only or broadcast, so it cannot hold the result. {wanted}")
+        if not array.flags.writeable or (array.strides != dense.strides and _overlaps_itself(array)):
+            raise SashError(f"out is read-only, broadcast or overlaps itself, so it cannot hold the result. {wanted}")
     if any(np.shares_memory(*pair) for pair in combinations([array for array in given if array is not None], 2)):
         raise SashError("two entries of out share memory. Pass a separate array for each result.")
     return given
+
+
+def _overlaps_itself(array: Array) -> bool:
+    if array.flags.forc:
+        return False
+    # Strides are the same everywhere, so two cells that meet can be moved to index 0 on the axes where they agree.
+    corners = (array[(0,) * axis] for axis in range(array.ndim))
+    return any(np.shares_memory(corner[:1], corner[1:]) for corner in corners)

@@ -3,17 +3,18 @@
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from sash.jit.binding import lock
 from sash.jit.compiler import Library
 from sash.jit.target import Target
 from sash.kernels.schedule import Schedule, generate, split
 from sash.plans.layout import Dense
 from sash.problems import Array
 from sash.runtime.job import Job
+from sash.runtime.lazy import cached_property
 
 MOST_LOADED = 512
 _loaded: OrderedDict[Hashable, Library] = OrderedDict()
@@ -23,10 +24,11 @@ def make_job(schedule: Schedule, target: Target, work: int) -> Job:
     """Compile the schedule, unless one that differs in late sizes alone is loaded. `work` is in bytes moved."""
     sizes: list[int] = []
     key = target, split(schedule, sizes)
-    library = _loaded.pop(key, None) or Library(generate(schedule, target), target, "kernel")
-    _loaded[key] = library
-    if len(_loaded) > MOST_LOADED:
-        _loaded.popitem(last=False)
+    with lock:  # threads that want the same kernel compile it once
+        library = _loaded.pop(key, None) or Library(generate(schedule, target), target, "kernel")
+        _loaded[key] = library
+        if len(_loaded) > MOST_LOADED:
+            _loaded.popitem(last=False)
     return Job(library, sizes, prod(map(known, schedule.tasks())), known(schedule.scratch_bytes()), work)
 
 

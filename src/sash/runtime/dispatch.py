@@ -2,6 +2,9 @@
 
 Each thread has a share of consecutive chunks, drains it, and then takes from the others. The caller works too and
 waits only for chunks that were claimed, so a worker that sleeps or is missing costs speed and never a hang.
+
+No step relies on x86's strong ordering. The release store of a share publishes the job, and the exchange that claims a
+chunk acquires it. The addition to FINISHED releases a thread's results, and the caller's load of it acquires them.
 """
 
 from sash.jit.builder import Builder
@@ -17,7 +20,7 @@ MOST_THREADS = 1024
 KERNEL_ARGUMENTS = (POINTER, POINTER, I64, I64, *[POINTER] * ARRAYS)
 
 # A job is these 64-bit words, followed by the kernel's sizes.
-KERNEL, TASKS, CHUNKS_EACH, SCRATCH_EACH, SIZES = range(5)
+KERNEL, FIRST_TASK, TASKS, CHUNKS_EACH, SCRATCH_EACH, SIZES = range(6)
 
 # The pool's words. Those that different threads write lie 128 bytes apart.
 SPACING = 16
@@ -28,6 +31,8 @@ POOL_WORDS = SHARES + MOST_THREADS * SPACING
 # A share holds its job's thread count above the chunks left, so a late worker cannot join a job with no room for it.
 _THREADS_SHIFT = 32
 CHUNKS_LEFT = (1 << _THREADS_SHIFT) - 1
+
+_FULL_SYSTEM = 15  # the one option of Arm's instruction barrier
 
 
 def generate(target: Target) -> str:
@@ -41,7 +46,10 @@ def generate(target: Target) -> str:
 
 def _call_kernel(code: Builder, job: Pointer, scratch: Value, begin: Index, end: Index, arrays: list[Value]) -> Value:
     kernel, sizes = (job + KERNEL).of(POINTER).load(), (job + SIZES).address
-    return code.call(I64, kernel, sizes, scratch, as_value(code, begin), as_value(code, end), *arrays)
+    first = (job + FIRST_TASK).load()
+    if code.target.is_arm:  # another core wrote this code and flushed the caches, but this one may have fetched ahead
+        code.call(None, "llvm.aarch64.isb", as_value(code, _FULL_SYSTEM, I32))
+    return code.call(I64, kernel, sizes, scratch, first + begin, first + end, *arrays)
 
 
 def _emit_drain(code: Builder) -> None:

@@ -5,11 +5,14 @@ import threading
 
 import numpy as np
 
+from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.problems import Array, DType
+from sash.runtime.machine import memory_left
 
 CACHE_LINE = 64
 _KEPT_SCRATCH = 32 * 2**20
+_SURELY_FITS = 128 * 2**20  # asking reads a dozen files, which is too slow for smaller arrays
 
 # In NumPy's ABI the data pointer follows the object's header. Reading it there is ten times as fast as `.ctypes`.
 _DATA_OFFSET = object.__basicsize__
@@ -26,7 +29,15 @@ def address(memory: Memory) -> int:
 
 def allocate(shape: Shape, dtype: DType, strides: Shape | None, size: int, margin: int = 0) -> Array:
     """An uninitialised array of `size` bytes that starts a cache line."""
-    raw = np.empty(size + 2 * margin + CACHE_LINE, _BYTE)
+    try:
+        if size > _SURELY_FITS and size > memory_left():  # Linux might grant it, and then kill the process
+            raise MemoryError
+        raw = np.empty(size + 2 * margin + CACHE_LINE, _BYTE)
+    except (MemoryError, ValueError):
+        raise SashError(
+            f"an array of {shape} {dtype} takes {size / 2**30:,.1f} GiB, more memory than this process can get. "
+            "Work on a part at a time or on a Dask array, or pass a memory-mapped array as out=."
+        ) from None
     return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE + margin, strides)
 
 

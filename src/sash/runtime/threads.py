@@ -15,6 +15,7 @@ from sash.errors import SashError
 from sash.jit.compiler import Library
 from sash.jit.target import current_target
 from sash.runtime import dispatch
+from sash.runtime.machine import usable_cpus
 from sash.runtime.memory import address, allocate_bytes
 
 # Longer than Python takes between two calls in a row, and short enough not to starve another library's threads.
@@ -45,8 +46,7 @@ def _default_threads() -> int:
             raise SashError(f"SASH_NUM_THREADS={own!r}: give a whole number from 1 to {dispatch.MOST_THREADS}.")
         return int(own)
     shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # one entry for each level of nesting
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(int(shared) if shared.isdecimal() and int(shared) else usable, dispatch.MOST_THREADS)
+    return min(int(shared) if shared.isdecimal() and int(shared) else usable_cpus(), dispatch.MOST_THREADS)
 
 
 class Pool:
@@ -79,19 +79,18 @@ class Pool:
     def wake(self, threads: int, available: int) -> None:
         """Have the first `threads` threads look for work; the caller is thread 0."""
         for thread in range(1, threads):
-            if thread not in self._awake:
-                self._awake.add(thread)
-                fresh = threading.Lock()
-                alarm = self._alarms.setdefault(thread, fresh)
+            if thread not in self._awake:  # only workers keep these books, so Ctrl-C cannot leave them wrong
                 with suppress(RuntimeError):  # already rung, or no more threads can start
-                    if alarm is fresh:
-                        threading.Thread(target=self._serve, args=(thread,), name="sash", daemon=True).start()
-                    else:
+                    if alarm := self._alarms.get(thread):
                         alarm.release()
+                    else:
+                        threading.Thread(target=self._serve, args=(thread,), name="sash", daemon=True).start()
 
     def _serve(self, thread: int) -> None:
-        alarm, share = self._alarms[thread], dispatch.SHARES + thread * dispatch.SPACING
+        alarm, share = threading.Lock(), dispatch.SHARES + thread * dispatch.SPACING
         alarm.acquire()
+        if self._alarms.setdefault(thread, alarm) is not alarm:  # two callers each started one
+            return
         while True:
             self._awake.add(thread)
             self._work(self.address, thread, self._spins)

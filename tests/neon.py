@@ -1,0 +1,69 @@
+"""Run tests on an emulated 64-bit Arm CPU: python -m tests.neon [arguments for pytest].
+
+The host is Debian 12 or later, and need not be root. qemu-user, Debian's arm64 Python and Arm wheels are unpacked in a
+cache folder, and nothing is installed.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import platformdirs
+
+from tests.guards import FILES
+
+PROJECT = Path(__file__).parent.parent
+FOLDER = platformdirs.user_cache_path("sash-neon")
+PYTHON = FOLDER / "python"
+WHEELS = ["numpy", "llvmlite", "ml_dtypes", "platformdirs", "pytest"]
+SETTINGS = {"SASH_TEST_SEEDS": "8", "SASH_TEST_SIZES": "3", "SASH_TEST_TARGETS": "neon"}  # unless they are set
+TESTS = [*FILES, "tests/test_jit.py", "tests/test_runtime.py::test_python_threads_may_call_at_once"]
+
+
+def unpack_debian(architecture, *packages):
+    """The packages and all that they need, through an apt state of our own in which nothing is installed."""
+    state, root = FOLDER / f"apt-{architecture}", FOLDER / architecture
+    for part in "lists", "archives":
+        (state / part / "partial").mkdir(parents=True)
+    (state / "status").touch()
+    options = {
+        "APT::Architecture": architecture,
+        "APT::Architectures::": architecture,
+        "Dir::State": state,
+        "Dir::State::status": state / "status",
+        "Dir::Cache": state,
+    }
+    apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
+    subprocess.run([*apt, "update"], check=True)
+    subprocess.run([*apt, "install", "--download-only", "--no-install-recommends", *packages], check=True)
+    for package in state.glob("archives/*.deb"):
+        subprocess.run(["dpkg-deb", "--extract", package, root], check=True)
+    shutil.rmtree(state)
+    return root
+
+
+def fetch():
+    shutil.rmtree(FOLDER, ignore_errors=True)  # what an interrupted fetch left
+    host = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
+    qemu = unpack_debian(host, "qemu-user-static") / "usr/bin/qemu-aarch64-static"
+    root = unpack_debian("arm64", "python3", "libstdc++6")
+    python = (root / "usr/bin/python3").resolve()
+    platforms = [f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, 37)]
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:", *platforms]
+    pip += [f"--python-version={python.name.removeprefix('python')}", f"--target={root}/usr/lib/python3/dist-packages"]
+    subprocess.run([*pip, *(f"{name}=={version(name)}" for name in WHEELS)], check=True)
+    command = shlex.join(map(str, [qemu, "-cpu", "neoverse-n1", "-L", root, python]))
+    PYTHON.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    PYTHON.chmod(0o755)
+
+
+if __name__ == "__main__":
+    if not PYTHON.exists():
+        fetch()
+    environment = {**SETTINGS, **os.environ, "PYTHONPATH": str(PROJECT / "src")}
+    os.chdir(PROJECT)
+    os.execve(PYTHON, [PYTHON, "-m", "pytest", "-q", *(sys.argv[1:] or TESTS)], environment)
