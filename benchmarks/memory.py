@@ -1,8 +1,13 @@
-"""Measure the memory that a call takes beyond its output, and whether that grows with the input."""
+"""Measure the memory that a call takes beyond its output, and whether it grows with the input or over many calls."""
 
+import gc
+import mmap
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
 
 from . import arrays, report
 from .measure import in_fresh_process
@@ -60,6 +65,53 @@ def peaks_beyond_output(name: str, scale: int) -> list[int]:
     return peaks
 
 
+def _call_again(number: int) -> None:
+    import sash
+
+    sash.max_pool(_SIGNAL, 2)
+
+
+def _call_on_a_new_size(number: int) -> None:
+    import sash
+
+    sash.max_pool(_SIGNAL[: 100 + number], 2)
+
+
+def _call_a_new_kernel(number: int) -> None:
+    import sash
+
+    sash.max_pool(_SIGNAL, 2, dilation=1 + number)
+
+
+_STATM = Path("/proc/self/statm")
+_SIGNAL = np.ones(20_000, np.float32)
+REPEATS = {
+    "The same call": (_call_again, 25_000),
+    "A new size each time": (_call_on_a_new_size, 2500),
+    "A new kernel each time": (_call_a_new_kernel, 1250),
+}
+
+
+def resident_bytes(name: str) -> list[int]:
+    """After each quarter of the calls. The first quarter fills the caches."""
+    (call, count), sizes = REPEATS[name], []
+    for quarter in range(4):
+        for number in range(quarter * count, (quarter + 1) * count):
+            call(number)
+        gc.collect()
+        sizes.append(int(_STATM.read_text().split()[1]) * mmap.PAGESIZE)
+    return sizes
+
+
+def print_growth() -> None:
+    rows = [
+        [name, f"{4 * count:,}", *(f"{size / 2**20:.1f}" for size in in_fresh_process(resident_bytes, name))]
+        for name, (_, count) in REPEATS.items()
+    ]
+    header = ["Calls", "Number", "A quarter", "Half", "Three quarters", "All"]
+    report.print_table("Resident MiB of the process, after a share of the calls.", header, rows, labels=1)
+
+
 def run() -> None:
     rows = []
     for name, kind in KINDS.items():
@@ -72,3 +124,5 @@ def run() -> None:
         "The first call of the process also compiles. A convolution's figure includes its packed weights."
     )
     report.print_table(caption, ["Operation", "Input", "First call", "Second call"], rows, labels=2)
+    if _STATM.exists():
+        print_growth()

@@ -14,14 +14,12 @@ from pathlib import Path
 
 import platformdirs
 
-from tests.guards import FILES
-
 PROJECT = Path(__file__).parent.parent
 FOLDER = platformdirs.user_cache_path("sash-neon")
 PYTHON = FOLDER / "python"
 WHEELS = ["numpy", "llvmlite", "ml_dtypes", "platformdirs", "pytest"]
 SETTINGS = {"SASH_TEST_SEEDS": "8", "SASH_TEST_SIZES": "3", "SASH_TEST_TARGETS": "neon"}  # unless they are set
-TESTS = [*FILES, "tests/test_jit.py", "tests/test_runtime.py::test_python_threads_may_call_at_once"]
+TESTS = "tests/test_*strategies.py tests/test_jit.py tests/test_runtime.py"  # unless the arguments name others
 
 
 def unpack_debian(architecture, *packages):
@@ -66,4 +64,4 @@ if __name__ == "__main__":
         fetch()
     environment = {**SETTINGS, **os.environ, "PYTHONPATH": str(PROJECT / "src")}
     os.chdir(PROJECT)
-    os.execve(PYTHON, [PYTHON, "-m", "pytest", "-q", *(sys.argv[1:] or TESTS)], environment)
+    os.execve(PYTHON, [PYTHON, "-m", "pytest", "-q", "-o", f"testpaths={TESTS}", *sys.argv[1:]], environment)

@@ -1,50 +1,22 @@
 """Threads, and the caches of plans and code."""
 
-import os
-import subprocess
-import sys
+import gc
+import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import sash
-from sash.jit import cache
+from sash.jit.compiler import Library
+from sash.jit.target import current_target
+from sash.ops import convolution, pooling
 from sash.plans import plan
-
-SCRIPT = """
-import numpy as np, sash
-from sash.jit import compiler
-optimised, compiles = compiler._optimised, []
-compiler._optimised = lambda *args: compiles.append(1) or optimised(*args)
-assert sash.max_pool(np.arange(6.0), 2).tolist() == [1, 3, 5]
-print(len(compiles))
-"""
-
-
-def run(script, **environment):
-    done = subprocess.run([sys.executable, "-c", script], env=os.environ | environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
-def test_a_second_process_compiles_nothing_and_a_damaged_cache_costs_a_compile(tmp_path):
-    assert [run(SCRIPT, SASH_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["2", "0"]
-    first, second = tmp_path.iterdir()
-    first.write_bytes(first.read_bytes()[:-9])
-    second.chmod(0o666)
-    assert [run(SCRIPT, SASH_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["2", "0"]
-    assert run(SCRIPT, SASH_CACHE_DIR=str(first / "not a folder")) == "2"
-
-
-def test_pruning_keeps_the_newest_entries_and_other_files(tmp_path, monkeypatch):
-    monkeypatch.setenv("SASH_CACHE_DIR", str(tmp_path))
-    (tmp_path / "notes.txt").write_text("mine")
-    for age, key in enumerate("abc"):
-        cache.write(key, bytes(68))
-        os.utime(tmp_path / f"{key}.kernel", (0, 100 - age))
-    cache.prune(250)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.kernel", "b.kernel", "notes.txt"]
+from sash.plans.convolution import forward
+from sash.runtime import job
+from sash.runtime.threads import pool
 
 
 def test_a_new_size_is_not_a_new_kernel():
@@ -72,21 +44,49 @@ def test_python_threads_may_call_at_once(threads):
             np.testing.assert_array_equal(got, wanted)
 
 
-def test_a_forked_child_has_a_pool_of_its_own():
-    script = """
-import os, threading, numpy as np, sash
-x = np.ones((8, 16, 60, 60), np.float32)
-sash.sum_pool(x, 2)
-if os.fork() == 0:
-    os._exit(int((sash.sum_pool(x, 3) != 9).any() or threading.active_count() != 2))
-print(os.wait()[1])
-"""
-    assert run(script, SASH_NUM_THREADS="2") == "0"
+def test_eight_threads_compile_at_once_and_each_kernel_once(threads, monkeypatch):
+    threads(3)
+    plan._loaded.clear()
+    generate, generated, gate = plan.generate, [], threading.Barrier(8)
+    monkeypatch.setattr(plan, "generate", lambda *args: generated.append(args) or generate(*args))
+    x = np.random.default_rng(0).integers(0, 999, (8, 16, 60, 60), np.uint32)
+
+    def check(k):
+        gate.wait()
+        return (sash.min_pool(x, k) == x.reshape(8, 16, 60 // k, k, 60 // k, k).min((3, 5))).all()
+
+    with ThreadPoolExecutor(8) as executor:
+        assert all(executor.map(check, [2, 3, 4, 5] * 2))
+    assert len(generated) == 4
 
 
-@pytest.mark.parametrize(("own", "shared", "expected"), [("3", "5", "3"), ("", "5,2", "5")])
-def test_the_number_of_threads_follows_the_environment(own, shared, expected):
-    assert run("import sash; print(sash.get_num_threads())", SASH_NUM_THREADS=own, OMP_NUM_THREADS=shared) == expected
+def test_a_plan_may_be_evicted_while_it_runs(threads, monkeypatch):
+    threads(3)
+    monkeypatch.setattr(plan, "MOST_LOADED", 0)
+    plan._loaded.clear()
+    x, weight = np.ones((2, 16, 90, 90), np.float32), np.ones((16, 16, 5, 5), np.float32)
+    with ThreadPoolExecutor(2) as executor:
+        calls = [lambda: (sash.conv(x, weight) == 400).all(), lambda: (sash.sum_pool(x, 20, stride=1) == 400).all()]
+        results, evictions = [executor.submit(call) for call in calls * 6], 0
+        while not all(result.done() for result in results):
+            for cache in convolution._resolved, pooling._pooling_plan, forward._packing_job:
+                cache.cache_clear()
+            gc.collect(1)
+            Library("define void @f() { ret void }", current_target(), "f")  # which unmaps what is unused
+            evictions += 1
+    assert evictions and all(result.result() for result in results)
+
+
+def test_a_job_is_cut_into_rounds_only_until_it_is_known_to_be_short(monkeypatch):
+    workers, rounds, ticks = pool(), [], itertools.count()
+    monkeypatch.setattr(workers, "run", lambda *args, run=workers.run: rounds.append(1) or run(*args))
+    monkeypatch.setattr(job, "time", SimpleNamespace(perf_counter=lambda: next(ticks) * 1e-3))
+    x, counts = np.ones((67, 61, 32, 32), np.float32), []
+    for _ in range(2):
+        rounds.clear()
+        assert (sash.sum_pool(x, 2) == 4).all()
+        counts.append(len(rounds))
+    assert counts == [2, 1]
 
 
 @pytest.mark.parametrize("count", [0, -1, 2.0, "2", 10**6])

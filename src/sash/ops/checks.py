@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape, Windows
 from sash.plans.layout import Dense
-from sash.problems import Array, DType, is_float
+from sash.problems import Array, DType, Pooling, is_float
 
 # Far above real use, and low enough that positions and offsets stay within 64 bits.
 LONGEST_AXIS = 2**40
@@ -88,6 +88,17 @@ def require_within_limits(windows: Sequence[Windows], output_shape: Shape) -> No
             raise SashError(f"a dilation of {axis.dilation} is past the limit of 2**31. Shrink it.")
     if prod(max(size, 1) for size in output_shape) > LARGEST_OUTPUT:
         raise SashError(f"an output of shape {output_shape} is past the limit of 2**38 cells. Ask for a smaller one.")
+
+
+def require_indices_fit(problem: Pooling) -> None:
+    if numbering := problem.numbering:
+        steps = numbering.steps(problem.shape, problem.axes)
+        last = sum(step * (size - 1) for step, size in zip(steps, problem.shape, strict=True))
+        if last > np.iinfo(numbering.dtype).max and all(problem.shape):
+            raise SashError(
+                f"indices of an input of shape {problem.shape} reach {last}, past the limit of {numbering.dtype}. "
+                "Ask for int64 indices where the framework has them, or use sash.max_pool(..., return_indices=True)."
+            )
 
 
 def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list[Array | None]:

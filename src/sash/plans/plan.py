@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from sash.errors import SashError
 from sash.jit.binding import lock
 from sash.jit.compiler import Library
 from sash.jit.target import Target
@@ -16,12 +17,15 @@ from sash.problems import Array
 from sash.runtime.job import Job
 from sash.runtime.lazy import cached_property
 
+_LARGEST_SCRATCH = 2**36  # for each thread; ordinary calls take 2**18
 MOST_LOADED = 512
 _loaded: OrderedDict[Hashable, Library] = OrderedDict()
 
 
 def make_job(schedule: Schedule, target: Target, work: int) -> Job:
     """Compile the schedule, unless one that differs in late sizes alone is loaded. `work` is in bytes moved."""
+    if (scratch := known(schedule.scratch_bytes())) > _LARGEST_SCRATCH:
+        raise SashError(f"these windows need {scratch} bytes of scratch, past the limit of 2**36. Shrink their span.")
     sizes: list[int] = []
     key = target, split(schedule, sizes)
     with lock:  # threads that want the same kernel compile it once
@@ -29,7 +33,7 @@ def make_job(schedule: Schedule, target: Target, work: int) -> Job:
         _loaded[key] = library
         if len(_loaded) > MOST_LOADED:
             _loaded.popitem(last=False)
-    return Job(library, sizes, prod(map(known, schedule.tasks())), known(schedule.scratch_bytes()), work)
+    return Job(library, sizes, prod(map(known, schedule.tasks())), scratch, work)
 
 
 def known(size: object) -> int:
