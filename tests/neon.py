@@ -18,8 +18,9 @@ PROJECT = Path(__file__).parent.parent
 FOLDER = platformdirs.user_cache_path("sash-neon")
 PYTHON = FOLDER / "python"
 WHEELS = ["numpy", "llvmlite", "ml_dtypes", "platformdirs", "pytest"]
-SETTINGS = {"SASH_TEST_SEEDS": "8", "SASH_TEST_SIZES": "3", "SASH_TEST_TARGETS": "neon"}  # unless they are set
-TESTS = "tests/test_*strategies.py tests/test_jit.py tests/test_runtime.py"  # unless the arguments name others
+# Unless they are set. Emulated floats are slow, so convolutions are small.
+SETTINGS = {"SASH_TEST_SEEDS": "6", "SASH_TEST_SIZES": "2", "SASH_TEST_TARGETS": "neon", "SASH_TEST_PRODUCTS": "1e6"}
+TESTS = "tests/test_*strategies.py tests/test_jit.py"  # unless the arguments name others
 
 
 def unpack_debian(architecture, *packages):

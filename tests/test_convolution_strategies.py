@@ -1,5 +1,6 @@
 """Each convolution strategy against the reference, over random geometry, on each schedule, between guard pages."""
 
+import os
 from dataclasses import replace
 from random import Random
 
@@ -14,6 +15,8 @@ from sash.problems import Convolution
 from sash.reference import convolution as reference
 from tests.guards import SEEDS, TARGETS, guarded, guarded_input, on_every_side
 from tests.problems import FLOATS, assert_within, nearby
+
+MOST_PRODUCTS = float(os.environ.get("SASH_TEST_PRODUCTS", 6e7))  # in one case
 
 
 def random_axis(random, longest, three_taps, strides=(1, 1, 2, 2, 3, 5)):
@@ -47,7 +50,7 @@ def random_problem(random, name):
 
 
 def is_quick(problem):
-    return np.prod(problem.features_shape) * np.prod(problem.weight_shape[2:]) < 6e7
+    return np.prod(problem.features_shape) * np.prod(problem.weight_shape[2:]) < MOST_PRODUCTS
 
 
 def resized(random, problem):

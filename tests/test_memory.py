@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import sash
+from sash.dialects import torch
 from sash.jit import compiler
 from sash.jit.target import current_target
 from sash.ops.operation import MOST_PLANS
@@ -17,7 +18,7 @@ from tests.processes import run
 
 def test_calls_keep_nothing():
     x, weight = np.ones((1, 2, 4, 4), np.float32), np.ones((2, 2, 3, 3), np.float32)
-    pool, conv = sash.dialects.torch.max_pool2d(2), sash.dialects.torch.conv2d()
+    pool, conv = torch.max_pool2d(2), torch.conv2d()
     y = pool(x)
     calls = [functools.partial(pool, x)] * 48 + [lambda: pool.backward(y, x), lambda: conv(x, weight)]
 
