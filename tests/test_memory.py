@@ -8,7 +8,6 @@ import weakref
 import numpy as np
 import pytest
 
-import sash
 from sash.dialects import torch
 from sash.jit import compiler
 from sash.jit.target import current_target
