@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 
 from sash.errors import SashError
+from sash.jit.binding import load, lock
 
 # Name: bytes in a vector, vector registers.
 SCHEDULES = {"avx512": (64, 32), "avx2": (32, 16), "sse": (16, 16), "neon": (16, 32)}
@@ -53,16 +54,15 @@ class Target:
 
 def host_target(name: str | None = None) -> Target:
     """This machine with the named schedule, by default the best that it has instructions for."""
-    import llvmlite.binding as llvm
-
     if name is not None and name not in SCHEDULES:
         raise SashError(f"SASH_TARGET={name!r} is unknown. Use one of {', '.join(SCHEDULES)}, or leave it unset.")
-    llvm.initialize_native_target()
-    try:
-        features = dict(llvm.get_host_cpu_features())
-    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them
-        features = {}
-    triple = llvm.get_process_triple()
+    with lock:
+        llvm = load()
+        try:
+            features = dict(llvm.get_host_cpu_features())
+        except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them
+            features = {}
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
     if name is None and triple.startswith("x86_64"):
         name = "avx512" if features.get("avx512bw") else "avx2" if features.get("avx2") else "sse"
     name = name or "neon"
@@ -71,7 +71,7 @@ def host_target(name: str | None = None) -> Target:
     flags = sorted(
         ("+" if on and not feature.startswith(withheld) else "-") + feature for feature, on in features.items()
     )
-    return Target(name, triple, llvm.get_host_cpu_name(), ",".join(flags))
+    return Target(name, triple, cpu, ",".join(flags))
 
 
 def foreign_target(name: str) -> Target:

@@ -42,6 +42,8 @@ class Convolve(Operation):
         """Takes the input, the weight and perhaps a bias. The weights are packed anew each time: see `bind`."""
         x, weight, bias = self._operands(inputs)
         resolved = self._resolved(x, weight, bias)
+        if out is not None and any(np.may_share_memory(weight, array) for array in _arrays_in(out)):
+            weight = weight.copy()  # it may be packed again after a part of the result is written
         return self._run(resolved, resolved.parameters(weight, bias), x, out, accumulate)
 
     def bind(self, weight: ArrayLike, bias: ArrayLike | None = None) -> "Layer":
@@ -208,6 +210,10 @@ def _resolved(
     canonical = op.to_canonical(stand_in(x[0], strides), problem)
     planar = is_planar(canonical.shape, canonical.strides, by_default=not op.channels_last)
     return Resolved(op, problem, len(x[0]), planar, allows_winograd)
+
+
+def _arrays_in(out: Out) -> list[Array]:
+    return [array for array in (out if isinstance(out, tuple) else [out]) if isinstance(array, np.ndarray)]
 
 
 def _floating(dtype: DType, name: str = "input") -> DType:

@@ -13,7 +13,14 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.jit.target import current_target
-from sash.ops.checks import MOST_NUMBERED_TAPS, as_shape, require_differentiable, require_within_limits, supported
+from sash.ops.checks import (
+    MOST_NUMBERED_TAPS,
+    as_shape,
+    require_differentiable,
+    require_indices_fit,
+    require_within_limits,
+    supported,
+)
 from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
 from sash.plans.pooling.backward import GradientPlan
 from sash.plans.pooling.forward import PoolingPlan, order_for
@@ -73,6 +80,7 @@ class Pool(Operation):
         cells = prod(min(axis.kernel, axis.size) for axis in windows)
         problem = Pooling(shape, axes, windows, self.reduction, self.numbering, dtype, result_type(dtype, cells))
         require_within_limits(windows, problem.output_shape)
+        require_indices_fit(problem)
         return problem
 
 

@@ -1,7 +1,6 @@
 """A convolution resolved for its inputs: the plans for its result and its gradients, and the views around them."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Protocol
 
 from sash.geometry.axes import Shape, adaptive
@@ -13,6 +12,7 @@ from sash.plans.layout import Dense, stand_in
 from sash.plans.plan import Plan
 from sash.plans.pooling.forward import PoolingPlan
 from sash.problems import Array, Convolution, Pooling
+from sash.runtime.lazy import cached_property
 
 
 class Views(Protocol):

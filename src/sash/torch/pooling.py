@@ -1,7 +1,6 @@
 """Pooling and unpooling, prepared for tensors of given shapes and strides."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from sash.plans.layout import Dense
 from sash.plans.pooling.backward import GradientPlan
 from sash.plans.pooling.forward import PoolingPlan
 from sash.runtime.job import WORK_FOR_A_THREAD
+from sash.runtime.lazy import cached_property
 from sash.torch.tensors import DTYPES, Form, view
 
 

@@ -56,7 +56,8 @@ def _suited(chosen: DType, source: DType) -> DType:
 
 def _require_room(chosen: DType, source: DType, cells: int) -> None:
     """Wide integers rarely use their whole range, so they are trusted, and wrap as in NumPy."""
-    if chosen.itemsize == 8 or 4 <= source.itemsize <= chosen.itemsize:
+    keeps_sign = not (source.kind == "i" and chosen.kind == "u")
+    if keeps_sign and (chosen.itemsize == 8 or 4 <= source.itemsize <= chosen.itemsize):
         return
     low, high = (0, 1) if source.kind == "b" else (np.iinfo(source).min, np.iinfo(source).max)
     for worst in (high * cells, low * cells):

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from functools import cached_property
 from math import prod
 
 from sash.geometry.axes import Shape
@@ -10,6 +9,7 @@ from sash.kernels.convolution.direct import Direct
 from sash.plans.convolution.packing import Packing
 from sash.plans.convolution.tiling import Tiling
 from sash.problems import Array
+from sash.runtime.lazy import cached_property
 
 
 class Choice(ABC):

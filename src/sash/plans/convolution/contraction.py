@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from sash.errors import SashError
 from sash.geometry.axes import Axis, ceil_div
 from sash.jit.types import F32, F64, Type
 from sash.problems import Convolution
+
+MOST_PHASES = 2**16  # planning lists them one by one
 
 
 class Link(NamedTuple):
@@ -63,6 +66,11 @@ class Contraction:
 
     @staticmethod
     def of(problem: Convolution, *, transposed: bool, planar: bool) -> "Contraction":
+        if transposed and (phases := prod(min(axis.stride, axis.size) for axis in problem.windows)) > MOST_PHASES:
+            raise SashError(
+                f"strides that multiply to {phases} are past the limit of 2**16 for a transposed convolution or an "
+                "input's gradient. Shrink them."
+            )
         lines = [Line(problem.batch, problem.batch)]
         for number, axis in enumerate(problem.windows):
             line = (_transposed if transposed else _forward)(axis, number)

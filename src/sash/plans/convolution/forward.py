@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from sash.plans.layout import Dense, Order
 from sash.plans.plan import make_job
 from sash.problems import Array, Convolution
 from sash.runtime.job import BYTES_A_CYCLE, Job
+from sash.runtime.lazy import cached_property
 from sash.runtime.memory import Memory, allocate_bytes
 
 

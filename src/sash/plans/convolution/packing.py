@@ -1,7 +1,6 @@
 """The order of packed weights, and the kernels that put weights into it and take gradients out."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from math import prod
 
@@ -14,6 +13,7 @@ from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.blocking import Blocking
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.tiling import outer_sum
+from sash.runtime.lazy import cached_property
 
 LineTaps = tuple[int, tuple[tuple[int, ...], ...]]  # an axis of the kernel, and the taps of each of its phases
 

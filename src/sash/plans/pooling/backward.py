@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -22,6 +21,7 @@ from sash.plans.pooling.schedules import TASK_BYTES, lanes_of
 from sash.plans.pooling.view import LONGEST_FLOAT32_CHAIN, extents_of, needs_float64, overlap, tap_dtype
 from sash.plans.sizes import balanced, power_of_two_below
 from sash.problems import Array, DType, Pooling
+from sash.runtime.lazy import cached_property
 
 Strategy = Callable[[GradientView, Target], Schedule | None]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -20,6 +19,7 @@ from sash.plans.pooling.separable import separable
 from sash.plans.pooling.view import View, extents_of, overlap, tap_dtype
 from sash.problems import Array, Pooling
 from sash.runtime.job import Job
+from sash.runtime.lazy import cached_property
 from sash.runtime.memory import CACHE_LINE, Memory, address
 
 _CACHE_BYTES = 16 * 2**20  # a modest last-level cache

@@ -39,6 +39,7 @@ class MirroredPlan(Plan):
     @staticmethod
     def suits(problem: Pooling) -> bool:
         axes = [axis for axis in problem.windows if isinstance(axis, Axis) and axis.left < axis.span and axis.outputs]
+        axes = [axis for axis in axes if axis.stride <= axis.size]  # else the zeros between would dwarf the input
         sharing = prod(min(overlap(axis), axis.outputs) for axis in axes)
         return len(axes) == len(problem.windows) and isinstance(problem.reduction, Total) and sharing > 16
 

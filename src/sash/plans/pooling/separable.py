@@ -34,7 +34,7 @@ def separable(view: View, target: Target) -> Separable | None:
     lanes, vectors = lanes_of(reducer, target), accumulators_of(reducer, target)
     cell_bytes = sum(part.bytes for part in reducer.parts)
     depth = _depth(view.inner, lanes, vectors, _reach(across, across.outputs) * cell_bytes)
-    if _reach(across, 1) * depth * cell_bytes > _WIDEST_WINDOW_BYTES:
+    if _reach(across, min(across.outputs, 2)) * depth * cell_bytes > _WIDEST_WINDOW_BYTES:  # the least that a tile has
         return None
 
     scans = isinstance(down, Axis) and down.dilation == 1 and overlap(down) >= _SCANS_FROM
