@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 
 from sash.geometry.axes import Axis
-from sash.plans.convolution import blocking, depthwise, direct, forward, rows, weight_gradient, winograd
+from sash.plans.convolution import (
+    blocking,
+    depthwise,
+    direct,
+    forward,
+    groups,
+    pointwise,
+    rows,
+    weight_gradient,
+    winograd,
+)
+from sash.plans.convolution.contraction import Contraction
 from sash.plans.layout import Dense
 from sash.problems import Convolution
 from sash.reference import convolution as reference
@@ -17,6 +28,7 @@ from tests.guards import SEEDS, TARGETS, guarded, guarded_input, on_every_side
 from tests.problems import FLOATS, assert_within, nearby
 
 MOST_PRODUCTS = float(os.environ.get("SASH_TEST_PRODUCTS", 6e7))  # in one case
+CHOICES = {"depthwise": depthwise, "groups": groups, "pointwise": pointwise, "rows": rows, "winograd": winograd}
 
 
 def random_axis(random, longest, three_taps, strides=(1, 1, 2, 2, 3, 5)):
@@ -34,18 +46,22 @@ def random_problem(random, name):
     three_taps = [name == "winograd" and random.random() < 0.8 for _ in range(rank)]
     three_taps[random.randrange(rank)] = name == "winograd"
     windows = tuple(random_axis(random, {1: 300, 2: 30, 3: 9}[rank], three) for three in three_taps)
+    if name == "pointwise":
+        windows = tuple(Axis(axis.size, 1) for axis in windows)
     if name == "depthwise":
-        groups, sides = random.choice([2, 3, 8, 19, 70, 150]), [random.choice([1, 1, 1, 2, 3, 4]) for _ in range(2)]
+        count, sides = random.choice([1, 2, 3, 8, 19, 70, 150]), [1, 1]
+    elif name == "groups":
+        count, sides = random.choice([2, 3, 8, 19, 70, 150]), [random.choice([1, 1, 1, 2, 3, 4]) for _ in range(2)]
     elif name == "rows":
-        groups, sides = random.choice([1, 3]), [1, random.choice([1, 1, 5])]
+        count, sides = random.choice([1, 3]), [1, random.choice([1, 1, 5])]
         windows = (*windows[:-1], random_axis(random, 90, three_taps=False, strides=[1]))
     else:
         choices = [8, 16, 24, 37, 150] + [1, 3, 4] * (name != "winograd")
-        groups, sides = random.choice([1, 1, 1, 2, 3]), [random.choice(choices) for _ in range(2)]
+        count, sides = random.choice([1, 1, 1, 2, 3]), [random.choice(choices) for _ in range(2)]
     dtype = np.dtype(random.choice(FLOATS))
     transposed = random.random() < 0.4
     sides = sides if transposed else sides[::-1]  # the first is what is written
-    problem = Convolution(random.choice([1, 1, 2, 5]), groups, *sides, windows, transposed, True, dtype)
+    problem = Convolution(random.choice([1, 1, 2, 5]), count, *sides, windows, transposed, True, dtype)
     return problem if is_quick(problem) else random_problem(random, name)
 
 
@@ -80,7 +96,7 @@ def shrink_tiles(random, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
-@pytest.mark.parametrize("name", ["dense", "depthwise", "winograd", "rows"])
+@pytest.mark.parametrize("name", ["dense", *CHOICES])
 def test_contraction(name, seed, cases, monkeypatch):
     random = Random(f"{name} {seed}")
     shrink_tiles(random, monkeypatch)
@@ -88,15 +104,21 @@ def test_contraction(name, seed, cases, monkeypatch):
     def choose(contraction, target):
         if name == "dense":
             return direct.DirectChoice(contraction, blocking.dense(contraction, target), target)
-        return Random(seed).choice(
-            {"winograd": winograd, "depthwise": depthwise, "rows": rows}[name].choices(contraction, target)
-        )
+        return Random(seed).choice(CHOICES[name].choices(contraction, target))
 
-    problem = random_problem(random, name)
-    while name == "winograd" and problem.transposed and any(axis.stride > 1 for axis in problem.windows):
-        problem = random_problem(random, name)
-    options = {"transposed": problem.transposed, "planar": random.random() < 0.5, "allows_winograd": False}
-    target, accumulates = random.choice(TARGETS), random.random() < 0.3
+    def if_taken(problem):
+        if not problem or name == "dense":
+            return problem
+        if name == "winograd" and problem.transposed and any(axis.stride > 1 for axis in problem.windows):
+            return None
+        contraction = Contraction.of(problem, transposed=problem.transposed, planar=planar)
+        return problem if CHOICES[name].choices(contraction, target) else None
+
+    target, accumulates, problem = random.choice(TARGETS), random.random() < 0.3, None
+    while not problem:
+        planar = random.random() < 0.5
+        problem = if_taken(random_problem(random, name))
+    options = {"transposed": problem.transposed, "planar": planar, "allows_winograd": False}
     order = random.sample(range(len(problem.weight_shape)), len(problem.weight_shape))
 
     def run(problem, x, weight, bias):
@@ -116,15 +138,15 @@ def test_contraction(name, seed, cases, monkeypatch):
         expected = (reference.transposed if problem.transposed else reference.forward)(problem, x, weight)
         assert_close(y, expected + bias.astype(float).reshape(-1, *[1] * len(problem.windows)))
 
-    cases(problem, lambda problem: resized(random, problem), check)
+    cases(problem, lambda problem: if_taken(resized(random, problem)), check)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])
-@pytest.mark.parametrize("name", ["dense", "depthwise"])
+@pytest.mark.parametrize("name", ["dense", "groups"])
 def test_weight_gradient(name, seed, cases, monkeypatch):
     random = Random(f"weights {name} {seed}")
     shrink_tiles(random, monkeypatch)
-    monkeypatch.setattr(weight_gradient, "prefers_depthwise", lambda *_: name == "depthwise")
+    monkeypatch.setattr(weight_gradient, "has_thin_groups", lambda *_: name == "groups")
     problem, planar, target = random_problem(random, name), random.random() < 0.5, random.choice(TARGETS)
     order = forward.order_of(len(problem.image_shape), planar=planar)
     weight_order = random.sample(range(len(problem.weight_shape)), len(problem.weight_shape))

@@ -19,6 +19,7 @@ from sash.plans.convolution.blocking import dense
 from sash.plans.pooling import gradient_schedules, schedules
 from sash.plans.pooling.backward import SharingPlan
 from sash.plans.pooling.forward import PoolingPlan
+from sash.plans.pooling.fused import fused
 from sash.plans.pooling.separable import separable
 
 pytestmark = pytest.mark.skipif(not os.environ.get("SASH_TEST_LARGE"), reason="set SASH_TEST_LARGE=1")
@@ -54,6 +55,7 @@ def pooled(op, x, strategy):
         (schedules.whole, (2**26 + 99, 64), plain.max_pool(64, axes=(1,))),
         (schedules.direct, (8256, 8256, 64), plain.max_pool(3, stride=2, padding=1, axes=(0, 1))),
         (schedules.direct, (96, 2**25), plain.max_pool(2, axes=(0,))),
+        (fused, (SIDE, SIDE), plain.max_pool(3, stride=2, padding=1)),
         (separable, (SIDE, SIDE), plain.max_pool(3, stride=1, padding=1)),
         (separable, (SIDE, SIDE), plain.max_pool(31, stride=2, padding=15)),
         (separable, (2**32 + 96,), plain.sum_pool(8, dtype="uint16")),

@@ -1,5 +1,6 @@
 """Each pooling strategy against the reference, over random geometry, on each schedule, between guard pages."""
 
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from random import Random
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from sash.plans.layout import Dense
-from sash.plans.pooling import forward
+from sash.plans.pooling import forward, fused
 from sash.plans.pooling import separable as separable_schedule
 from sash.plans.pooling.schedules import direct, whole
 from sash.plans.pooling.unpool import UnpoolingGradientPlan, UnpoolingPlan
@@ -18,21 +19,31 @@ from tests.guards import SEEDS, TARGETS, run_guarded
 from tests.problems import FLOATS, INTEGERS, assert_matches_reference, random_input, random_problem, resized
 
 
-def check(cases, random, problem, strategy):
-    target, accumulates, order = random.choice(TARGETS), random.random() < 0.3, tuple(range(len(problem.shape)))
+def check(cases, random, draw, strategy):
+    """`draw` gives problems, until the strategy takes one."""
+    target, accumulates = random.choice(TARGETS), random.random() < 0.3
+
+    def make_plan(problem):
+        return forward.PoolingPlan(problem, tuple(range(len(problem.shape))), target, [strategy])
+
+    def if_taken(problem):
+        with suppress(StopIteration):  # the strategy declines
+            return problem and make_plan(problem).schedule() and problem
 
     def check_one(problem):
         x = random_input(random, problem.shape, problem.dtype)
-        results = run_guarded(random, lambda: forward.PoolingPlan(problem, order, target, [strategy]), [x], accumulates)
+        results = run_guarded(random, lambda: make_plan(problem), [x], accumulates)
         assert_matches_reference(problem, x, results)
 
-    cases(problem, lambda problem: resized(random, problem), check_one)
+    while not (first := if_taken(draw())):
+        pass
+    cases(first, lambda problem: if_taken(resized(random, problem)), check_one)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_direct(seed, cases):
     random = Random(f"direct {seed}")
-    check(cases, random, random_problem(random), direct)
+    check(cases, random, lambda: random_problem(random), direct)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::12])
@@ -40,19 +51,27 @@ def test_direct_with_streaming_stores(seed, cases, monkeypatch):
     random = Random(f"streaming {seed}")
     monkeypatch.setattr(forward, "_CACHE_BYTES", 0)
     problem = random_problem(random, inner=16 * random.randint(1, 9), dtypes=["float32", "float64"])
-    check(cases, random, replace(problem, numbering=None), direct)
+    check(cases, random, lambda: replace(problem, numbering=None), direct)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_whole(seed, cases):
     random = Random(f"whole {seed}")
-    check(cases, random, random_problem(random, inner=1, whole=True), whole)
+    check(cases, random, lambda: random_problem(random, inner=1, whole=True), whole)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_fused(seed, cases, monkeypatch):
+    random = Random(f"fused {seed}")
+    monkeypatch.setattr(fused, "_zeros", fused._zeros.__wrapped__)  # so that they are guarded too
+    monkeypatch.setattr(fused, "TASK_BYTES", random.choice([128, fused.TASK_BYTES]))
+    check(cases, random, lambda: random_problem(random), fused.fused)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_separable(seed, cases):
     random = Random(f"separable {seed}")
-    check(cases, random, random_problem(random), separable_schedule.separable)
+    check(cases, random, lambda: random_problem(random), separable_schedule.separable)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -60,7 +79,7 @@ def test_separable_in_many_tiles_and_bands(seed, cases, monkeypatch):
     random = Random(f"tiles {seed}")
     monkeypatch.setattr(separable_schedule, "_STRIP_BYTES", random.choice([64, 256]))
     monkeypatch.setattr(separable_schedule, "_BAND_BYTES", 1024)
-    check(cases, random, random_problem(random), separable_schedule.separable)
+    check(cases, random, lambda: random_problem(random), separable_schedule.separable)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
