@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sash.chunked import any_lazy
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape, Windows
 from sash.plans.layout import Dense
-from sash.problems import Array, DType, is_float
+from sash.problems import Array, DType, Pooling, is_float
 
 # Far above real use, and low enough that positions and offsets stay within 64 bits.
 LONGEST_AXIS = 2**40
@@ -26,15 +27,24 @@ def as_array(value: ArrayLike | None, name: str = "the input") -> Array:
         return value
     if value is None:
         raise SashError("an input is None. Pass an array there; only a last, optional input may be left out.")
-    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
+    if any_lazy([value]):
+        raise SashError(f"{name} is a Dask array, which cannot be taken here. If it fits in memory, pass x.compute().")
+    try:
+        array = np.asanyarray(value)  # which keeps the mask that an `__array__` method gives
+    except (TypeError, ValueError, RuntimeError, np.ma.MaskError) as error:
+        raise SashError(f"{name} is a {type(value).__name__} that NumPy cannot read as an array: {error}") from None
+    if _has_mask(array) or _has_mask(value):
         raise SashError(
-            f"{name} is a masked array, whose mask would be lost. "
+            f"{name} is or holds a masked array, whose mask would be lost. "
             "Pass x.astype(float).filled(np.nan), with skip_nan=True in a plain function."
         )
-    try:
-        return np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise SashError(f"{name} is a {type(value).__name__} that NumPy cannot read as an array: {error}") from None
+    return np.asarray(array)
+
+
+def _has_mask(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return not set(map(type, value)) <= {float, int, bool} and any(map(_has_mask, value))
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")
 
 
 def as_gradient(value: ArrayLike, shape: Shape, dtype: DType) -> Array:
@@ -83,6 +93,17 @@ def require_within_limits(windows: Sequence[Windows], output_shape: Shape) -> No
         raise SashError(f"an output of shape {output_shape} is past the limit of 2**38 cells. Ask for a smaller one.")
 
 
+def require_indices_fit(problem: Pooling) -> None:
+    if numbering := problem.numbering:
+        steps = numbering.steps(problem.shape, problem.axes)
+        last = sum(step * (size - 1) for step, size in zip(steps, problem.shape, strict=True))
+        if last > np.iinfo(numbering.dtype).max and all(problem.shape):
+            raise SashError(
+                f"indices of an input of shape {problem.shape} reach {last}, past the limit of {numbering.dtype}. "
+                "Ask for int64 indices where the framework has them, or use sash.max_pool(..., return_indices=True)."
+            )
+
+
 def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list[Array | None]:
     """`out` as one entry for each output: an array for the first, or a tuple in which None asks for a new one."""
     given: list[Any] = [*out] if isinstance(out, tuple) else [out] + [None] * (len(expected) - 1)
@@ -104,11 +125,16 @@ def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list
             raise SashError(
                 f"out is {array.shape} {array.dtype}, but the result is {dense.shape} {dense.dtype}. {wanted}"
             )
-        broadcast = array.size and any(
-            size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)
-        )
-        if broadcast or not array.flags.writeable:
-            raise SashError(f"out is read-only or broadcast, so it cannot hold the result. {wanted}")
+        if not array.flags.writeable or (array.strides != dense.strides and _overlaps_itself(array)):
+            raise SashError(f"out is read-only, broadcast or overlaps itself, so it cannot hold the result. {wanted}")
     if any(np.shares_memory(*pair) for pair in combinations([array for array in given if array is not None], 2)):
         raise SashError("two entries of out share memory. Pass a separate array for each result.")
     return given
+
+
+def _overlaps_itself(array: Array) -> bool:
+    if array.flags.forc:
+        return False
+    # Strides are the same everywhere, so two cells that meet can be moved to index 0 on the axes where they agree.
+    corners = (array[(0,) * axis] for axis in range(array.ndim))
+    return any(np.shares_memory(corner[:1], corner[1:]) for corner in corners)

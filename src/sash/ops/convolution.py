@@ -46,6 +46,8 @@ class Convolve(Operation):
             return cast(Array, self._lazily(inputs, out, accumulate))
         x, weight, bias = self._operands(inputs)
         resolved = self._resolved(x, weight, bias)
+        if out is not None and any(np.may_share_memory(weight, array) for array in _arrays_in(out)):
+            weight = weight.copy()  # it may be packed again after a part of the result is written
         return self._run(resolved, resolved.parameters(weight, bias), x, out, accumulate)
 
     def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
@@ -212,7 +214,6 @@ class Setting:
 
 
 winograd_setting = Setting(allowed=True)
-winograd = winograd_setting  # the name that sash.torch.eager still imports
 
 
 def set_winograd(allowed: bool) -> None:
@@ -234,6 +235,10 @@ def _resolved(
     canonical = op.to_canonical(stand_in(x[0], strides), problem)
     planar = is_planar(canonical.shape, canonical.strides, by_default=not op.channels_last)
     return Resolved(op, problem, len(x[0]), planar, allows_winograd)
+
+
+def _arrays_in(out: Out) -> list[Array]:
+    return [array for array in (out if isinstance(out, tuple) else [out]) if isinstance(array, np.ndarray)]
 
 
 def _floating(dtype: DType, name: str = "input") -> DType:

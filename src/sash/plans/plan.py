@@ -3,31 +3,37 @@
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from sash.errors import SashError
+from sash.jit.binding import lock
 from sash.jit.compiler import Library
 from sash.jit.target import Target
 from sash.kernels.schedule import Schedule, generate, split
 from sash.plans.layout import Dense
 from sash.problems import Array
 from sash.runtime.job import Job
+from sash.runtime.lazy import cached_property
 
+_LARGEST_SCRATCH = 2**36  # for each thread; ordinary calls take 2**18
 MOST_LOADED = 512
 _loaded: OrderedDict[Hashable, Library] = OrderedDict()
 
 
 def make_job(schedule: Schedule, target: Target, work: int) -> Job:
     """Compile the schedule, unless one that differs in late sizes alone is loaded. `work` is in bytes moved."""
+    if (scratch := known(schedule.scratch_bytes())) > _LARGEST_SCRATCH:
+        raise SashError(f"these windows need {scratch} bytes of scratch, past the limit of 2**36. Shrink their span.")
     sizes: list[int] = []
     key = target, split(schedule, sizes)
-    library = _loaded.pop(key, None) or Library(generate(schedule, target), target, "kernel")
-    _loaded[key] = library
-    if len(_loaded) > MOST_LOADED:
-        _loaded.popitem(last=False)
-    return Job(library, sizes, prod(map(known, schedule.tasks())), known(schedule.scratch_bytes()), work)
+    with lock:  # threads that want the same kernel compile it once
+        library = _loaded.pop(key, None) or Library(generate(schedule, target), target, "kernel")
+        _loaded[key] = library
+        if len(_loaded) > MOST_LOADED:
+            _loaded.popitem(last=False)
+    return Job(library, sizes, prod(map(known, schedule.tasks())), scratch, work)
 
 
 def known(size: object) -> int:

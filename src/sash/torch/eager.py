@@ -8,7 +8,7 @@ from torch import Tensor, is_autocast_enabled, is_grad_enabled
 from torch._C import DisableTorchFunction, _is_torch_function_mode_enabled
 
 from sash.errors import SashError
-from sash.ops.convolution import winograd
+from sash.ops.convolution import winograd_setting
 from sash.torch import stock
 from sash.torch.autograd import Windowed
 from sash.torch.calls import Call, goes_beyond_pytorch
@@ -52,9 +52,9 @@ def look_up(call: Call, tensors: tuple[Any, ...]) -> Prepared | str:
         described.append(None if tensor is None else (tensor.shape, tensor.stride(), tensor.dtype))
     try:
         try:
-            return prepare(call, winograd.allowed, *described)
+            return prepare(call, winograd_setting.allowed, *described)
         except TypeError:  # a list among the arguments
-            return prepare(_hashable(call), winograd.allowed, *described)
+            return prepare(_hashable(call), winograd_setting.allowed, *described)
     except SashError as error:  # never cached: a refused 2.0 has the same key as a valid 2
         if goes_beyond_pytorch(call):
             raise

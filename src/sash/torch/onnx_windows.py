@@ -4,10 +4,11 @@ Sizes are nodes of the graph, so the result holds for every size. The exporter f
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from onnxscript import ir, opset18
+
+from sash.runtime.lazy import cached_property
 
 op: Any = opset18  # its annotations describe scripts, and these functions are traced
 Value = Any  # a tensor of the graph that is being built, or an int, which the exporter makes a constant
