@@ -4,7 +4,7 @@ import argparse
 import ctypes.util
 import sys
 
-from . import accuracy, cold, convolution, large, memory, models, pooling, race, windows
+from . import accuracy, chart, cold, convolution, imaging, large, memory, models, overhead, pooling, race, variants
 
 
 def positive(text: str) -> int:
@@ -33,10 +33,6 @@ def main() -> int | None:
     command.add_argument("--windows", type=positive, nargs="+", default=[2, 3, 5, 7, 15, 31, 101, 1001])
     command.set_defaults(run=cold.run)
 
-    command = commands.add_parser("windows", help=windows.__doc__)
-    command.add_argument("--windows", type=positive, nargs="+", default=[3, 15, 101])
-    command.set_defaults(run=windows.run)
-
     command = commands.add_parser("models", help=models.__doc__)
     command.add_argument("--match", default="", help="only the models whose name contains this")
     command.add_argument("--no-peers", dest="peers", action="store_false", help="skip torch.compile and ONNX Runtime")
@@ -47,8 +43,8 @@ def main() -> int | None:
     command.add_argument("--folder", help="where to keep its files meanwhile; by default the temporary folder")
     command.set_defaults(run=large.run)
 
-    commands.add_parser("memory", help=memory.__doc__).set_defaults(run=memory.run)
-    commands.add_parser("accuracy", help=accuracy.__doc__).set_defaults(run=accuracy.run)
+    for module in imaging, variants, overhead, memory, accuracy, chart:
+        commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__).set_defaults(run=module.run)
 
     options = vars(parser.parse_args())
     return options.pop("run")(**options)

@@ -67,11 +67,6 @@ def guarded_input(values, dense=None):
     return array
 
 
-def _scratch(size):
-    array = _guarded_bytes(size)
-    return array, array.ctypes.data, size
-
-
 def _table(cls, entries, new=Table.__new__):
     return new(cls, guarded_input(np.ascontiguousarray(entries, np.int64)))
 
@@ -92,7 +87,7 @@ def on_every_side(random, run):
                 (memory, "allocate", _allocate),
                 (layout, "allocate", _allocate),
                 (Table, "__new__", _table),
-                (job, "scratch", _scratch),
+                (job, "scratch", _guarded_bytes),
                 (job, "_scratch_pitch", lambda size: -(-size // 8) * 8),
                 (job, "WORK_FOR_A_THREAD", 1),
                 (job, "_WORK_FOR_A_FIRST_ROUND", 1 if team > 1 else 2**62),

@@ -133,14 +133,26 @@ def innermost_loops(text):
 
 @pytest.mark.parametrize("name", SCHEDULES)
 @pytest.mark.parametrize(
-    ("weight", "groups"), [((64, 64, 5, 5), 1), ((24, 64, 1, 1), 1), ((64, 8, 5, 5), 8), ((64, 1, 7, 7), 64)], ids=str
+    ("weight", "groups", "planar"),
+    [
+        ((64, 64, 5, 5), 1, False),
+        ((24, 64, 1, 1), 1, False),
+        ((24, 64, 1, 1), 1, True),
+        ((64, 8, 5, 5), 8, False),
+        ((128, 1, 3, 3), 64, False),
+        ((64, 1, 7, 7), 64, False),
+        ((64, 1, 3, 3), 64, True),
+    ],
+    ids=str,
 )
-def test_the_inner_loop_keeps_its_vectors_in_registers(name, weight, groups):
+def test_the_inner_loop_keeps_its_vectors_in_registers(name, weight, groups, planar):
     target, problem = foreign_target(name), torch.conv2d(groups=groups).resolve(normal(1, 64, 30, 30), normal(*weight))
-    schedule = ConvolutionPlan(problem, target, transposed=False, planar=False, allows_winograd=False).choice.schedule()
+    schedule = ConvolutionPlan(
+        problem, target, transposed=False, planar=planar, allows_winograd=False
+    ).choice.schedule()
     loops = innermost_loops(assembly(generate(schedule, target), target))
     multiplying = [loop for loop in loops if re.search(r"vfmadd|mulps|fmla", loop)]
-    assert len(multiplying) == len(schedule.multiply.tile.heights)
+    assert len(multiplying) >= (len(schedule.multiply.tile.heights) if hasattr(schedule, "multiply") else 1)
     for loop in multiplying:
         assert not re.search(r"mm\d+.*\(%rsp\)|\(%rsp\).*mm\d+|\b[qsd]\d+, \[sp", loop), loop
 

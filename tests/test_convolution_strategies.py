@@ -21,7 +21,7 @@ from sash.plans.convolution import (
     winograd,
 )
 from sash.plans.convolution.contraction import Contraction
-from sash.plans.layout import Dense
+from sash.plans.layout import Dense, order_of
 from sash.problems import Convolution
 from sash.reference import convolution as reference
 from tests.guards import SEEDS, TARGETS, guarded, guarded_input, on_every_side
@@ -55,10 +55,12 @@ def random_problem(random, name):
     elif name == "rows":
         count, sides = random.choice([1, 3]), [1, random.choice([1, 1, 5])]
         windows = (*windows[:-1], random_axis(random, 90, three_taps=False, strides=[1]))
+    elif name == "in place":
+        count, sides = random.choice([1, 1, 2]), [random.choice([16, 64, 192]), random.choice([3, 16, 256])]
     else:
         choices = [8, 16, 24, 37, 150] + [1, 3, 4] * (name != "winograd")
         count, sides = random.choice([1, 1, 1, 2, 3]), [random.choice(choices) for _ in range(2)]
-    dtype = np.dtype(random.choice(FLOATS))
+    dtype = np.dtype(random.choice(FLOATS[: 6 if name == "in place" else None]))
     transposed = random.random() < 0.4
     sides = sides if transposed else sides[::-1]  # the first is what is written
     problem = Convolution(random.choice([1, 1, 2, 5]), count, *sides, windows, transposed, True, dtype)
@@ -96,18 +98,18 @@ def shrink_tiles(random, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
-@pytest.mark.parametrize("name", ["dense", *CHOICES])
+@pytest.mark.parametrize("name", ["dense", "in place", *CHOICES])
 def test_contraction(name, seed, cases, monkeypatch):
     random = Random(f"{name} {seed}")
     shrink_tiles(random, monkeypatch)
 
     def choose(contraction, target):
-        if name == "dense":
+        if name not in CHOICES:
             return direct.DirectChoice(contraction, blocking.dense(contraction, target), target)
         return Random(seed).choice(CHOICES[name].choices(contraction, target))
 
     def if_taken(problem):
-        if not problem or name == "dense":
+        if not problem or name not in CHOICES:
             return problem
         if name == "winograd" and problem.transposed and any(axis.stride > 1 for axis in problem.windows):
             return None
@@ -116,7 +118,7 @@ def test_contraction(name, seed, cases, monkeypatch):
 
     target, accumulates, problem = random.choice(TARGETS), random.random() < 0.3, None
     while not problem:
-        planar = random.random() < 0.5
+        planar = name != "in place" and random.random() < 0.5
         problem = if_taken(random_problem(random, name))
     options = {"transposed": problem.transposed, "planar": planar, "allows_winograd": False}
     order = random.sample(range(len(problem.weight_shape)), len(problem.weight_shape))
@@ -148,7 +150,7 @@ def test_weight_gradient(name, seed, cases, monkeypatch):
     shrink_tiles(random, monkeypatch)
     monkeypatch.setattr(weight_gradient, "has_thin_groups", lambda *_: name == "groups")
     problem, planar, target = random_problem(random, name), random.random() < 0.5, random.choice(TARGETS)
-    order = forward.order_of(len(problem.image_shape), planar=planar)
+    order = order_of(len(problem.image_shape), planar=planar)
     weight_order = random.sample(range(len(problem.weight_shape)), len(problem.weight_shape))
 
     def run(problem, values):

@@ -23,7 +23,7 @@ def test_a_new_size_is_not_a_new_kernel():
     plan._loaded.clear()
     for size in range(70, 200, 7):
         sash.max_pool(np.zeros((2, 5, size + 3, size), np.float32), 3, stride=2, padding=1, ceil_mode=True)
-    assert len(plan._loaded) == 1
+    assert len(plan._loaded) == 2  # one for each shape of the right edge, which a stride of 2 has two of
 
 
 def test_loaded_kernels_are_bounded(monkeypatch):

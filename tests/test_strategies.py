@@ -8,10 +8,11 @@ from random import Random
 import numpy as np
 import pytest
 
+from sash.plans import rows
 from sash.plans.layout import Dense
 from sash.plans.pooling import forward, fused
 from sash.plans.pooling import separable as separable_schedule
-from sash.plans.pooling.schedules import direct, whole
+from sash.plans.pooling.schedules import direct, streamed, whole
 from sash.plans.pooling.unpool import UnpoolingGradientPlan, UnpoolingPlan
 from sash.problems import Unpooling, is_float
 from sash.reference.pooling import unpool
@@ -65,7 +66,15 @@ def test_fused(seed, cases, monkeypatch):
     random = Random(f"fused {seed}")
     monkeypatch.setattr(fused, "_zeros", fused._zeros.__wrapped__)  # so that they are guarded too
     monkeypatch.setattr(fused, "TASK_BYTES", random.choice([128, fused.TASK_BYTES]))
+    monkeypatch.setattr(rows, "_SEGMENT", random.choice([32, rows._SEGMENT]))
+    monkeypatch.setattr(forward, "_CACHE_BYTES", random.choice([0, forward._CACHE_BYTES]))
     check(cases, random, lambda: random_problem(random), fused.fused)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_streamed(seed, cases):
+    random = Random(f"streamed {seed}")
+    check(cases, random, lambda: random_problem(random, inner=random.randint(16, 300)), streamed)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -16,7 +16,8 @@ from sash.chunked.graphs import Graph, Lazy, blocks, empty
 from sash.chunked.tasks import along, one_thread, region_of
 from sash.geometry.axes import Axis, ceil_div
 from sash.jit.target import current_target
-from sash.plans.convolution.forward import ConvolutionPlan, is_planar
+from sash.plans.convolution.forward import ConvolutionPlan
+from sash.plans.layout import is_planar
 from sash.problems import Array, Convolution
 
 _plan = functools.lru_cache(maxsize=256)(ConvolutionPlan)

@@ -36,7 +36,7 @@ def _rounded(value: Value, element: Type) -> Value:
     digits = element.bits - (element.kind == "int")
     low, high = -(2**digits) * (element.kind == "int"), 2**digits - 2 ** max(0, digits - _precision(value))
     # `maximum` turns a NaN into `low`.
-    clamped = minimum(maximum(select(value.is_nan(), 0.0, value) if low else value, low), high)
+    clamped: Value = minimum(maximum(select(value.is_nan(), 0.0, value) if low else value, low), high)
     if digits < _precision(value) - 2:  # with the last bit worth 1, the low bits are the rounded number
         return (clamped + (3 << _precision(value) - 2)).bits_as(Type("int", value.type.bits)).to(element)
     return round_to_even(clamped).to(element)

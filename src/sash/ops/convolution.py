@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,14 +12,17 @@ from numpy.typing import ArrayLike
 from sash.chunked import any_lazy
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
+from sash.jit.binding import lock
 from sash.ops import lazy
 from sash.ops.checks import as_shape, require_within_limits, supported
 from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
-from sash.ops.resolved import Backward, Forward, Resolved
 from sash.ops.weights import Bank, WeightLayout
-from sash.plans.convolution.forward import Weights, is_planar
-from sash.plans.layout import stand_in
+from sash.plans.layout import is_planar, stand_in
 from sash.problems import Array, Convolution, DType, is_float
+
+if TYPE_CHECKING:
+    from sash.ops.resolved import Forward, Resolved
+    from sash.plans.convolution.forward import Weights
 
 # From the input's shape and the kernel: the windows over the image, or the dialect's refusal.
 Place = Callable[[Shape, Shape], tuple[Axis, ...]]
@@ -48,7 +51,7 @@ class Convolve(Operation):
         resolved = self._resolved(x, weight, bias)
         if out is not None and any(np.may_share_memory(weight, array) for array in _arrays_in(out)):
             weight = weight.copy()  # it may be packed again after a part of the result is written
-        return self._run(resolved, resolved.parameters(weight, bias), x, out, accumulate)
+        return self._run(resolved.bound(resolved.parameters(weight, bias)), x, out, accumulate)
 
     def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
         from sash.chunked.convolution import Convolving, convolve
@@ -82,21 +85,18 @@ class Convolve(Operation):
     def _pullback(self, inputs: Sequence[ArrayLike | None]) -> Pullback:
         lazy.refuse(self, inputs, "a gradient")
         x, weight, bias = self._operands(inputs)
-        return Pullback(self, Backward(self._resolved(x, weight, bias), weight.shape), [x, weight], len(inputs))
+        return Pullback(self, self._resolved(x, weight, bias).backward(weight.shape), [x, weight], len(inputs))
 
     def _operands(self, inputs: Sequence[ArrayLike | None]) -> tuple[Array, Array, Array | None]:
         x, weight, *rest = self._arrays(inputs, 2, 3)
         return x, weight, rest[0] if rest else None
 
-    def _resolved(self, x: Array, weight: Array, bias: Array | None) -> Resolved:
+    def _resolved(self, x: Array, weight: Array, bias: Array | None) -> "Resolved":
         described = [None if array is None else (array.shape, array.dtype) for array in (x, weight, bias)]
         return _resolved(self, *described, x.strides, winograd_setting.allowed)
 
-    def _run(
-        self, resolved: Resolved, parameters: tuple[Weights, Array], x: Array, out: Out, accumulate: bool
-    ) -> Array:
-        plan = Forward(resolved, parameters)
-        return (plan.run(x) if out is None and not accumulate else self._run_into(plan, [x], out, accumulate))[0]
+    def _run(self, plan: "Forward", x: Array, out: Out, accumulate: bool) -> Array:
+        return plan.values(x) if out is None and not accumulate else self._run_into(plan, [x], out, accumulate)[0]
 
     def output_shape(
         self, x_shape: Sequence[int], weight_shape: Sequence[int], bias_shape: Sequence[int] | None = None
@@ -185,9 +185,9 @@ class Layer:
 
     def __init__(self, op: Convolve, weight: Array, bias: Array | None = None) -> None:
         self._op, self._weight, self._bias = op, weight, bias
-        self._weights: dict[
-            Shape, tuple[Weights, Array]
-        ] = {}  # by canonical shape: TensorFlow infers the groups from the input
+        # By canonical shape: TensorFlow infers the groups from the input.
+        self._parameters: dict[Shape, tuple[Weights, Array]] = {}
+        self._latest: tuple[object, Forward] | None = None  # a layer mostly sees one shape again and again
 
     def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
         op = self._op
@@ -195,11 +195,13 @@ class Layer:
             if any_lazy([x]):
                 return op(x, self._weight, self._bias, out=out, accumulate=accumulate)
             (x,) = op._arrays([x], 1)
-        resolved = op._resolved(x, self._weight, self._bias)
-        shape = resolved.weight_shape
-        if shape not in self._weights:
-            self._weights[shape] = resolved.parameters(self._weight, self._bias)
-        return op._run(resolved, self._weights[shape], x, out, accumulate)
+        latest, key = self._latest, (x.shape, x.strides, x.dtype, winograd_setting.allowed)
+        if latest is None or latest[0] != key:
+            resolved = op._resolved(x, self._weight, self._bias)
+            if resolved.weight_shape not in self._parameters:
+                self._parameters[resolved.weight_shape] = resolved.parameters(self._weight, self._bias)
+            latest = self._latest = key, resolved.bound(self._parameters[resolved.weight_shape])
+        return op._run(latest[1], x, out, accumulate)
 
     def __reduce__(self) -> tuple[Callable[[Convolve], "Layer"], tuple[Convolve]]:
         return operator.methodcaller("bind", self._weight, self._bias), (self._op,)
@@ -229,11 +231,13 @@ Described = tuple[Shape, DType]
 @functools.lru_cache(maxsize=MOST_PLANS)
 def _resolved(
     op: Convolve, x: Described, weight: Described, bias: Described | None, strides: Shape, allows_winograd: bool
-) -> Resolved:
+) -> "Resolved":
     dtype = op.common_type(x[1], weight[1], bias and bias[1])
     problem = op.resolve_shapes(x[0], weight[0], bias and bias[0], dtype)
     canonical = op.to_canonical(stand_in(x[0], strides), problem)
     planar = is_planar(canonical.shape, canonical.strides, by_default=not op.channels_last)
+    with lock:  # as for pooling
+        from sash.ops.resolved import Resolved
     return Resolved(op, problem, len(x[0]), planar, allows_winograd)
 
 

@@ -11,7 +11,7 @@ from sash.explaining.explanation import Explanation, of_convolution, of_pooling,
 from sash.explaining.strategy import strategy
 from sash.geometry.axes import Shape
 from sash.ops.checks import as_shape
-from sash.ops.convolution import Convolve, winograd
+from sash.ops.convolution import Convolve, winograd_setting
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
 from sash.problems import Unpooling
@@ -35,7 +35,7 @@ def explain(op: Operation, given: Sequence[Sequence[int] | None]) -> Explanation
     assert isinstance(op, Convolve)
     problem = op.resolve_shapes(shapes[0], shapes[1], shapes[2] if len(shapes) > 2 else None, _FLOAT32)
     first_axis = len(shapes[0]) - len(problem.windows) - op.channels_last
-    chosen = strategy(problem, channels_last=op.channels_last, allows_winograd=winograd.allowed)
+    chosen = strategy(problem, channels_last=op.channels_last, allows_winograd=winograd_setting.allowed)
     return replace(of_convolution(str(op), problem, shapes, op.output_shape(*shapes), first_axis), strategy=chosen)
 
 

@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 
 from sash.errors import SashError
 from sash.ops.checks import as_array, as_gradient, as_outputs
-from sash.plans.plan import Plan
 from sash.problems import Array
 
 if TYPE_CHECKING:
     from sash.explaining.explanation import Explanation
+    from sash.plans.plan import Plan
 
 MOST_PLANS = 1024  # kept for each kind of operation; one is a few kilobytes, and shares its code with others
 
@@ -72,7 +72,7 @@ class Operation:
                 raise SashError(f"it takes {expected}, not {len(arrays)}. {advice}")
             return [as_array(value) for value in arrays]
 
-    def _run_into(self, plan: Plan, inputs: Sequence[Array], out: Out, accumulate: bool) -> list[Array]:
+    def _run_into(self, plan: "Plan", inputs: Sequence[Array], out: Out, accumulate: bool) -> list[Array]:
         with blaming(self):
             given = as_outputs(out, plan.outputs, accumulate)
         return plan.run_into(inputs, given, accumulate)
@@ -84,7 +84,7 @@ class Pullback:
     It holds what `vjp` saved, and may be called any number of times.
     """
 
-    def __init__(self, op: Operation, plan: Plan, saved: Sequence[Array], inputs: int) -> None:
+    def __init__(self, op: Operation, plan: "Plan", saved: Sequence[Array], inputs: int) -> None:
         self._op, self._plan, self._saved, self._inputs = op, plan, saved, inputs
 
     def __call__(self, grad: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Gradients:
@@ -133,8 +133,7 @@ def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
         text = f"{name}({', '.join(f'{key}={value!r}' for key, value in chosen)})"
         return replace(made, call=Call(public, chosen, text))
 
-    @functools.wraps(define)
-    def public(*args: Parameters.args, **keywords: Parameters.kwargs) -> Made:
+    def from_any(*args: Any, **keywords: Any) -> Made:
         try:
             plain = tuple(map(_plain, args)), tuple([(key, _plain(keywords[key])) for key in keywords])
             spelling = repr(plain)  # keeps 1, 1.0 and True apart
@@ -145,11 +144,21 @@ def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
             ) from None
         return build(spelling, *plain)
 
+    from_literals: Callable[..., Made] = functools.lru_cache(maxsize=256, typed=True)(from_any)
+
+    @functools.wraps(define)
+    def public(*args: Parameters.args, **keywords: Parameters.kwargs) -> Made:
+        for value in (*args, *keywords.values()):
+            if type(value) not in _ATOMS and not (type(value) is tuple and _INT.issuperset(map(type, value))):
+                return from_any(*args, **keywords)
+        return from_literals(*args, **keywords)
+
     public.__module__ = package  # what a pickle names
     return public
 
 
 _ATOMS = frozenset([int, float, bool, str, type(None)])
+_INT = frozenset([int])
 _CONVERSIONS: list[tuple[type, type]] = [(np.bool_, bool), (str, str), (numbers.Integral, int), (numbers.Real, float)]
 _LONGEST_LIST = 64
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from sash.chunked import any_lazy
 from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
+from sash.jit.binding import lock
 from sash.jit.target import current_target
 from sash.ops import lazy
 from sash.ops.checks import (
@@ -24,10 +25,12 @@ from sash.ops.checks import (
     supported,
 )
 from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
-from sash.plans.pooling.backward import GradientPlan
-from sash.plans.pooling.forward import PoolingPlan, order_for
-from sash.plans.pooling.unpool import UnpoolingGradientPlan, UnpoolingPlan
 from sash.problems import Array, DType, Pooling, Unpooling
+
+if TYPE_CHECKING:
+    from sash.plans.plan import Plan
+    from sash.plans.pooling.backward import GradientPlan
+    from sash.plans.pooling.forward import PoolingPlan
 
 
 def same_type(dtype: DType, cells: int) -> DType:
@@ -50,7 +53,9 @@ class Pool(Operation):
                 return self._lazily((x, *others), out, accumulate)
             x = self._arrays((x, *others), 1)[0]
         plan = _pooling_plan(self, x.shape, x.strides, x.dtype)
-        results = plan.run(x) if out is None and not accumulate else self._run_into(plan, [x], out, accumulate)
+        if out is None and not accumulate:
+            return plan.values(x) if self.numbering is None else tuple(plan.run(x))
+        results = self._run_into(plan, [x], out, accumulate)
         return results[0] if self.numbering is None else tuple(results)
 
     def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
@@ -120,7 +125,7 @@ class Unpool(Operation):
 
     def _run(self, problem: Unpooling, arrays: Sequence[Array], out: Out, accumulate: bool) -> Array:
         x, indices = arrays[:2]
-        plan = _unpooling_plan(problem, x.strides, supported(indices.dtype), current_target())
+        plan = _unpooling_plan(problem, x.strides, indices.dtype, gradient=False)
         return self._run_into(plan, [x, indices], out, accumulate)[0]
 
     def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
@@ -145,7 +150,7 @@ class Unpool(Operation):
         problem, (x, indices) = self.resolve(*arrays), arrays[:2]
         with blaming(self):
             require_differentiable(problem.dtype)
-        plan = _unpooling_gradient_plan(problem, x.strides, supported(indices.dtype), current_target())
+        plan = _unpooling_plan(problem, x.strides, indices.dtype, gradient=True)
         return problem, arrays, Pullback(self, plan, [indices], len(arrays))
 
     def output_shape(self, shape: Sequence[int], indices_shape: Sequence[int]) -> Shape:
@@ -173,26 +178,40 @@ class Unpool(Operation):
         return Unpooling(shape, axes, output_shape, dtype)
 
 
+# Planners and generators are most of sash, so they are imported when first needed. The lock keeps a fork out of that.
+
+
 @functools.lru_cache(maxsize=MOST_PLANS)
-def _pooling_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> PoolingPlan:
+def _pooling_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> "PoolingPlan":
     with blaming(op):
         problem = op._resolve(shape, supported(dtype), op.result_type)
-    return PoolingPlan(problem, order_for(problem, strides, has_winners=op.numbering is not None), current_target())
+    return _forward(problem, strides, has_winners=op.numbering is not None)
+
+
+def _forward(problem: Pooling, strides: Shape, *, has_winners: bool) -> "PoolingPlan":
+    with lock:
+        from sash.plans.pooling.forward import PoolingPlan, order_for
+    return PoolingPlan(problem, order_for(problem, strides, has_winners=has_winners), current_target())
 
 
 @functools.lru_cache(maxsize=MOST_PLANS)
-def _gradient_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> GradientPlan:
+def _gradient_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> "GradientPlan":
     with blaming(op):
         problem = op._resolve(shape, supported(dtype), op.result_type)
         require_differentiable(problem.dtype)
         has_winners, taps = isinstance(op.reduction, Extremum), prod(axis.kernel for axis in problem.windows)
         if has_winners and taps > MOST_NUMBERED_TAPS:
             raise SashError(f"a window of {taps} cells is past the limit of 2**56 for a gradient. Shrink it.")
-    return GradientPlan(PoolingPlan(problem, order_for(problem, strides, has_winners=has_winners), current_target()))
+    with lock:
+        from sash.plans.pooling.backward import GradientPlan
+    return GradientPlan(_forward(problem, strides, has_winners=has_winners))
 
 
-_unpooling_plan = functools.lru_cache(maxsize=MOST_PLANS)(UnpoolingPlan)
-_unpooling_gradient_plan = functools.lru_cache(maxsize=MOST_PLANS)(UnpoolingGradientPlan)
+@functools.lru_cache(maxsize=MOST_PLANS)
+def _unpooling_plan(problem: Unpooling, strides: Shape, index: DType, *, gradient: bool) -> "Plan":
+    with lock:
+        from sash.plans.pooling.unpool import UnpoolingGradientPlan, UnpoolingPlan
+    return (UnpoolingGradientPlan if gradient else UnpoolingPlan)(problem, strides, supported(index), current_target())
 
 
 def _require_inside(op: Unpool, problem: Unpooling, indices: Array) -> None:

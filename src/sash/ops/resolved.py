@@ -6,9 +6,9 @@ from typing import Protocol
 from sash.geometry.axes import Shape, adaptive
 from sash.geometry.policies import Total
 from sash.jit.target import current_target
-from sash.plans.convolution.forward import ConvolutionPlan, Weights, order_of
+from sash.plans.convolution.forward import ConvolutionPlan, Weights
 from sash.plans.convolution.weight_gradient import WeightGradientPlan
-from sash.plans.layout import Dense, stand_in
+from sash.plans.layout import Dense, order_of, stand_in
 from sash.plans.plan import Plan
 from sash.plans.pooling.forward import PoolingPlan
 from sash.problems import Array, Convolution, Pooling
@@ -47,6 +47,12 @@ class Resolved:
     def parameters(self, weight: Array, bias: Array | None) -> tuple[Weights, Array]:
         return self.forward.weights(self.views.canonical_weight(weight, self.problem)), self.forward.bias(bias)
 
+    def bound(self, parameters: tuple[Weights, Array]) -> "Forward":
+        return Forward(self, parameters)
+
+    def backward(self, weight_shape: Shape) -> "Backward":
+        return Backward(self, weight_shape)
+
     def input_gradient(self, grad: Array, weight: Array, result: Array, accumulate: bool) -> None:
         plan, weight = self._backward, self.views.canonical_weight(weight, self.problem)
         plan.fill(grad, plan.weights(weight), plan.bias(None), result, accumulate)
@@ -84,6 +90,12 @@ class Forward(Plan):
 
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], accumulate: bool) -> None:
         self._plan.fill(inputs[0], *self._parameters, outputs[0], accumulate)
+
+    def values(self, x: Array) -> Array:
+        """`run`, in fewer steps."""
+        y = self.outputs[0].new()
+        self._plan.fill(self.inputs[0].adopt(x), *self._parameters, y, False)
+        return y
 
 
 class Backward(Plan):

@@ -26,6 +26,19 @@ def memory_order(shape: Shape, strides: Shape, windowed: tuple[int, ...]) -> Ord
     return tuple(order)
 
 
+def is_planar(shape: Shape, strides: Shape, *, by_default: bool) -> bool:
+    """Whether to treat an array as channels first. With one channel it is both, and its strides are only a hint."""
+    spatial = [abs(stride) for size, stride in zip(shape[2:], strides[2:], strict=True) if size > 1]
+    if not spatial or 0 in (strides[1], *spatial):
+        return by_default
+    return abs(strides[1]) > min(spatial)
+
+
+def order_of(rank: int, *, planar: bool) -> Order:
+    """Of (batch, channels, ...), with channels first or last."""
+    return tuple(range(rank)) if planar else (0, *range(2, rank), 1)
+
+
 def stand_in(shape: Shape, strides: Shape) -> Array:
     """Bytes with no memory behind them, only to see what a view does to a shape and strides."""
     return np.lib.stride_tricks.as_strided(np.empty(0, np.uint8), shape, strides, writeable=False)
@@ -65,7 +78,7 @@ class Dense:
 
     def adopt(self, array: Array) -> Array:
         """The array itself if it will do, else a copy."""
-        if self.holds(array):
+        if (array.strides == self.strides and array.dtype is self.dtype and array.flags.aligned) or self.holds(array):
             return array
         copy = self.new()
         np.copyto(copy, array, casting="unsafe")

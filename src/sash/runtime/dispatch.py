@@ -9,7 +9,6 @@ chunk acquires it. The addition to FINISHED releases a thread's results, and the
 
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
-from sash.jit.target import Target
 from sash.jit.types import I32, I64, POINTER
 from sash.jit.values import Index, Value, as_value
 
@@ -24,7 +23,7 @@ KERNEL, FIRST_TASK, TASKS, CHUNKS_EACH, SCRATCH_EACH, SIZES = range(6)
 
 # The pool's words. Those that different threads write lie 128 bytes apart.
 SPACING = 16
-BUSY, CURRENT, STATUS, FINISHED, SHARES = range(0, 5 * SPACING, SPACING)
+PYTHON, BUSY, CURRENT, STATUS, FINISHED, SHARES = range(0, 6 * SPACING, SPACING)
 PARALLEL, THREAD_NUMBER, TEAM, THREADS = range(BUSY + 1, BUSY + 5)  # of a pool that borrows OpenMP's threads
 POOL_WORDS = SHARES + MOST_THREADS * SPACING
 
@@ -35,13 +34,11 @@ CHUNKS_LEFT = (1 << _THREADS_SHIFT) - 1
 _FULL_SYSTEM = 15  # the one option of Arm's instruction barrier
 
 
-def generate(target: Target) -> str:
-    code = Builder(target)
+def emit(code: Builder) -> None:
     _emit_drain(code)
     _emit_work(code)
     _emit_join(code)
     _emit_run(code)
-    return code.source()
 
 
 def _call_kernel(code: Builder, job: Pointer, scratch: Value, begin: Index, end: Index, arrays: list[Value]) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sash.jit.compiler import Library
 from sash.runtime import dispatch
-from sash.runtime.memory import Memory, address, scratch
+from sash.runtime.memory import Memory, scratch
 from sash.runtime.threads import Pool, get_num_threads, lent, pool
 
 # Work is counted in bytes moved. Below this much for each thread, handing over costs more than it saves.
@@ -33,10 +33,9 @@ class Job:
         self._kept = library, sizes  # the code, and any tables that the sizes point to
         self._useful_threads = max(1, min(tasks, work // WORK_FOR_A_THREAD))
         self._tasks, self._tasks_of_a_round = tasks, tasks * _WORK_FOR_A_FIRST_ROUND / max(work, 1)
-        self._scratch_bytes = _scratch_pitch(scratch_bytes)
+        self._scratch_bytes = scratch_bytes and _scratch_pitch(scratch_bytes)
         chunks_each = min(max(work // _WORK_FOR_A_CHUNK // 2, 2), 16)
         self._words = np.array([library.addresses[0], 0, tasks, chunks_each, self._scratch_bytes, *sizes], np.int64)
-        self._address = address(self._words)
 
     def __call__(self, *arrays: Memory) -> int:
         """Run every task, and return the kernel's status."""
@@ -48,28 +47,21 @@ class Job:
             if self._tasks_of_a_round < self._tasks:
                 return self._run_in_rounds(workers, threads, available, arrays)
             workers.wake(threads, available)
-        memory = scratch(self._scratch_bytes * threads)
-        status: int = workers.run(
-            workers.address, self._address, threads, memory[1], *map(address, arrays), *_UNUSED[len(arrays) :]
-        )
-        return status
+        memory = self._scratch_bytes and scratch(self._scratch_bytes * threads)
+        return workers.run(self._words, threads, memory, *arrays)
 
     def _run_in_rounds(self, workers: Pool, threads: int, available: int, arrays: Sequence[Memory]) -> int:
         """Between two rounds no thread is in the kernel, so an exception may come there and free the arrays."""
         words, memory = self._words.copy(), scratch(self._scratch_bytes * threads)
-        arguments = workers.address, address(words), threads, memory[1], *map(address, arrays), *_UNUSED[len(arrays) :]
         done, wanted, start = 0, self._tasks_of_a_round, time.perf_counter()
         while done < self._tasks:
             tasks = min((int(wanted) // threads + 1) * threads, self._tasks - done)
             words[dispatch.FIRST_TASK], words[dispatch.TASKS] = done, tasks
             workers.wake(threads, available)
             before = time.perf_counter()
-            if status := workers.run(*arguments):
-                return int(status)
+            if status := workers.run(words, threads, memory, *arrays):
+                return status
             done += tasks
             wanted = tasks * _ROUND_SECONDS / max(time.perf_counter() - before, _ROUND_SECONDS / _MOST_GROWTH)
         self._tasks_of_a_round = done * _ROUND_SECONDS / (time.perf_counter() - start)  # a short job is one from now on
         return 0
-
-
-_UNUSED = (0,) * dispatch.ARRAYS

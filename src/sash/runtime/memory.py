@@ -11,11 +11,12 @@ from sash.problems import Array, DType
 from sash.runtime.machine import memory_left
 
 CACHE_LINE = 64
+_TOO_SMALL_TO_ALIGN = 2048
 _KEPT_SCRATCH = 32 * 2**20
 _SURELY_FITS = 128 * 2**20  # asking reads a dozen files, which is too slow for smaller arrays
 
 # In NumPy's ABI the data pointer follows the object's header. Reading it there is ten times as fast as `.ctypes`.
-_DATA_OFFSET = object.__basicsize__
+DATA_OFFSET = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 _BYTE = np.dtype(np.uint8)
 
@@ -24,11 +25,13 @@ Memory = Array | int  # an array, or the address of memory that the caller keeps
 
 
 def address(memory: Memory) -> int:
-    return memory if type(memory) is int else _word_at(id(memory) + _DATA_OFFSET).value
+    return memory if type(memory) is int else _word_at(id(memory) + DATA_OFFSET).value
 
 
 def allocate(shape: Shape, dtype: DType, strides: Shape | None, size: int, margin: int = 0) -> Array:
-    """An uninitialised array of `size` bytes that starts a cache line."""
+    """An uninitialised array of `size` bytes. Unless it is tiny, it starts a cache line."""
+    if 0 < size < _TOO_SMALL_TO_ALIGN and not margin:
+        return np.ndarray(shape, dtype, None, 0, strides)
     try:
         if size > _SURELY_FITS and size > memory_left():  # Linux might grant it, and then kill the process
             raise MemoryError
@@ -46,18 +49,17 @@ def allocate_bytes(size: int) -> Array:
 
 
 class _Scratch(threading.local):
-    kept: tuple[Array | None, int, int] = None, 0, 0
+    kept = np.empty(0, _BYTE)
 
 
 _scratch = _Scratch()
 
 
-def scratch(size: int) -> tuple[Array | None, int, int]:
-    """Memory for the calling thread's next native call, as the last one left it: the array, its address and size."""
-    kept = _scratch.kept
-    if kept[2] < size:
+def scratch(size: int) -> Array:
+    """Memory for the calling thread's next native call, as the last one left it."""
+    memory: Array = _scratch.kept
+    if len(memory) < size:
         memory = allocate_bytes(size)
-        kept = memory, address(memory), size
         if size <= _KEPT_SCRATCH:
-            _scratch.kept = kept
-    return kept
+            _scratch.kept = memory
+    return memory

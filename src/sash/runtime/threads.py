@@ -12,9 +12,10 @@ from contextlib import suppress
 import numpy as np
 
 from sash.errors import SashError
+from sash.jit.builder import Builder
 from sash.jit.compiler import Library
 from sash.jit.target import current_target
-from sash.runtime import dispatch
+from sash.runtime import dispatch, entry
 from sash.runtime.machine import usable_cpus
 from sash.runtime.memory import address, allocate_bytes
 
@@ -53,14 +54,16 @@ class Pool:
     """Daemon threads that spin briefly in generated code, then come back to Python to sleep."""
 
     def __init__(self) -> None:
-        target = current_target()
-        self._library = Library(dispatch.generate(target), target, "work", "run")
-        word, (work, run) = ctypes.c_void_p, self._library.addresses
+        code = Builder(current_target())
+        dispatch.emit(code)
+        entry.emit(code)
+        self._library = Library(code.source(), code.target, "work", "enter")
+        word, (work, enter) = ctypes.c_void_p, self._library.addresses
         self._work = ctypes.CFUNCTYPE(ctypes.c_int64, word, word, word)(work)
-        self.run = ctypes.CFUNCTYPE(ctypes.c_int64, *[word] * (4 + dispatch.ARRAYS))(run)
         self._words = allocate_bytes(8 * dispatch.POOL_WORDS).view(np.int64)
         self._words[:] = 0
-        self.address = address(self._words)
+        self.run = entry.built_in(enter, self._words)
+        self._address = address(self._words)
         self._spins = self._calibrate()
         self._alarms: dict[int, threading.Lock] = {}
         self._awake: set[int] = {0}
@@ -72,7 +75,7 @@ class Pool:
         turns, fastest = 2000, 1.0
         for _ in range(3):
             start = time.perf_counter()
-            self._work(self.address, 0, turns)
+            self._work(self._address, 0, turns)
             fastest = min(fastest, time.perf_counter() - start)
         return int(turns * _SPIN_SECONDS / fastest) + 1
 
@@ -93,7 +96,7 @@ class Pool:
             return
         while True:
             self._awake.add(thread)
-            self._work(self.address, thread, self._spins)
+            self._work(self._address, thread, self._spins)
             self._awake.discard(thread)
             if not self._words[share] & dispatch.CHUNKS_LEFT:  # else a job came while this thread waited for the GIL
                 alarm.acquire()

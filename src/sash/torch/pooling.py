@@ -10,8 +10,7 @@ from torch import Tensor
 from sash.geometry.axes import Shape
 from sash.jit.target import current_target
 from sash.ops.pooling import Pool, Unpool
-from sash.plans.convolution.forward import order_of
-from sash.plans.layout import Dense
+from sash.plans.layout import Dense, order_of
 from sash.plans.pooling.backward import GradientPlan
 from sash.plans.pooling.forward import PoolingPlan
 from sash.runtime.job import WORK_FOR_A_THREAD

@@ -160,7 +160,7 @@ class Fused(Schedule):
                 return reduce(combine, (state for states in read for state in states))
             rows = [reduce(combine, states) for states in zip(*read, strict=True)]
             shared = [reduce(combine, rows[stride:kernel])]
-            return reduce(combine, rows[:stride] + shared) + reduce(combine, shared + rows[kernel:])
+            return *reduce(combine, rows[:stride] + shared), *reduce(combine, shared + rows[kernel:])
 
         return Stretch(reduce_rows, source.reducer.empty(source.code, self.lanes) * self.height, block, self._depth)
 

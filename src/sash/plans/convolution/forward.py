@@ -14,24 +14,12 @@ from sash.plans.convolution.choice import Choice, cheapest
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.direct import DirectChoice
 from sash.plans.convolution.packing import Packing
-from sash.plans.layout import Dense, Order
+from sash.plans.layout import Dense, order_of
 from sash.plans.plan import make_job
 from sash.problems import Array, Convolution
 from sash.runtime.job import BYTES_A_CYCLE, Job
 from sash.runtime.lazy import cached_property
 from sash.runtime.memory import Memory, allocate_bytes
-
-
-def is_planar(shape: Shape, strides: Shape, *, by_default: bool) -> bool:
-    """Whether to treat an array as channels first. With one channel it is both, and its strides are only a hint."""
-    spatial = [abs(stride) for size, stride in zip(shape[2:], strides[2:], strict=True) if size > 1]
-    if not spatial or 0 in (strides[1], *spatial):
-        return by_default
-    return abs(strides[1]) > min(spatial)
-
-
-def order_of(rank: int, *, planar: bool) -> Order:
-    return tuple(range(rank)) if planar else (0, *range(2, rank), 1)
 
 
 def direct_choices(contraction: Contraction, target: Target) -> Sequence[Choice]:

@@ -86,6 +86,13 @@ class PoolingPlan(KernelPlan):
         if (self.job(streaming=True) if streams else self._quick)(*arrays) == FOUND_NAN:
             self.job(careful=True)(*arrays)
 
+    def values(self, x: Array) -> Array:
+        """`run` for one output, in fewer steps: a small call spends most of its time in Python."""
+        x, y = self.inputs[0].adopt(x), self.outputs[0].new()
+        if y.size:
+            self.compute(x, y)
+        return y
+
     def fill(self, inputs: Sequence[Array], outputs: Sequence[Array], accumulate: bool) -> None:
         if not self.outputs[0].size:
             return
