@@ -14,7 +14,7 @@ from sash.plans.sizes import balanced, power_of_two_below
 
 # (rows, vectors), best first, by the number of registers. Each leaves one for every vector of weights and one or two
 # for a cell, and has at least the 8 sums that hide the latency of two FMA units. A row also takes an integer register.
-TILES = {16: ((6, 2), (4, 3), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (8, 1))}
+_TILES = {16: ((6, 2), (4, 3), (8, 1)), 32: ((6, 4), (8, 3), (8, 2), (8, 1))}
 
 _PANEL_BYTES = 48 * 1024  # of weights. They stream well from L2, and fewer blocks mean fewer passes over the input.
 MOST_FILTERS = 128  # of a task. Each block moves the patch again, which at this width costs a few percent at most.
@@ -71,10 +71,16 @@ class Blocking:
         return Blocks(totals, lengths, Late(self.packed_size(taps)))
 
 
+def tile_shapes(target: Target) -> list[tuple[int, int]]:
+    """Those that fit. Without a fused multiply-add, the product takes a register too."""
+    free = target.registers - (1 if target.fuses else 2)
+    return [(rows, vectors) for rows, vectors in _TILES[target.registers] if (rows + 1) * vectors <= free]
+
+
 def _register_tile(total: int, most: int, contraction: Contraction, target: Target, *, broadcast: bool) -> RegisterTile:
     """The tile that wastes the fewest lanes on so many filters or groups."""
     lanes = min(target.vector_bytes // contraction.working.bytes, max(2, power_of_two_below(2 * total - 1)))
-    shapes = TILES[target.registers] if broadcast else ((8, 1),)
+    shapes = tile_shapes(target) if broadcast else [(8, 1)]
 
     def cost(tile: RegisterTile) -> float:
         length = balanced(total, most, tile.width)

@@ -5,7 +5,7 @@ from sash.jit.target import Target
 from sash.kernels.convolution.multiply import RegisterTile
 from sash.kernels.convolution.pointwise import Pointwise
 from sash.kernels.schedule import Late
-from sash.plans.convolution.blocking import TILES, single_panel
+from sash.plans.convolution.blocking import single_panel, tile_shapes
 from sash.plans.convolution.choice import Choice
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.direct import LONGEST_CHAIN
@@ -21,7 +21,7 @@ def choices(contraction: Contraction, target: Target) -> list["PointwiseChoice"]
     lines, lanes = contraction.lines, target.vector_bytes // contraction.working.bytes
     if not (contraction.planar and contraction.groups == 1 and len(lines) == 2 and lines[1].is_pointwise):
         return []
-    tiles = [RegisterTile(rows, vectors, lanes, True, (rows,)) for rows, vectors in TILES[target.registers]]
+    tiles = [RegisterTile(rows, vectors, lanes, True, (rows,)) for rows, vectors in tile_shapes(target)]
     return [
         PointwiseChoice(contraction, tile)
         for tile in tiles
