@@ -1,5 +1,7 @@
 """Sliding-window operators for the CPU: each framework's exact answer, from vector code generated at run time."""
 
+from typing import TYPE_CHECKING
+
 from sash import reference
 from sash.errors import SashError
 from sash.functional import (
@@ -33,4 +35,16 @@ __all__ = [
     "set_num_threads",
     "set_winograd",
     "sum_pool",
+    "translate",
 ]
+
+if TYPE_CHECKING:
+    from sash.porting.translation import translate
+else:
+
+    def __getattr__(name):
+        if name != "translate":
+            raise AttributeError(f"module 'sash' has no attribute {name!r}")
+        from sash.porting.translation import translate
+
+        return translate

@@ -1,0 +1,1 @@
+"""Compare operations, and raise one into another framework."""

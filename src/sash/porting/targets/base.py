@@ -1,0 +1,119 @@
+"""What a target is asked, and what it is given to write."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from sash.errors import SashError
+from sash.geometry.axes import Axis, Shape, Windows
+from sash.geometry.policies import Numbering, Reduction
+from sash.ops.convolution import Convolve
+from sash.ops.operation import Operation
+from sash.ops.pooling import Pool
+from sash.porting.sizes import Sizes
+from sash.porting.steps import Step
+from sash.problems import Array, Convolution
+
+Made = TypeVar("Made", bound=Operation)
+Offers = Iterable[Callable[[], Made]]  # guesses, best first: the dialect may refuse one, and decides what it means
+Outputs = tuple[int | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """All shapes are in the target's layout."""
+
+    op: Operation  # the source
+    steps: Sequence[Step]
+    sizes: dict[str, Sizes]  # by the name of each axis of the input
+    result: Shape
+    unbatched: bool  # the input lacks the batch axis that the steps expect
+    indices: str | None = None  # their type
+    parameters: dict[str, Shape] = field(default_factory=dict)
+
+    def remarks(self) -> list[str]:
+        """What the translation says of itself. The first holds the caller's text, in ASCII and on one line."""
+        claims = ", ".join(sizes.describe(name) for name, sizes in self.sizes.items())
+        remarks = [
+            f"Exactly {self.op!a}.",
+            f"Holds for finite float32 x of shape ({', '.join(self.sizes)}): {claims}.",
+        ]
+        if self.parameters:
+            remarks.append(f"The weight has shape {self.parameters['weight']}, as convert_weight gives it.")
+        return remarks
+
+
+class Target(ABC):
+    name: str
+    channels_last = False
+    composes = True  # else a translation is one call, and factors for its result
+    states_remainders = True  # else an axis has any size from some least one, or one size
+
+    def shape(self, batch: int, channels: int, sizes: Shape) -> Shape:
+        return (batch, *sizes, channels) if self.channels_last else (batch, channels, *sizes)
+
+    def axes(self, rank: int) -> range:
+        """The spatial axes, counted from the end."""
+        return range(-rank - self.channels_last, -self.channels_last)
+
+    @abstractmethod
+    def pools(self, reduction: Reduction, axes: Sequence[Axis], numbering: Numbering | None) -> Offers[Pool]: ...
+
+    def adaptive_pools(self, reduction: Reduction, outputs: Outputs, numbering: Numbering | None) -> Offers[Pool]:
+        return ()
+
+    @abstractmethod
+    def convolutions(self, problem: Convolution) -> Offers[Convolve]: ...
+
+    def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
+        """False where the real framework refuses what its dialect takes, or departs from it."""
+        return True
+
+    def convolves_rightly(self, op: Convolve, windows: Sequence[Axis]) -> bool:
+        return True
+
+    def takes_groups(self, problem: Convolution) -> bool:
+        return True
+
+    def takes_dilation(self, problem: Convolution) -> bool:
+        return True
+
+    def weight(self, canonical: Array, problem: Convolution) -> Array:
+        """From (groups, filters, channels, *kernel)."""
+        return canonical.reshape(-1, *canonical.shape[2:])
+
+    @abstractmethod
+    def write(self, program: Program) -> tuple[str, dict[str, Any]]:
+        """The text to show, and this target's fields of a Translation."""
+
+
+def built(offers: Offers[Made]) -> Iterator[Made]:
+    """Each offer that the dialect takes, once."""
+    seen = set()
+    for offer in offers:
+        try:
+            op = offer()
+        except SashError:
+            continue
+        if op not in seen:
+            seen.add(op)
+            yield op
+
+
+def each(axes: Sequence[Axis], name: str) -> Shape:
+    return tuple(getattr(axis, name) for axis in axes)
+
+
+def brief(axes: Sequence[Axis], name: str) -> Shape | int:
+    """One number, if it serves all axes."""
+    return shortened(each(axes, name))
+
+
+def shortened(values: tuple[Any, ...]) -> Any:
+    return values[0] if len(set(values)) == 1 else values
+
+
+def output_padding(axes: Sequence[Axis]) -> Shape:
+    """For a transposed convolution that takes the left padding off both sides."""
+    return tuple(max(0, axis.left - axis.right) for axis in axes)

@@ -1,0 +1,87 @@
+"""oneDNN as a target: the arguments of one primitive, and factors for its result."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sash.dialects import onednn
+from sash.errors import SashError
+from sash.geometry.axes import Axis, Shape
+from sash.geometry.policies import Extremum, Numbering, Reduction
+from sash.ops.convolution import Convolve
+from sash.ops.pooling import Pool
+from sash.porting import steps
+from sash.porting.targets.base import Offers, Program, Target, each
+from sash.porting.targets.python import number
+from sash.problems import Array, Convolution
+
+
+class OneDNN(Target):
+    name = "onednn"
+    composes = False
+
+    def pools(self, reduction: Reduction, axes: Sequence[Axis], numbering: Numbering | None) -> Offers[Pool]:
+        if isinstance(reduction, Extremum):
+            algorithms = ["max"]
+        else:
+            algorithms = ["avg_exclude_padding"] * (reduction.counted == "real") + ["avg_include_padding"]
+        return (partial(onednn.pooling, f"pooling_{name}", each(axes, "kernel"), *_window(axes)) for name in algorithms)
+
+    def convolutions(self, problem: Convolution) -> Offers[Convolve]:
+        yield partial(onednn.deconvolution if problem.transposed else onednn.convolution, *_window(problem.windows))
+
+    def weight(self, canonical: Array, problem: Convolution) -> Array:
+        grouped = canonical.swapaxes(1, 2) if problem.transposed else canonical
+        return grouped if problem.groups > 1 else grouped[0]
+
+    def write(self, program: Program) -> tuple[str, dict[str, Any]]:
+        for step in program.steps:
+            if reason := _obstacle(step):
+                raise SashError(f"no oneDNN primitive is exact, as {reason}. Translate it to another target.")
+        call, *others = (step for step in program.steps if isinstance(step, steps.Call))
+        if others:
+            raise SashError("oneDNN pools up to three axes, the last ones. Move the pooled axes to the end.")
+        lines = [f"# {remark}" for remark in program.remarks()]
+        if len(program.sizes) != call.rank + 2 or isinstance(program.steps[0], steps.Reshape):
+            lines.append(f"# Describe x to oneDNN with {call.rank + 2} axes, keeping its last {call.rank}.")
+        lines.append(repr(call.op))
+        scale, outputs = None, program.result[-call.rank :]
+        for step in program.steps:
+            if isinstance(step, steps.Combine):
+                values, counts = zip(*step.runs, strict=True)
+                vector = np.repeat(values, counts).reshape(-1, *(1,) * (-1 - step.axis))
+                scale = (np.ones(outputs) if scale is None else scale) * vector
+                lines.append(f"# Multiply the result by {_factors(step)}.")
+        scale = None if scale is None else scale.astype(np.float32)
+        return "\n".join(lines) + "\n", {"arguments": dict(call.op.call.arguments), "scale": scale}
+
+
+def _window(axes: Sequence[Axis]) -> tuple[Shape, Shape, Shape, Shape]:
+    return each(axes, "stride"), tuple(axis.dilation - 1 for axis in axes), each(axes, "left"), each(axes, "right")
+
+
+def _factors(step: steps.Combine) -> str:
+    if len(step.runs) == 1:
+        return number(step.runs[0][0])
+    runs = (f"[{number(value)}]" + f" * {count}" * (count > 1) for value, count in step.runs)
+    return f"{' + '.join(runs)} along axis {step.axis}"
+
+
+def _obstacle(step: steps.Step) -> str | None:
+    match step:
+        case steps.Map():
+            return "it has maxima and averages, but no minimum and no norm"
+        case steps.Mix(_, axis) | steps.Gather(_, axis) if not isinstance(axis, Axis):
+            return f"no fixed kernel shares out {axis.size} cells among {axis.outputs} windows"
+        case steps.Cast(dtype):
+            return f"the result is {dtype}"
+        case steps.Empty():
+            return "the result is empty"
+        case steps.Gather() | steps.Pad() | steps.Crop():
+            return "a window has no cell, and oneDNN would give it the lowest finite number"
+    return None
+
+
+TARGET = OneDNN()

@@ -1,0 +1,126 @@
+"""TensorFlow as a target. Its plain CPU kernels and its oneDNN ones must both give the answer."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sash.dialects import plain, tensorflow
+from sash.geometry.axes import Axis, Windows
+from sash.geometry.policies import Extremum, Numbering, Reduction
+from sash.ops.convolution import Convolve
+from sash.ops.operation import Operation
+from sash.ops.pooling import Pool
+from sash.porting.steps import Call, Gather, Sides
+from sash.porting.targets.base import Offers, Outputs, Program, brief, each
+from sash.porting.targets.python import PythonTarget, spelled
+from sash.problems import Array, Convolution
+
+_REDUCTIONS = {"adaptive_max_pool": "reduce_max", "adaptive_avg_pool": "reduce_mean"}
+
+
+class TensorFlow(PythonTarget):
+    name = "tensorflow"
+    imports = "import tensorflow as tf"
+    channels_last = True
+    forms: ClassVar = {
+        "array": "tf.constant({values}, x.dtype)",
+        "cells": "tf.constant({values})",
+        "absolute": "tf.abs(x)",
+        "signed_power": "tf.sign(x) * tf.abs(x) ** {exponent}",
+        "reshape": "tf.reshape(x, {shape})",
+        "cast": "tf.cast({tensor}, tf.{dtype})",
+        "empty": "x = tf.zeros({shape}, x.dtype)",
+        "batched": "x[None]",
+    }
+
+    def pools(self, reduction: Reduction, axes: Sequence[Axis], numbering: Numbering | None) -> Offers[Pool]:
+        kind = "max" if isinstance(reduction, Extremum) else "avg"
+        function = getattr(tensorflow, f"{kind}_pool{len(axes)}d")
+        if numbering:
+            if numbering.scope == "plane" or numbering.column_major or len(axes) != 2:
+                return
+            whole_batch = numbering.scope == "tensor"
+            function = partial(
+                tensorflow.max_pool_with_argmax, output_dtype=numbering.dtype, include_batch_in_index=whole_batch
+            )
+        elif max(each(axes, "dilation")) > 1 and max(each(axes, "stride")) == 1:
+            yield partial(tensorflow.pool, each(axes, "kernel"), kind.upper(), dilations=each(axes, "dilation"))
+        for padding in _paddings(axes):
+            yield partial(function, brief(axes, "kernel"), brief(axes, "stride"), padding)
+
+    def adaptive_pools(self, reduction: Reduction, outputs: Outputs, numbering: Numbering | None) -> Offers[Pool]:
+        if set(outputs) == {1} and not numbering:
+            function = plain.adaptive_max_pool if isinstance(reduction, Extremum) else plain.adaptive_avg_pool
+            yield partial(function, 1, axes=range(1, len(outputs) + 1))
+
+    def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
+        return _pads_rightly(op, windows)
+
+    def convolves_rightly(self, op: Convolve, windows: Sequence[Axis]) -> bool:
+        return _pads_rightly(op, windows)
+
+    def convolutions(self, problem: Convolution) -> Offers[Convolve]:
+        axes = problem.windows
+        function = getattr(tensorflow, f"conv{len(axes)}d{'_transpose' * problem.transposed}")
+        strides = (1, *each(axes, "stride"), 1) if len(axes) == 3 else brief(axes, "stride")
+        if problem.transposed:
+            function = partial(function, self.shape(problem.batch, problem.image_shape[1], each(axes, "size")))
+        dilations = brief(axes, "dilation") if max(each(axes, "dilation")) > 1 else None
+        return (partial(function, strides, padding, dilations=dilations) for padding in _paddings(axes))
+
+    def takes_groups(self, problem: Convolution) -> bool:
+        return not problem.transposed and len(problem.windows) < 3
+
+    takes_dilation = takes_groups
+
+    def weight(self, canonical: Array, problem: Convolution) -> Array:
+        return np.moveaxis(super().weight(canonical, problem), (0, 1), (-1, -2))
+
+    def call(self, step: Call, program: Program) -> list[str]:
+        given: dict[str, Any] = dict(step.op.call.arguments)
+        if function := _REDUCTIONS.get(step.op.call.function.__name__):
+            return [f"tf.{function}(x, axis={given['axes']}, keepdims=True)"]
+        written = {name: _listed(value) for name, value in given.items() if isinstance(value, tuple)}
+        if "output_shape" in given:
+            written["output_shape"] = f"[tf.shape(x)[0], {', '.join(map(str, given['output_shape'][1:]))}]"
+        if not program.parameters:
+            return [spelled("tf.nn", step.op, "x", **written)]
+        bias = " + bias" * ("bias" in program.parameters)
+        if step.splits == 1:
+            return [spelled("tf.nn", step.op, "x", "weight", **written) + bias]
+        return [
+            f"zip(tf.split(x, {step.splits}, -1), tf.split(weight, {step.splits}, -1))",
+            f"tf.concat([{spelled('tf.nn', step.op, '*group', **written)} for group in x], -1){bias}",
+        ]
+
+    def pad(self, sides: Sides, value: str) -> str:
+        every = _listed(((0, 0), *sides, (0, 0)))
+        return f"tf.pad(x, {every})" if value == "0" else f"tf.pad(x, {every}, constant_values={value})"
+
+    def gather(self, step: Gather) -> str:
+        return f"tf.reduce_{step.reduce}(tf.gather(x, cells, axis={step.axis}), {step.axis})"
+
+    def mix(self, axis: int) -> str:
+        rest = "abc"[: -1 - axis]
+        return f'tf.einsum("...i{rest},io->...o{rest}", x, shares)'
+
+
+def _paddings(axes: Sequence[Axis]) -> list[Any]:
+    return ["VALID", "SAME", ((0, 0), *((axis.left, max(0, axis.right)) for axis in axes), (0, 0))]
+
+
+def _pads_rightly(op: Operation, windows: Sequence[Windows]) -> bool:
+    """In 3-D, "SAME" shifts windows that leave cells over, as if the padding could be negative."""
+    if len(windows) < 3 or not any(isinstance(axis, Axis) and axis.end < axis.size - 1 for axis in windows):
+        return True
+    default = "SAME" if isinstance(op, Convolve) and op.transposed else None
+    return bool(dict(op.call.arguments).get("padding", default) != "SAME")
+
+
+def _listed(value: tuple[Any, ...]) -> str:
+    return repr([list(entry) if isinstance(entry, tuple) else entry for entry in value])
+
+
+TARGET = TensorFlow()
