@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+import sash
+from sash.cli.calls import omissions, parse_layer
+from sash.errors import SashError
+from sash.porting.targets import NAMES
+
+
+@click.command("translate")
+@click.argument("call")
+@click.option(
+    "--shape", "shapes", multiple=True, required=True, help="The input's shape. Repeat it for a weight and a bias."
+)
+@click.option("--to", "target", required=True, type=click.Choice(NAMES, case_sensitive=False), help="The target.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Write to this file in place of the terminal. For onnx it gets the model itself.",
+)
+def command(call: str, shapes: tuple[str, ...], target: str, output: Path | None) -> None:
+    """Say CALL exactly in another framework.
+
+    \b
+    sash translate 'nn.MaxPool2d(3, 2, ceil_mode=True)' --shape 1,64,112,112 --to tensorflow
+    sash translate 'nn.AdaptiveAvgPool2d(7)' --shape 1,512,10,10 --to onnx -o pool.onnx
+    sash translate 'tf.nn.conv2d(x, w, 2, "SAME")' --shape 1,224,224,3 --shape 7,7,3,64 --to torch
+    """
+    op, input_shapes = parse_layer(call, shapes)
+    translation = sash.translate(op, *input_shapes, to=target)
+    if output:
+        model = translation.model
+        _save(output, str(translation).encode() if model is None else model.SerializeToString())
+    else:
+        click.echo(str(translation), nl=False)
+    if note := omissions(call):
+        click.echo(f"sash: {note}", err=True)
+
+
+def _save(path: Path, content: bytes) -> None:
+    """By a rename, so that an existing file survives a full disk."""
+    try:
+        destination = Path(os.path.realpath(path))
+        if destination.exists() and not destination.is_file():
+            raise OSError("it is not a regular file")
+        with TemporaryDirectory(prefix=".sash-", dir=destination.parent) as folder:
+            draft = Path(folder, "draft")
+            draft.write_bytes(content)
+            draft.replace(destination)
+    except OSError as error:
+        raise SashError(f"cannot write {path}: {error.strerror or error}. Pass another path to -o.") from None

@@ -1,0 +1,23 @@
+"""Run the translations of all recorded cases, and of random layers, in a real target."""
+
+import argparse
+import sys
+
+from .layers import drawn, recorded
+from .trial import TARGETS, trial
+
+parser = argparse.ArgumentParser(prog="python -m tests.translating", description=__doc__)
+parser.add_argument("runner", choices=TARGETS)
+parser.add_argument("--python", help="one that has the framework; it does not need sash")
+parser.add_argument("--random", type=int, default=0, help="so many random layers, in place of the recorded cases")
+parser.add_argument("--seed", type=int, default=1)
+options = parser.parse_args()
+
+layers = drawn(options.random, options.seed) if options.random else recorded()
+outcome = trial(options.runner, layers, python=options.python, other_sizes=bool(options.random))
+print(*outcome.wrong, sep="\n")
+print(
+    f"{options.runner}: {outcome.right} right, {outcome.resized} more at other sizes, {len(outcome.wrong)} wrong; "
+    f"refused: {dict(outcome.refused)}"
+)
+sys.exit(bool(outcome.wrong or (outcome.refused["pooling"] and options.runner != "onednn")))

@@ -1,0 +1,117 @@
+"""Translate layers, run the translations in the real target, and compare the answers."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+import sash
+from benchmarks.peers.onednn import LIBRARY_VARIABLE, onednn_environment
+from sash.ops.convolution import Convolve
+
+from . import frameworks
+
+TARGETS = {name: name for name in ("torch", "tensorflow", "paddle", "mxnet", "onednn")}
+TARGETS |= dict.fromkeys(("onnxruntime", "openvino", "reference"), "onnx")
+ONEDNN = os.environ.get(LIBRARY_VARIABLE, f"{sys.prefix}/lib/libdnnl.so")
+TOLERANCE = 2e-5  # of the largest expected value, as for the recorded cases
+
+
+@dataclass
+class Outcome:
+    right: int = 0
+    resized: int = 0  # right at another size that the translation claims
+    refused: Counter = field(default_factory=Counter)  # by kind of layer
+    wrong: list = field(default_factory=list)
+
+
+def trial(runner, layers, *, python=None, other_sizes=0):
+    target, outcome, runs, chance = TARGETS[runner], Outcome(), [], random.Random(0)
+    for layer in layers:
+        try:
+            translation = sash.translate(layer.op, *(array.shape for array in layer.inputs), to=target)
+        except sash.SashError:
+            kinds = ["unpooling", "convolution" if len(layer.inputs) > 1 else "pooling", "indices"]
+            outcome.refused[kinds[len(layer.outputs)]] += 1
+            continue
+        shape = layer.inputs[0].shape
+        assert translation.holds_for(shape), translation
+        runs.append((translation, layer, False))
+        others = {_claimed(translation, shape, chance) for _ in range(other_sizes)} - {shape}
+        runs += [(translation, layer.resized(other), True) for other in sorted(others)]
+    jobs = [_job(translation, layer, target) for translation, layer, _ in runs]
+    if python or target == "onednn":
+        answers = _elsewhere(python or sys.executable, runner, jobs)
+    else:
+        answers = [frameworks.answer(runner, *job) for job in jobs]
+    for (translation, layer, resized), answer in zip(runs, answers, strict=True):
+        if fault := _fault(answer, [layer.arranged(output, target) for output in layer.outputs]):
+            outcome.wrong.append(f"{[array.shape for array in layer.inputs]}: {fault}\n{translation}")
+        elif resized:
+            outcome.resized += 1
+        else:
+            outcome.right += 1
+    return outcome
+
+
+def _claimed(translation, shape, chance):
+    """Another shape for which the translation says that it holds, often with the least size of an axis."""
+    for axis in range(len(shape)):
+        shapes = [(*shape[:axis], size, *shape[axis + 1 :]) for size in range(1, shape[axis] + 6)]
+        if shapes := list(filter(translation.holds_for, shapes)):
+            shape = chance.choice([shapes[0], chance.choice(shapes), chance.choice(shapes)])
+    return shape
+
+
+def _job(translation, layer, target):
+    x, *parameters = layer.inputs
+    arrays = [np.array(layer.arranged(x, target), order="C")]
+    if parameters:
+        arrays += [translation.convert_weight(parameters[0]), *parameters[1:]]
+    if target != "onednn":
+        return translation.source or translation.model, arrays
+    code = {
+        "primitive": "de" * layer.op.transposed + "convolution" if isinstance(layer.op, Convolve) else "pooling",
+        "arguments": translation.arguments,
+        "scale": None if translation.scale is None else translation.scale.tolist(),
+        "shape": layer.arranged(layer.outputs[0], target).shape,
+    }
+    return code, arrays
+
+
+def _elsewhere(python, runner, jobs):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "codes.json").write_text(json.dumps([(code, len(arrays)) for code, arrays in jobs]))
+        arrays = {f"{number}.{place}": a for number, (_, given) in enumerate(jobs) for place, a in enumerate(given)}
+        np.savez(folder / "inputs.npz", **arrays)
+        environment = os.environ | {"OMP_NUM_THREADS": "1"} | (onednn_environment(ONEDNN) if runner == "onednn" else {})
+        command = [python, "-m", frameworks.__name__, runner, name]
+        subprocess.run(command, check=True, env=environment, cwd=Path(__file__).parents[2])
+        with np.load(folder / "outputs.npz") as outputs:
+            return [
+                count if isinstance(count, str) else [outputs[f"{number}.{place}"] for place in range(count)]
+                for number, count in enumerate(json.loads((folder / "counts.json").read_text()))
+            ]
+
+
+def _fault(answer, expected):
+    if isinstance(answer, str):
+        return answer
+    described = [[(array.shape, array.dtype.name) for array in arrays] for arrays in (answer, expected)]
+    if described[0] != described[1]:
+        return f"it gave {described[0]}, not {described[1]}"
+    for got, wanted in zip(answer, expected, strict=True):
+        magnitudes = np.abs(wanted)
+        share = {"float32": TOLERANCE, "float64": 1e-11, "float16": 2e-3}.get(wanted.dtype.name, 0)
+        bound = share * float(magnitudes[magnitudes < np.float64(1e30)].max(initial=1e-3))
+        if not (close := np.isclose(got, wanted, rtol=0, atol=bound, equal_nan=True)).all():
+            return f"it gave {got[~close][:3]}, not {wanted[~close][:3]}"
+    return None
