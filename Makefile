@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench translations
 
 run: .venv/has-sash
 	$(BIN)/sash demo
@@ -17,6 +17,9 @@ lint: .venv/has-lint
 
 bench: .venv/has-sash
 	$(BIN)/python -m benchmarks $(or $(ARGS),pooling)
+
+translations: .venv/has-test
+	$(BIN)/python -m tests.translating $(or $(ARGS),torch)
 
 .venv/has-sash: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -115,7 +115,9 @@ def onednn(code, arrays):
         algorithm = {"max": 0x1FF, "avg_include_padding": 0x2FF, "avg_exclude_padding": 0x3FF}[given["algorithm"][8:]]
         arguments = library.describe(source), library.describe(result), strides, c.dimensions(given["kernel"])
     create = f"{code['primitive']}_forward_primitive_desc_create"
-    descriptor = library.create(create, library.engine, c.FORWARD_INFERENCE, algorithm, *arguments, *tail, ctypes.c_void_p())
+    descriptor = library.create(
+        create, library.engine, c.FORWARD_INFERENCE, algorithm, *arguments, *tail, ctypes.c_void_p()
+    )
     library.bind(descriptor, memories, [y])()
     return [y if code["scale"] is None else y * np.array(code["scale"], np.float32)]
 

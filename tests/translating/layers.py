@@ -125,7 +125,9 @@ def _pooling(r):
         return getattr(torch, f"{name}{rank}d")(*arguments), shape[r.random() < 0.25 :]
     if kind == "onnx":
         same = {"auto_pad": r.choice(["SAME_UPPER", "SAME_LOWER"])}
-        window = {"strides": stride, "dilations": dilation} | r.choice([same, {"pads": left + right, "ceil_mode": ceil}])
+        window = {"strides": stride, "dilations": dilation} | r.choice(
+            [same, {"pads": left + right, "ceil_mode": ceil}]
+        )
         more = [{}, {"count_include_pad": coin}, {"p": r.choice([1, 2, 3])}]
         function, given = r.choice(list(zip([onnx.MaxPool, onnx.AveragePool, onnx.LpPool], more, strict=True)))
         return r.choice([function(kernel, **window, **given)] * 9 + [onnx.GlobalLpPool(p=2)]), shape

@@ -48,11 +48,11 @@ def trial(runner, layers, *, python=None, other_sizes=0):
         runs += [(translation, layer.resized(other), True) for other in sorted(others)]
     jobs = [_job(translation, layer, target) for translation, layer, _ in runs]
     if python or target == "onednn":
-        answers = _elsewhere(python or sys.executable, runner, jobs)
+        answers = elsewhere(python or sys.executable, runner, jobs)
     else:
         answers = [frameworks.answer(runner, *job) for job in jobs]
     for (translation, layer, resized), answer in zip(runs, answers, strict=True):
-        if fault := _fault(answer, [layer.arranged(output, target) for output in layer.outputs]):
+        if fault := fault_of(answer, [layer.arranged(output, target) for output in layer.outputs]):
             outcome.wrong.append(f"{[array.shape for array in layer.inputs]}: {fault}\n{translation}")
         elif resized:
             outcome.resized += 1
@@ -86,7 +86,7 @@ def _job(translation, layer, target):
     return code, arrays
 
 
-def _elsewhere(python, runner, jobs):
+def elsewhere(python, runner, jobs):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "codes.json").write_text(json.dumps([(code, len(arrays)) for code, arrays in jobs]))
@@ -102,7 +102,7 @@ def _elsewhere(python, runner, jobs):
             ]
 
 
-def _fault(answer, expected):
+def fault_of(answer, expected):
     if isinstance(answer, str):
         return answer
     described = [[(array.shape, array.dtype.name) for array in arrays] for arrays in (answer, expected)]

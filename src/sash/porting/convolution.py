@@ -89,7 +89,9 @@ def _surplus(transposed: bool, axis: Axis, made: Axis, sides: tuple[int, int]) -
     if transposed:
         cut = axis.left - made.left, made.size - axis.size - axis.left + made.left
         return cut if min(cut) >= 0 else None
-    return (0, made.outputs - axis.outputs) if axis.left == made.left + sides[0] and made.outputs >= axis.outputs else None
+    return (
+        (0, made.outputs - axis.outputs) if axis.left == made.left + sides[0] and made.outputs >= axis.outputs else None
+    )
 
 
 def convert_weight(op: Convolve, shape: Shape, problem: Convolution, target: Target, weight: ArrayLike) -> Array:
@@ -97,7 +99,10 @@ def convert_weight(op: Convolve, shape: Shape, problem: Convolution, target: Tar
     if array.shape != shape:
         raise SashError(f"the weight has shape {array.shape}, but {op} was translated for {shape}. Pass that weight.")
     taken = _as_taken(problem, target)
-    taps = (slice(None, None, one.dilation // other.dilation) for one, other in zip(problem.windows, taken.windows, strict=True))
+    taps = (
+        slice(None, None, one.dilation // other.dilation)
+        for one, other in zip(problem.windows, taken.windows, strict=True)
+    )
     spread = np.zeros(taken.weight_shape, array.dtype)
     spread[..., *taps] = op.canonical_weight(array, problem)
     return np.array(target.weight(spread, problem), order="C")

@@ -113,7 +113,9 @@ def _same_cells(axis: Windows, native: Windows, sides: tuple[int, int]) -> bool:
     if not isinstance(axis, Axis) or not isinstance(native, Axis):
         return axis == native
     taps = (axis.kernel, axis.span, axis.stride, axis.left)
-    return taps == (native.kernel, native.span, native.stride, native.left + sides[0]) and native.outputs >= axis.outputs
+    return (
+        taps == (native.kernel, native.span, native.stride, native.left + sides[0]) and native.outputs >= axis.outputs
+    )
 
 
 def _rescaling(

@@ -102,6 +102,10 @@ def _undivided(wanted: Wanted) -> Wanted:
     return replace(wanted, reduction=replace(reduction, divisor=1.0)) if isinstance(reduction, Total) else wanted
 
 
+def _is_maximum(wanted: Wanted) -> bool:
+    return isinstance(wanted.reduction, Extremum)
+
+
 def _moves(axis: Windows) -> bool:
     return axis != Axis(axis.size, 1)
 
@@ -109,6 +113,8 @@ def _moves(axis: Windows) -> bool:
 def _by_views(wanted: Wanted, windows: list[Windows], target: Target, *, calls: bool) -> list[Step]:
     """Any axes of any tensor. Each pass sees it as one channel, with all axes before some pooled one as the batch."""
     steps: list[Step] = []
+    marks = marking(wanted.empty, dict(enumerate(windows, -len(windows)))) if _is_maximum(wanted) else []
+    wanted = replace(wanted, empty=LOWEST)  # a later pass could turn an infinity back into this
     while True:
         first = next((entry for entry, axis in enumerate(windows) if _moves(axis)), len(windows) - 1)
         done = len(windows) if len(windows) - first <= 3 else first + 1
@@ -122,23 +128,26 @@ def _by_views(wanted: Wanted, windows: list[Windows], target: Target, *, calls: 
         windows = [Axis(axis.outputs, 1) for axis in windows[:done]] + windows[done:]
         wanted = _undivided(wanted)
         if not any(map(_moves, windows)):
-            return [*steps, Reshape(tuple(axis.size for axis in windows))]
+            return [*steps, Reshape(tuple(axis.size for axis in windows)), *marks]
 
 
 def _by_axes(wanted: Wanted, target: Target, *, calls: bool) -> list[Step]:
     """Maxima and sums separate by axis. Tables serve the irregular and the dilated axes, and one call the others."""
     windows = wanted.place(wanted.sizes)
+    placed = dict(zip(target.axes(len(windows)), windows, strict=True))
     easy = [axis if isinstance(axis, Axis) and axis.dilation == 1 else Axis(axis.size, 1) for axis in windows]
     steps: list[Step] = []
-    if calls and any(map(_moves, easy)) and (found := by_call(_fixed(wanted, easy), target)):
+    if calls and any(map(_moves, easy)) and (found := by_call(replace(_fixed(wanted, easy), empty=LOWEST), target)):
         steps, wanted = [*found.steps], _undivided(wanted)
-        windows = tuple(Axis(done.outputs, 1) if done == axis else axis for axis, done in zip(windows, easy, strict=True))
+        windows = tuple(
+            Axis(done.outputs, 1) if done == axis else axis for axis, done in zip(windows, easy, strict=True)
+        )
     left = {number: axis for number, axis in zip(target.axes(len(windows)), windows, strict=True) if _moves(axis)}
     sides = tuple((axis.left, max(0, axis.end - axis.size)) if isinstance(axis, Axis) else (0, 0) for axis in windows)
     total = wanted.reduction
     if not isinstance(total, Total):
         steps += [*padding(sides, LOWEST), *(Gather(number, axis, "max") for number, axis in left.items())]
-        return steps + marking(wanted.empty, left)
+        return steps + marking(wanted.empty, placed)
     steps += padding(sides)
     steps += [Mix(n, axis) if isinstance(axis, AdaptiveAxis) else Gather(n, axis, "sum") for n, axis in left.items()]
     vectors = {n: edges.factors(total, axis, lambda _: 1) for n, axis in left.items() if isinstance(axis, Axis)}

@@ -37,4 +37,4 @@ def deconvolution(
 def _open_window(strides: object, dilations: object, padding_l: object, padding_r: object) -> Window:
     if (rank := len(listed("strides", strides))) > 3:
         raise refusal("strides", strides, f"has {rank} entries. Pass 1 to 3.")
-    return replace(read_window((1,) * rank, strides, dilations, padding_l, padding_r), name=KERNEL)
+    return replace(read_window((1,) * rank, strides, dilations, padding_l, padding_r, pooling=False), name=KERNEL)

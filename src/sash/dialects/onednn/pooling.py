@@ -27,7 +27,7 @@ def pooling(
     """The maximum or the mean of each window. A dilation of 0 is none, and `algorithm` may omit "pooling_"."""
     prefixed = f"pooling_{algorithm}"
     algorithm = prefixed if prefixed in _ALGORITHMS else choice("algorithm", algorithm, _ALGORITHMS)
-    window = read_window(kernel, strides, dilations, padding_l, padding_r)
+    window = read_window(kernel, strides, dilations, padding_l, padding_r, pooling=True)
     layout = Layout(len(window.kernel))
     averaged = floats_and("int8", "uint8", "int32")
     match algorithm:

@@ -47,8 +47,9 @@ class MXNet(PythonTarget):
             yield partial(mxnet.AdaptiveAvgPooling2D, sizes)
 
     def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
-        """An average of no cells is refused by the oneDNN path, and is NaN or 0 in 3-D."""
-        return isinstance(op.reduction, Extremum) or op.reduction.counted is None or not any(map(has_empty, windows))
+        """The oneDNN path, which takes maxima and averages, refuses a window with no cell."""
+        is_sum = not isinstance(op.reduction, Extremum) and op.reduction.counted is None
+        return is_sum or not any(map(has_empty, windows))
 
     def convolutions(self, problem: Convolution) -> Offers[Convolve]:
         axes = problem.windows
@@ -85,17 +86,18 @@ class MXNet(PythonTarget):
     def call(self, step: Call, program: Program) -> list[str]:
         name, given = step.op.call.function.__name__, dict(step.op.call.arguments)
         if name != "Deconvolution" or step.rank < 3:
-            return [spelled("mx.nd.contrib" if "Adaptive" in name else "mx.nd", step.op, "x", *program.parameters)]
+            module = "mx.nd.contrib" if "Adaptive" in name else "mx.nd"
+            return ["x = " + spelled(module, step.op, "x", *program.parameters)]
         # The same as that Deconvolution: zeros after each cell, then a convolution with the flipped weight.
         stuffing = [
-            f"mx.nd.stack(x, *[x.zeros_like()] * {stride - 1}, axis={axis + 1}).reshape({(0,) * axis + (-3, -2)})"
+            f"x = mx.nd.stack(x, *[x.zeros_like()] * {stride - 1}, axis={axis + 1}).reshape({(0,) * axis + (-3, -2)})"
             for axis, stride in enumerate(given["stride"], 2)
             if stride > 1
         ]
         reach = tuple((k - 1) * d for k, d in zip(given["kernel"], given.get("dilate", (1, 1, 1)), strict=True))
         kept = {key: value for key, value in given.items() if key not in ("stride", "adj")}
         forward = mxnet.Convolution(**{"no_bias": True} | kept, pad=reach)
-        return [*stuffing, spelled("mx.nd", forward, "x", *program.parameters)]
+        return [*stuffing, "x = " + spelled("mx.nd", forward, "x", *program.parameters)]
 
     def pad(self, sides: Sides, value: str) -> str:
         flat = (0, 0) * (2 + (len(sides) == 1)) + tuple(side for pair in sides for side in pair)

@@ -47,12 +47,12 @@ class OneDNN(Target):
         if len(program.sizes) != call.rank + 2 or isinstance(program.steps[0], steps.Reshape):
             lines.append(f"# Describe x to oneDNN with {call.rank + 2} axes, keeping its last {call.rank}.")
         lines.append(repr(call.op))
-        scale, outputs = None, program.result[-call.rank :]
+        scale = None
         for step in program.steps:
             if isinstance(step, steps.Combine):
                 values, counts = zip(*step.runs, strict=True)
                 vector = np.repeat(values, counts).reshape(-1, *(1,) * (-1 - step.axis))
-                scale = (np.ones(outputs) if scale is None else scale) * vector
+                scale = (np.ones((1,) * call.rank) if scale is None else scale) * vector
                 lines.append(f"# Multiply the result by {_factors(step)}.")
         scale = None if scale is None else scale.astype(np.float32)
         return "\n".join(lines) + "\n", {"arguments": dict(call.op.call.arguments), "scale": scale}
@@ -79,7 +79,7 @@ def _obstacle(step: steps.Step) -> str | None:
             return f"the result is {dtype}"
         case steps.Empty():
             return "the result is empty"
-        case steps.Gather() | steps.Pad() | steps.Crop():
+        case steps.Gather() | steps.Pad() | steps.Combine("+"):
             return "a window has no cell, and oneDNN would give it the lowest finite number"
     return None
 

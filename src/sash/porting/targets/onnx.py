@@ -48,7 +48,9 @@ class Onnx(Target):
             yield from (partial(onnx.Conv, **common, **placing) for placing in _placings(axes))
         elif all(-axis.right < axis.stride for axis in axes):  # ONNX Runtime refuses more, whatever the dilation
             extra = tuple(max(0, -axis.right) for axis in axes)
-            yield partial(onnx.ConvTranspose, **common, **_placings(axes)[0], output_padding=extra if any(extra) else None)
+            yield partial(
+                onnx.ConvTranspose, **common, **_placings(axes)[0], output_padding=extra if any(extra) else None
+            )
 
     def write(self, program: Program) -> tuple[str, dict[str, Any]]:
         require_extra("onnx", "onnx")

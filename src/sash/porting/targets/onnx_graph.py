@@ -139,7 +139,9 @@ def _element(dtype: str) -> int:
 
 def _require_small(entries: int) -> None:
     if entries > LARGEST_TABLE:
-        raise SashError(f"the model would hold a table of {entries} entries, past the limit of 2**26. Pool it in parts.")
+        raise SashError(
+            f"the model would hold a table of {entries} entries, past the limit of 2**26. Pool it in parts."
+        )
 
 
 def _bounds(windows: AdaptiveAxis) -> Array:

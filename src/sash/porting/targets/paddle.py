@@ -78,7 +78,7 @@ class Paddle(PythonTarget):
 
     def call(self, step: Call, program: Program) -> list[str]:
         lists = {name: repr(list(value)) for name, value in step.op.call.arguments if isinstance(value, tuple)}
-        return [spelled("F", step.op, "x", *program.parameters, **lists)]
+        return ["x = " + spelled("F", step.op, "x", *program.parameters, **lists)]
 
     def pad(self, sides: Sides, value: str) -> str:
         flat = [0, 0, 0, 0, *(side for pair in sides for side in pair)]

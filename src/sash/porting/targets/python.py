@@ -23,7 +23,7 @@ class PythonTarget(Target):
 
     @abstractmethod
     def call(self, step: steps.Call, program: Program) -> list[str]:
-        """Expressions, each of which becomes x."""
+        """Statements, which leave the result in x."""
 
     @abstractmethod
     def pad(self, sides: steps.Sides, value: str) -> str: ...
@@ -58,15 +58,21 @@ class PythonTarget(Target):
 
     def _lines(self, step: steps.Step, program: Program) -> list[str]:
         forms = self.forms
+
+        def operand(value: float) -> str:
+            if steps.Cast("float64") in program.steps:  # Paddle would round a bare number to float32
+                return forms["array"].format(values=f"[{number(value)}]")
+            return f"({text})" if "/" in (text := number(value)) else text
+
         match step:
             case steps.Call():
-                return [f"x = {expression}" for expression in self.call(step, program)]
+                return self.call(step, program)
             case steps.Pad(sides, value):
                 return [f"x = {self.pad(sides, number(value))}"]
             case steps.Crop(sides):
                 return [f"x = {self.crop(sides)}"]
             case steps.Combine(operator, _, ((value, _),)):
-                return [f"x = x {operator} {_operand(value)}"]
+                return [f"x = x {operator} {operand(value)}"]
             case steps.Combine(operator, axis, runs):
                 entry = "[" * -axis + "{}" + "]" * -axis
                 values = " + ".join(entry.format(number(v)) + (f" * {count}" if count > 1 else "") for v, count in runs)
@@ -74,9 +80,9 @@ class PythonTarget(Target):
             case steps.Map("negate"):
                 return ["x = -x"]
             case steps.Map("power", exponent):
-                return [f"x = x ** {_operand(exponent)}"]
+                return [f"x = x ** {operand(exponent)}"]
             case steps.Map(function, exponent):
-                return [f"x = {forms[function].format(exponent=_operand(exponent))}"]
+                return [f"x = {forms[function].format(exponent=operand(exponent))}"]
             case steps.Gather(_, windows, _):
                 return [f"cells = {forms['cells'].format(values=_cells(windows))}", f"x = {self.gather(step)}"]
             case steps.Mix(axis, windows):
@@ -110,10 +116,6 @@ def number(value: float) -> str:
     if abs(value) < 1e9 and isclose(ratio, value, rel_tol=1e-15):
         return f"{ratio.numerator}" if ratio.denominator == 1 else f"{ratio.numerator} / {ratio.denominator}"
     return repr(value)
-
-
-def _operand(value: float) -> str:
-    return f"({text})" if "/" in (text := number(value)) else text
 
 
 def _bounds(windows: AdaptiveAxis) -> tuple[str, str]:

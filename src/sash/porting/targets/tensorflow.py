@@ -81,18 +81,18 @@ class TensorFlow(PythonTarget):
     def call(self, step: Call, program: Program) -> list[str]:
         given: dict[str, Any] = dict(step.op.call.arguments)
         if function := _REDUCTIONS.get(step.op.call.function.__name__):
-            return [f"tf.{function}(x, axis={given['axes']}, keepdims=True)"]
+            return [f"x = tf.{function}(x, axis={given['axes']}, keepdims=True)"]
         written = {name: _listed(value) for name, value in given.items() if isinstance(value, tuple)}
         if "output_shape" in given:
             written["output_shape"] = f"[tf.shape(x)[0], {', '.join(map(str, given['output_shape'][1:]))}]"
         if not program.parameters:
-            return [spelled("tf.nn", step.op, "x", **written)]
+            return ["x = " + spelled("tf.nn", step.op, "x", **written)]
         bias = " + bias" * ("bias" in program.parameters)
         if step.splits == 1:
-            return [spelled("tf.nn", step.op, "x", "weight", **written) + bias]
+            return ["x = " + spelled("tf.nn", step.op, "x", "weight", **written) + bias]
         return [
-            f"zip(tf.split(x, {step.splits}, -1), tf.split(weight, {step.splits}, -1))",
-            f"tf.concat([{spelled('tf.nn', step.op, '*group', **written)} for group in x], -1){bias}",
+            f"groups = zip(tf.split(x, {step.splits}, -1), tf.split(weight, {step.splits}, -1))",
+            f"x = tf.concat([{spelled('tf.nn', step.op, '*group', **written)} for group in groups], -1){bias}",
         ]
 
     def pad(self, sides: Sides, value: str) -> str:

@@ -66,7 +66,7 @@ class Torch(PythonTarget):
             yield from (partial(offer, padding) for padding in (brief(axes, "left"), "same"))
 
     def call(self, step: Call, program: Program) -> list[str]:
-        return [spelled("F", step.op, "x", *program.parameters)]
+        return ["x = " + spelled("F", step.op, "x", *program.parameters)]
 
     def pad(self, sides: Sides, value: str) -> str:
         flat = tuple(side for pair in reversed(sides) for side in pair)
