@@ -37,9 +37,9 @@ def by_call(wanted: Wanted, target: Target) -> Recipe | None:
     unpadded = ((0, 0),) * len(windows)
     if outputs := _adaptive_outputs(wanted):
         for op in built(target.adaptive_pools(wanted.reduction, outputs, wanted.numbering)):
-            if steps := attempt(partial(_fit, wanted, target, op, unpadded), wanted.sizes):
-                if len(steps) == 1 or (isinstance(steps[1], Renumber) and not steps[1].modulus):
-                    return Recipe(steps, (NONEMPTY,) * len(windows))
+            steps = attempt(partial(_fit, wanted, target, op, unpadded), wanted.sizes)
+            if steps and all(isinstance(step, Renumber) and not step.modulus for step in steps[1:]):
+                return Recipe(steps, (NONEMPTY,) * len(windows))
     axes = [axis for axis in windows if isinstance(axis, Axis)]
     return best(_fits(wanted, target, axes), wanted.sizes, axes) if len(axes) == len(windows) else None
 
@@ -127,9 +127,8 @@ def _rescaling(
     for number, axis, other in zip(target.axes(len(windows)), windows, native, strict=True):
         if isinstance(axis, Axis) and isinstance(other, Axis):
             vectors[number] = edges.factors(total, axis, edges.counter(made, other))
-            if made.counted and not made.empty_is_zero and edges.has_empty(other):
-                if not all(count for count, _ in edges.along(other, edges.counter(made, other))):
-                    return None  # the call divides by zero
+            if edges.has_empty(other) and not all(run[0] for run in edges.along(other, edges.counter(made, other))):
+                return None  # the call divides by zero
     return edges.scaling(made.divisor / total.divisor, vectors)
 
 

@@ -39,7 +39,7 @@ class Onnx(Target):
     def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
         """ONNX Runtime refuses padding as wide as the kernel, and a window with no cell is unspecified."""
         too_wide = any(isinstance(axis, Axis) and max(axis.left, axis.right) >= axis.kernel for axis in windows)
-        return not too_wide and not any(map(has_empty, windows))
+        return not too_wide and not any(map(has_empty, windows)) and not _misread(op)
 
     def convolutions(self, problem: Convolution) -> Offers[Convolve]:
         axes = problem.windows
@@ -58,6 +58,15 @@ class Onnx(Target):
 
         model = make_model(program)
         return as_text(model), {"model": model}
+
+
+def _misread(op: Pool) -> bool:
+    """onnx.reference takes a maximum's pads at stride 1 in another order in 2-D, and ignores them otherwise."""
+    given = dict(op.call.arguments)
+    if not isinstance(op.reduction, Extremum) or op.numbering or "pads" not in given or "dilations" in given:
+        return False
+    pads = given["pads"]
+    return max(given["strides"]) == 1 and (len(pads) != 4 or pads[1] != pads[2])
 
 
 def _placings(axes: Sequence[Axis]) -> list[dict[str, Any]]:
