@@ -113,6 +113,11 @@ def test_odd_corners(runner):
     assert (outcome.wrong, outcome.right) == ([], len(corners))
 
 
+def test_padding_that_follows_the_input_limits_the_claim():
+    translation = sash.translate(paddle.conv1d_transpose(2, "SAME"), (1, 1, 6), (1, 1, 3), to="torch")
+    assert [size for size in range(4, 10) if translation.holds_for((1, 1, size))] == [4, 6, 8]
+
+
 def test_a_huge_input_costs_nothing_more():
     source = sash.translate(tensorflow.avg_pool1d(3, 1, "SAME"), (1, 10**10, 1), to="mxnet").source
     assert "count_include_pad=False" in source
@@ -131,6 +136,7 @@ def test_a_huge_input_costs_nothing_more():
         (torch.max_pool2d(2, return_indices=True), [IMAGE], "mxnet", "indices"),
         (onnx.MaxPool([2, 2], return_indices=True), [IMAGE], "tensorflow", "indices"),
         (torch.adaptive_avg_pool2d(5), [IMAGE], "onednn", "112 cells among 5 windows"),
+        (plain.max_pool(2, axes=1), [(2, 4, 2, 2, 2)], "onednn", "the last ones"),
         (torch.lp_pool2d(2, 2), [IMAGE], "onednn", "no norm"),
         (plain.max_pool(2, padding=2), [IMAGE], "onednn", "no cell"),
         (torch.conv_transpose1d(1, 0, 1, dilation=2), [(1, 1, 4), (1, 1, 2)], "onednn", "right padding"),

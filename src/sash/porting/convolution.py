@@ -43,9 +43,7 @@ def recipe_for(op: Convolve, shape: Shape, problem: Convolution, arrangement: Ar
             for native in built(target.convolutions(replace(taken, windows=windows, groups=problem.groups // splits))):
                 yield partial(fit, native, sides)
 
-    # A transposed convolution's padding does not depend on the remainder of its input's size.
-    steady = [replace(axis, stride=1) if problem.transposed else axis for axis in problem.windows]
-    if (found := best(fits(), arrangement.sizes(shape), steady)) is None:
+    if (found := best(fits(), arrangement.sizes(shape), problem.windows)) is None:
         rights = tuple(axis.right for axis in problem.windows)
         raise SashError(
             f"it needs a right padding of {rights}, which no call of {target.name} takes for these windows. "

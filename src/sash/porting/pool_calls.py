@@ -29,19 +29,21 @@ class Wanted:
     reduction: Reduction
     numbering: Numbering | None = None
     empty: float = -inf  # the maximum of a window with no cell
+    grows: bool = True  # else `place` knows these sizes alone
 
 
 def by_call(wanted: Wanted, target: Target) -> Recipe | None:
     wanted = replace(wanted, place=cache(wanted.place))
     windows = wanted.place(wanted.sizes)
     unpadded = ((0, 0),) * len(windows)
-    if outputs := _adaptive_outputs(wanted):
+    axes = [axis for axis in windows if isinstance(axis, Axis)]
+    regular = len(axes) == len(windows)
+    if (wanted.grows or not regular) and (outputs := _adaptive_outputs(wanted)):
         for op in built(target.adaptive_pools(wanted.reduction, outputs, wanted.numbering)):
             steps = attempt(partial(_fit, wanted, target, op, unpadded), wanted.sizes)
             if steps and all(isinstance(step, Renumber) and not step.modulus for step in steps[1:]):
                 return Recipe(steps, (NONEMPTY,) * len(windows))
-    axes = [axis for axis in windows if isinstance(axis, Axis)]
-    return best(_fits(wanted, target, axes), wanted.sizes, axes) if len(axes) == len(windows) else None
+    return best(_fits(wanted, target, axes), wanted.sizes, axes) if regular else None
 
 
 def _adaptive_outputs(wanted: Wanted) -> tuple[int | None, ...] | None:

@@ -93,7 +93,7 @@ def _linear(wanted: Wanted) -> tuple[list[Step], Wanted, list[Step]]:
 
 def _fixed(wanted: Wanted, windows: Sequence[Windows]) -> Wanted:
     """Other windows, for their own sizes alone."""
-    return replace(wanted, place=lambda _: tuple(windows), sizes=tuple(axis.size for axis in windows))
+    return replace(wanted, place=lambda _: tuple(windows), sizes=tuple(axis.size for axis in windows), grows=False)
 
 
 def _undivided(wanted: Wanted) -> Wanted:

@@ -105,10 +105,21 @@ def _convolution(op: Convolve, shapes: list[Shape], result: Shape, target: Targe
     batched = len(shape) == len(problem.windows) + 2
     arrangement = layouts.with_channels(len(shape), batched=batched, channels_last=op.channels_last)
     recipe = convolution.recipe_for(op, shape, problem, arrangement, target)
-    program = _program(op, shape, result, arrangement, recipe, [arrangement.batch, None], target)
+    free = [arrangement.batch] if not batched or _takes_any_batch(op, shapes) else []
+    program = _program(op, shape, result, arrangement, recipe, free, target)
     parameters = {"weight": convolution.converted_shape(problem, target)} | ({"bias": bias[0]} if bias else {})
     convert = partial(convolution.convert_weight, op, weight, problem, target)
     return _written(replace(program, parameters=parameters), arrangement, target, convert)
+
+
+def _takes_any_batch(op: Convolve, shapes: list[Shape]) -> bool:
+    """TensorFlow's `output_shape` names one."""
+    (batch, *others), *parameters = shapes
+    try:
+        op.output_shape((batch + 1, *others), *parameters)
+    except SashError:
+        return False
+    return True
 
 
 def _program(

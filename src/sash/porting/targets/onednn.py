@@ -41,10 +41,11 @@ class OneDNN(Target):
             if reason := _obstacle(step):
                 raise SashError(f"no oneDNN primitive is exact, as {reason}. Translate it to another target.")
         call, *others = (step for step in program.steps if isinstance(step, steps.Call))
-        if others:
+        first, last_sizes = program.steps[0], tuple(sizes.least for sizes in program.sizes.values())[-call.rank :]
+        if others or (isinstance(first, steps.Reshape) and first.shape[2:] != last_sizes):
             raise SashError("oneDNN pools up to three axes, the last ones. Move the pooled axes to the end.")
         lines = [f"# {remark}" for remark in program.remarks()]
-        if len(program.sizes) != call.rank + 2 or isinstance(program.steps[0], steps.Reshape):
+        if len(program.sizes) != call.rank + 2 or isinstance(first, steps.Reshape):
             lines.append(f"# Describe x to oneDNN with {call.rank + 2} axes, keeping its last {call.rank}.")
         lines.append(repr(call.op))
         scale = None
