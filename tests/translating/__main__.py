@@ -14,7 +14,7 @@ parser.add_argument("--seed", type=int, default=1)
 options = parser.parse_args()
 
 layers = drawn(options.random, options.seed) if options.random else recorded()
-outcome = trial(options.runner, layers, python=options.python, other_sizes=1)
+outcome = trial(options.runner, layers, python=options.python, other_sizes=bool(options.random))
 print(*outcome.wrong, sep="\n")
 print(
     f"{options.runner}: {outcome.right} right, {outcome.resized} more at other sizes, {len(outcome.wrong)} wrong; "

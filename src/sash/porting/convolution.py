@@ -102,7 +102,7 @@ def convert_weight(op: Convolve, shape: Shape, problem: Convolution, target: Tar
         for one, other in zip(problem.windows, taken.windows, strict=True)
     )
     spread = np.zeros(taken.weight_shape, array.dtype)
-    spread[..., *taps] = op.canonical_weight(array, problem)
+    spread[:, :, :, *taps] = op.canonical_weight(array, problem)
     return np.array(target.weight(spread, problem), order="C")
 
 

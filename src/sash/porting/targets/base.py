@@ -15,6 +15,7 @@ from sash.porting.sizes import Sizes
 from sash.porting.steps import Step
 from sash.problems import Array, Convolution
 
+Entry = TypeVar("Entry")
 Made = TypeVar("Made", bound=Operation)
 Offers = Iterable[Callable[[], Made]]  # guesses, best first: the dialect may refuse one, and decides what it means
 Outputs = tuple[int | None, ...]
@@ -110,7 +111,7 @@ def brief(axes: Sequence[Axis], name: str) -> Shape | int:
     return shortened(each(axes, name))
 
 
-def shortened(values: tuple[Any, ...]) -> Any:
+def shortened(values: tuple[Entry, ...]) -> tuple[Entry, ...] | Entry:
     return values[0] if len(set(values)) == 1 else values
 
 

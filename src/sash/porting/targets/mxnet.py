@@ -95,8 +95,8 @@ class MXNet(PythonTarget):
             if stride > 1
         ]
         reach = tuple((k - 1) * d for k, d in zip(given["kernel"], given.get("dilate", (1, 1, 1)), strict=True))
-        kept = {key: value for key, value in given.items() if key not in ("stride", "adj")}
-        forward = mxnet.Convolution(**{"no_bias": True} | kept, pad=reach)
+        kept = {key: value for key, value in given.items() if key not in ("stride", "adj", "no_bias")}
+        forward = mxnet.Convolution(**kept, pad=reach, no_bias="bias" not in program.parameters)
         return [*stuffing, "x = " + spelled("mx.nd", forward, "x", *program.parameters)]
 
     def pad(self, sides: Sides, value: str) -> str:
