@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from .layers import drawn, recorded
-from .trial import TARGETS, trial
+from .trial import TARGETS, can_run, trial
 
 parser = argparse.ArgumentParser(prog="python -m tests.translating", description=__doc__)
 parser.add_argument("runner", choices=TARGETS)
@@ -14,6 +14,7 @@ parser.add_argument("--seed", type=int, default=1)
 options = parser.parse_args()
 
 layers = drawn(options.random, options.seed) if options.random else recorded()
+layers = (layer for layer in layers if can_run(options.runner, layer))
 outcome = trial(options.runner, layers, python=options.python, other_sizes=bool(options.random))
 print(*outcome.wrong, sep="\n")
 print(

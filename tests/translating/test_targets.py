@@ -15,7 +15,7 @@ from sash.dialects import onednn
 
 from . import frameworks
 from .layers import Layer, drawn, recorded, values
-from .trial import ONEDNN, elsewhere, fault_of, trial
+from .trial import ONEDNN, can_run, elsewhere, fault_of, trial
 
 # The `test` extra installs oneDNN on x86-64 Linux. There, and in any CI, a missing library is a failure.
 needs_onednn = pytest.mark.skipif(
@@ -51,13 +51,7 @@ def test_random_layers_at_the_sizes_that_they_claim(runner):
 
 @pytest.mark.parametrize("runner", ["openvino", "reference"])
 def test_other_onnx_runtimes_agree(runner):
-    layers = [layer for layer in drawn(45, seed=2) if runner != "reference" or not is_grouped_transpose(layer)]
-    assert_right(runner, trial(runner, layers), least=35)
-
-
-def is_grouped_transpose(layer):
-    """onnx.reference gets these wrong."""
-    return getattr(layer.op, "transposed", False) and layer.op.resolve(*layer.inputs).groups > 1
+    assert_right(runner, trial(runner, [layer for layer in drawn(45, seed=2) if can_run(runner, layer)]), least=35)
 
 
 @needs_onednn

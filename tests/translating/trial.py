@@ -32,6 +32,14 @@ class Outcome:
     wrong: list = field(default_factory=list)
 
 
+def can_run(runner, layer):
+    """OpenVINO computes float64 in float32, and onnx.reference gets a grouped ConvTranspose wrong."""
+    if runner == "openvino":
+        return all(output.dtype != np.float64 for output in layer.outputs)
+    transposed = isinstance(layer.op, Convolve) and layer.op.transposed
+    return not (runner == "reference" and transposed and layer.op.resolve(*layer.inputs).groups > 1)
+
+
 def trial(runner, layers, *, python=None, other_sizes=0):
     target, outcome, runs, chance = TARGETS[runner], Outcome(), [], random.Random(0)
     for layer in layers:

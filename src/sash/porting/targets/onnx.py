@@ -61,12 +61,12 @@ class Onnx(Target):
 
 
 def _misread(op: Pool) -> bool:
-    """onnx.reference takes a maximum's pads at stride 1 in another order in 2-D, and ignores them otherwise."""
+    """At stride 1, onnx.reference pads a maximum in 2-D alone, and there reads `pads` in another order."""
     given = dict(op.call.arguments)
-    if not isinstance(op.reduction, Extremum) or op.numbering or "pads" not in given or "dilations" in given:
+    if not isinstance(op.reduction, Extremum) or op.numbering or not given.keys() & {"pads", "auto_pad"}:
         return False
-    pads = given["pads"]
-    return max(given["strides"]) == 1 and (len(pads) != 4 or pads[1] != pads[2])
+    strides, pads = given["strides"], given.get("pads", (0,) * 4)
+    return max(strides) == 1 and "dilations" not in given and (len(strides) != 2 or pads[1] != pads[2])
 
 
 def _placings(axes: Sequence[Axis]) -> list[dict[str, Any]]:
