@@ -65,7 +65,9 @@ def recorded():
             first, *indices = (case.stored(f"out{place}") for place in range(case.outputs))
             layer = Layer(op, [array.astype("f") for array in inputs], [first, *indices])
             # A window with no cell gives the lowest number of the type.
-            lowest = float(first.min(initial=0)) < -1e39 or (first.dtype.kind != "f" and lowest_integer(first, inputs[0]))
+            lowest = float(first.min(initial=0)) < -1e39 or (
+                first.dtype.kind != "f" and lowest_integer(first, inputs[0])
+            )
             yield Layer.evaluated(op, layer.inputs) if lowest else replace(layer, outputs=[first.astype("f"), *indices])
         else:
             yield Layer.evaluated(op, [np.nan_to_num(a, nan=0.5, posinf=7, neginf=-7).astype("f") for a in inputs])
