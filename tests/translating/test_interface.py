@@ -121,6 +121,7 @@ def test_padding_that_follows_the_input_limits_the_claim():
 def test_a_huge_input_costs_nothing_more():
     source = sash.translate(tensorflow.avg_pool1d(3, 1, "SAME"), (1, 10**10, 1), to="mxnet").source
     assert "count_include_pad=False" in source
+    assert sash.translate(torch.max_pool1d(2, 2**31 - 1), (1, 1, 5), to="torch").holds_for((1, 1, 5))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from heapq import merge
+from itertools import islice
 from math import prod
 
 from sash.errors import SashError
@@ -102,8 +104,10 @@ def _extent(holds: Callable[[int], bool], given: int, axis: Windows) -> Sizes:
     tried = range(period) if period <= MOST_TRIED else [given % period]
     remainders = tuple(rest for rest in tried if holds(settled * period + rest))
     least = settled + (given - settled) % period
-    smaller = (size for size in range(least - 1, 0, -1) if size % period in remainders)
-    for size, _ in zip(smaller, range(MOST_TRIED), strict=False):
+    smaller = merge(
+        *(range(least - ((least - rest) % period or period), 0, -period) for rest in remainders), reverse=True
+    )
+    for size in islice(smaller, MOST_TRIED):
         if not holds(size):
             break
         least = size
