@@ -103,6 +103,7 @@ def test_odd_corners(runner):
     corners = [
         (plain.avg_pool(2, dtype="float16"), (1, 2, 6, 6)),
         (plain.max_pool(1), (5,)),
+        (torch.adaptive_max_pool3d((None, None, 3)), (1, 3, 4, 5, 5)),
         (plain.max_pool((2,) * 5), (3,) * 5),
         (plain.avg_pool(2, stride=1000), (1, 1, 5, 2500)),
         (torch.adaptive_avg_pool2d((0, 3)), (1, 2, 5, 5)),
@@ -111,6 +112,12 @@ def test_odd_corners(runner):
     ]
     outcome = trial(runner, [Layer.evaluated(op, [values(shape)]) for op, shape in corners], other_sizes=1)
     assert (outcome.wrong, outcome.right) == ([], len(corners))
+
+
+@pytest.mark.parametrize("runner", ["torch", "onnxruntime"])
+def test_a_requested_size_beyond_the_taps(runner):
+    op = tensorflow.conv1d_transpose((1, 7, 1), 3, "VALID")
+    assert trial(runner, [Layer.evaluated(op, [values((1, 2, 2)), values((2, 1, 2))])]).right == 1
 
 
 def test_padding_that_follows_the_input_limits_the_claim():

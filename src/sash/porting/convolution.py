@@ -44,7 +44,7 @@ def recipe_for(op: Convolve, shape: Shape, problem: Convolution, arrangement: Ar
                 yield partial(fit, native, sides)
 
     if (found := best(fits(), arrangement.sizes(shape), problem.windows)) is None:
-        rights = tuple(axis.right for axis in problem.windows)
+        rights = tuple(axis.end - axis.size for axis in problem.windows)
         raise SashError(
             f"it needs a right padding of {rights}, which no call of {target.name} takes for these windows. "
             "Translate it to another target, where it is padded and cropped in steps."
@@ -64,6 +64,8 @@ def _as_taken(problem: Convolution, target: Target) -> Convolution:
 def _forms(problem: Convolution) -> Iterator[tuple[Sides, tuple[Axis, ...]]]:
     """Cells to add to the input, and the windows that the call is then asked for."""
     windows = tuple(replace(axis, right=axis.right + axis.overhang, overhang=0) for axis in problem.windows)
+    if problem.transposed:  # cells that no window reaches are negative padding
+        windows = tuple(replace(axis, right=axis.end - axis.size) for axis in windows)
     yield ((0, 0),) * len(windows), windows
     if not problem.transposed:
         sides = tuple((axis.left, max(0, axis.right)) for axis in windows)

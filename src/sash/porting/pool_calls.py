@@ -17,7 +17,6 @@ from sash.porting.targets.base import Target, built
 from sash.problems import starting_value
 
 LOWEST = float(np.finfo(np.float32).min)
-FAR = 2**30 + 1  # cells to add to an axis, to see whether its windows grow with it
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +47,7 @@ def by_call(wanted: Wanted, target: Target) -> Recipe | None:
 
 def _adaptive_outputs(wanted: Wanted) -> tuple[int | None, ...] | None:
     """The `output_size` of an adaptive pooling, with None for an axis that it keeps."""
-    here, far = wanted.place(wanted.sizes), wanted.place(tuple(size + FAR for size in wanted.sizes))
+    here, far = wanted.place(wanted.sizes), wanted.place(tuple(size + 1 for size in wanted.sizes))
     outputs = tuple(one.outputs if one.outputs == other.outputs else None for one, other in zip(here, far, strict=True))
     shared_out = all(
         axis == adaptive(axis.size, count or axis.size)

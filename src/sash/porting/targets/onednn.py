@@ -8,7 +8,7 @@ import numpy as np
 
 from sash.dialects import onednn
 from sash.errors import SashError
-from sash.geometry.axes import Axis, Shape
+from sash.geometry.axes import Axis, Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
@@ -16,6 +16,8 @@ from sash.porting import steps
 from sash.porting.targets.base import Offers, Program, Target, each
 from sash.porting.targets.python import number
 from sash.problems import Array, Convolution
+
+LONGEST_STRIDE = 2**20  # oneDNN fails to generate a kernel for one near 2**31
 
 
 class OneDNN(Target):
@@ -28,6 +30,9 @@ class OneDNN(Target):
         else:
             algorithms = ["avg_exclude_padding"] * (reduction.counted == "real") + ["avg_include_padding"]
         return (partial(onednn.pooling, f"pooling_{name}", each(axes, "kernel"), *_window(axes)) for name in algorithms)
+
+    def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
+        return all(axis.stride <= LONGEST_STRIDE for axis in windows if isinstance(axis, Axis))
 
     def convolutions(self, problem: Convolution) -> Offers[Convolve]:
         yield partial(onednn.deconvolution if problem.transposed else onednn.convolution, *_window(problem.windows))
@@ -80,6 +85,8 @@ def _obstacle(step: steps.Step) -> str | None:
             return f"the result is {dtype}"
         case steps.Empty():
             return "the result is empty"
+        case steps.Gather(_, Axis(stride=stride)) if stride > LONGEST_STRIDE:
+            return f"a stride of {stride} is past the limit of 2**20"
         case steps.Gather() | steps.Pad() | steps.Combine("+"):
             return "a window has no cell, and oneDNN would give it the lowest finite number"
     return None
