@@ -46,7 +46,7 @@ def recipe_for(op: Pool, shape: Shape, arrangement: Arrangement, target: Target)
             )
         return found
     result = op.output_shape(shape)
-    if not all(axis.outputs for axis in placed.values()) or (0 in shape and not usual):
+    if not all(axis.outputs for axis in placed.values()) or (0 in shape and not (usual and target.takes_empty_batch)):
         return Recipe([Empty(tuple(result[axis] for axis in order))], only(sizes))
     dtype = op.result_type(FLOAT32, 1)
     wide = dtype.itemsize > 4  # several targets have no float64 pooling, but all gather and multiply it

@@ -17,7 +17,7 @@ from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
 from sash.porting import convolution, layouts, pooling
-from sash.porting.sizes import ANY, NONEMPTY, Recipe, Sizes
+from sash.porting.sizes import ANY, NONEMPTY, Recipe, Sizes, only
 from sash.porting.steps import Empty
 from sash.porting.targets import NAMES
 from sash.porting.targets.base import Program, Target
@@ -106,6 +106,8 @@ def _convolution(op: Convolve, shapes: list[Shape], result: Shape, target: Targe
     arrangement = layouts.with_channels(len(shape), batched=batched, channels_last=op.channels_last)
     recipe = convolution.recipe_for(op, shape, problem, arrangement, target)
     free = [arrangement.batch] if not batched or _takes_any_batch(op, shapes) else []
+    if not problem.batch and not target.takes_empty_batch:
+        recipe, free = Recipe([Empty(problem.output_shape)], only(arrangement.sizes(shape))), []
     program = _program(op, shape, result, arrangement, recipe, free, target)
     parameters = {"weight": convolution.converted_shape(problem, target)} | ({"bias": bias[0]} if bias else {})
     convert = partial(convolution.convert_weight, op, weight, problem, target)

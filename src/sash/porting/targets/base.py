@@ -49,6 +49,7 @@ class Target(ABC):
     name: str
     channels_last = False
     composes = True  # else a translation is one call, and factors for its result
+    takes_empty_batch = True
     states_remainders = True  # else an axis has any size from some least one, or one size
 
     def shape(self, batch: int, channels: int, sizes: Shape) -> Shape:

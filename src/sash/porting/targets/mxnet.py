@@ -21,6 +21,7 @@ from sash.problems import Array, Convolution
 
 class MXNet(PythonTarget):
     name = "mxnet"
+    takes_empty_batch = False  # the oneDNN path fails, and says so only at a later call
     imports = "import mxnet as mx"
     forms: ClassVar = {
         "array": "mx.nd.array({values}, x.context, x.dtype)",
