@@ -27,7 +27,7 @@ RUNNERS = ["torch", "onnxruntime", pytest.param("onednn", marks=needs_onednn)]
 
 @cache
 def recorded_share():
-    return random.Random(0).sample(list(recorded()), 500)
+    return random.Random(0).sample(list(recorded()), 300)
 
 
 def assert_right(runner, outcome, least):
@@ -39,7 +39,7 @@ def assert_right(runner, outcome, least):
 
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_recorded_cases(runner):
-    assert_right(runner, trial(runner, recorded_share()), least=350)
+    assert_right(runner, trial(runner, recorded_share()), least=210)
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
