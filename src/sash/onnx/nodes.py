@@ -29,6 +29,18 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
     return {key: value.decode(errors="replace") if isinstance(value, bytes) else value for key, value in values.items()}
 
 
+def set_attributes(node: NodeProto, **settings: Any) -> None:
+    """None removes one. Those that stay keep their place."""
+    for name, setting in settings.items():
+        places = [place for place, attribute in enumerate(node.attribute) if attribute.name == name]
+        if setting is not None:
+            (node.attribute[places[0]] if places else node.attribute.add()).CopyFrom(
+                helper.make_attribute(name, setting)
+            )
+        elif places:
+            del node.attribute[places[0]]
+
+
 def has_indices(node: NodeProto) -> bool:
     """An optional output that is left out may still be listed, with no name."""
     return node.op_type == "MaxPool" and len(node.output) > 1 and bool(node.output[1])

@@ -1,0 +1,164 @@
+"""Other ways to write a pooling node. Each takes a draft and returns the names of its results."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from math import inf
+
+import numpy as np
+
+from sash.onnx.drafts import Draft, Inapplicable, Int
+from sash.onnx.padding import Padded, fixed_pads, padded, taps
+from sash.onnx.sites import Site
+
+Form = Callable[[Draft], list[str]]
+HALVES = ("float16", "bfloat16")
+
+
+def _overhangs(site: Site) -> bool:
+    return any(along.placed.overhang for alongs in site.axes for along in alongs)
+
+
+def explicit(draft: Draft) -> list[str]:
+    """The same node, with its padding spelled out and rounding down."""
+    site, pads = draft.site, fixed_pads(draft.site)
+    settings = {}
+    if site.counts_padding and _overhangs(site):
+        if any(site.pads):
+            raise Inapplicable
+        settings["count_include_pad"] = 0
+    (x,) = draft.widened(site.node.input, "bfloat16", "int8", "uint8") if _needs_floats(site) else site.node.input
+    values, *indices = draft.window(x, pads=pads if any(pads) else None, **settings)
+    return [draft.narrowed(values), *indices]
+
+
+def _needs_floats(site: Site) -> bool:
+    return site.dtype == "bfloat16" or site.indices
+
+
+def padded_maximum(draft: Draft) -> list[str]:
+    site = draft.site
+    (x,) = draft.widened(site.node.input, "bfloat16", "int8", "uint8")
+    # Under every integer, but back in the type's range when a cast drops the fraction.
+    lowest = np.iinfo(site.dtype).min - 0.5 if site.dtype in ("int8", "uint8") else -inf
+    source = padded(draft, x, lowest)
+    if not site.indices:
+        return [draft.narrowed(draft.window(source.name)[0])]
+    if site.dense:
+        # onnx.reference numbers cells rightly only with a stride, so each cell is doubled and every other one read.
+        cells = draft.along("Unsqueeze", source.name, [site.rank + 2])
+        length = draft.times(draft.plus(draft.size(site.rank - 1), source.added[-1]), 2)
+        doubled = draft.reshape(draft.add("Concat", cells, cells, axis=site.rank + 2), [0] * (site.rank + 1) + [length])
+        steps = [1] * (site.rank - 1) + [2]
+        values, indices = draft.window(doubled, strides=steps, dilations=steps, storage_order=None)
+        index = draft.over(indices, 2)
+    else:
+        values, index = draft.window(source.name, storage_order=None)
+    return [draft.narrowed(values), str(_renumbered(draft, index, source))]
+
+
+def _renumbered(draft: Draft, index: Int, source: Padded) -> Int:
+    """From a row-major position in the padded tensor to the node's own numbering."""
+    site = draft.site
+    if not any(source.added) and not site.column_major:
+        return index
+    coordinates: dict[int, Int] = {}
+    for entry in reversed(range(site.rank)):
+        length = draft.plus(draft.size(entry), source.added[entry])
+        coordinates[entry] = draft.minus(draft.remainder(index, length), source.lefts[entry])
+        index = draft.over(index, length)
+    for entry in sorted(coordinates, reverse=site.column_major):
+        index = draft.plus(draft.times(index, draft.size(entry)), coordinates[entry])
+    return index
+
+
+def padded_total(draft: Draft) -> list[str]:
+    """Zeros in front of a norm, or of an average that counts them. An overhang stays padding that is not counted."""
+    site = draft.site
+    (x,) = draft.widened(site.node.input, "bfloat16")
+    if site.op == "LpPool" or (site.counts_padding and not _overhangs(site)):
+        return [draft.narrowed(draft.window(padded(draft, x).name)[0])]
+    if not site.counts_padding:
+        raise Inapplicable
+    pads, rank = fixed_pads(site), site.rank
+    rights = [min(pair) for pair in zip(site.pads[rank:], pads[rank:], strict=True)]
+    overhangs = [whole - counted for whole, counted in zip(pads[rank:], rights, strict=True)]
+    x = draft.pad(x, pads[:rank], rights)
+    return [draft.narrowed(draft.window(x, pads=[0] * rank + overhangs, count_include_pad=0)[0])]
+
+
+def ratio(draft: Draft) -> list[str]:
+    """The average of the padded input, over that of a mask of the cells that count."""
+    (x,) = draft.widened(draft.site.node.input, *HALVES)
+    means = [draft.window(name, count_include_pad=None)[0] for name in (padded(draft, x).name, _counted(draft))]
+    return [draft.narrowed(draft.add("Div", *means))]
+
+
+def _counted(draft: Draft) -> str:
+    site, rank = draft.site, draft.site.rank
+    ones = draft.filled(draft.vector([1, 1, *map(draft.size, range(rank))]), 1)
+    if not site.counts_padding or not _overhangs(site):
+        return padded(draft, ones, 1.0 if site.counts_padding else -0.0).name
+    pads = fixed_pads(site)
+    rights = [min(pair) for pair in zip(site.pads[rank:], pads[rank:], strict=True)]
+    overhangs = [whole - counted for whole, counted in zip(pads[rank:], rights, strict=True)]
+    return draft.pad(draft.pad(ones, pads[:rank], rights, 1.0), [0] * rank, overhangs)
+
+
+def sliced_total(draft: Draft) -> list[str]:
+    """Sums of slices, for a type that a runtime cannot pool."""
+    site = draft.site
+
+    def sums(x: str) -> str:
+        for axis, window in enumerate(zip(site.kernel, site.strides, site.dilations, strict=True), 2):
+            x = reduce(partial(draft.add, "Add"), taps(draft, x, axis, *window))
+        return x
+
+    if site.op == "LpPool":
+        return [_norm(draft, site.node.input[0], lambda x: sums(padded(draft, x).name))]
+    return [draft.add("Div", sums(padded(draft, site.node.input[0]).name), sums(_counted(draft)))]
+
+
+def reduction(draft: Draft) -> list[str]:
+    site, axes = draft.site, range(2, draft.site.rank + 2)
+    if not axes:
+        raise Inapplicable
+    (x,) = draft.widened(site.node.input, *HALVES)
+    if site.op == "GlobalLpPool":
+        return [draft.narrowed(_norm(draft, x, lambda terms: draft.along("ReduceSum", terms, axes)))]
+    return [draft.narrowed(draft.along("ReduceMax" if site.op == "GlobalMaxPool" else "ReduceMean", x, axes))]
+
+
+def _norm(draft: Draft, x: str, sums: Callable[[str], str]) -> str:
+    power = draft.site.attributes.get("p", 2)
+    terms = draft.add("Pow", draft.add("Abs", x), draft.constant(power, draft.dtype))
+    return draft.add("Pow", sums(terms), draft.constant(1 / power, draft.dtype))
+
+
+def scatter(draft: Draft) -> list[str]:
+    """Unpooling, as values scattered over flat zeros."""
+    (values,), sizes = draft.widened(draft.site.node.input[:1], "bfloat16"), _unpooled_shape(draft)
+    cells, indices = reduce(draft.times, sizes), draft.site.node.input[1]
+    if draft.site.opset >= 11:
+        flat = [draft.reshape(name, [-1]) for name in (indices, values)]
+        result = draft.add("ScatterElements", draft.filled(draft.vector([cells]), 0), *flat)
+    else:  # onnx.reference lacks Scatter. A flat MaxUnpool does as well, given room for as many cells as values.
+        flat = [draft.reshape(name, [1, 1, -1]) for name in (values, indices)]
+        count = reduce(draft.times, map(draft.size, range(draft.site.rank)), draft.times(*sizes[:2]))
+        room = draft.vector([1, 1, draft.plus(cells, count)])
+        result = draft.slice(draft.window(*flat, room, kernel_shape=[1], strides=None)[0], {2: (0, cells)})
+    return [draft.narrowed(draft.reshape(result, sizes))]
+
+
+def _unpooled_shape(draft: Draft) -> list[Int]:
+    site = draft.site
+    known = enumerate((site.shape or (None, None))[:2])
+    sizes: list[Int] = [draft.measure(site.node.input[0], axis) if size is None else size for axis, size in known]
+    for entry, (along, *_) in enumerate(site.axes):
+        if site.unpooled:
+            sizes.append(site.unpooled[entry])
+        elif site.has_third_input:
+            sizes.append(draft.add("Gather", site.node.input[2], draft.vector([entry + 2])))
+        else:
+            growth = draft.times(draft.minus(draft.size(entry), along.declared.size), along.declared.stride)
+            sizes.append(draft.plus(growth, along.outputs))
+    return sizes

@@ -1,0 +1,130 @@
+"""The runtimes' own arithmetic, where a row of the table of departures needs more than a line of it."""
+
+from dataclasses import replace
+from math import prod
+
+from sash.geometry import rules
+from sash.geometry.axes import Axis, inside
+from sash.onnx.sites import Along, Site
+
+ORT_CHANNEL_BLOCK = 8  # floats in an AVX2 register
+
+
+def ceil_differs(along: Along) -> bool:
+    """Whether ceil mode, applied whatever `auto_pad` says, gives another size."""
+    return rules.ceil(_padded(along)).outputs != along.outputs
+
+
+def rounding_up_differs(along: Along) -> bool:
+    """The same, with no last window dropped."""
+    return rules.full(_padded(along)).outputs != along.outputs
+
+
+def has_empty_window(along: Along) -> bool:
+    axis = along.placed
+    near_an_end = range(min(axis.outputs, (axis.left + axis.right + axis.overhang) // axis.stride + 1))
+    return any(not inside(axis.window(at), 0, axis.size) for o in near_an_end for at in (o, axis.outputs - 1 - o))
+
+
+def unpools_short(along: Along) -> bool:
+    return not 0 < _default_size(along) <= along.outputs
+
+
+def ort_may_refuse_unpooling(site: Site) -> bool:
+    """It compares the numbers of cells, so one long axis can make up for a short one."""
+    if not site.unpooled or None in site.sizes:
+        return bool(site.unpooled)
+    sizes = [_default_size(along) for (along,) in site.axes]
+    return min(sizes) < 1 or prod(sizes) > prod(site.unpooled)
+
+
+def ort_misplaces_same(site: Site, along: Along) -> bool:
+    """It takes the kernel for the span, lets the total go negative, and divides as C does."""
+    total = along.same_total - along.declared.span + along.declared.kernel
+    left = _toward_zero(total + (site.auto_pad == "SAME_LOWER"), 2)
+    axis = replace(along.declared, left=left, right=total - left)
+    outputs = rules.ceil(axis).outputs if site.ceil else _toward_zero(axis.padded - axis.span, axis.stride) + 1
+    if (outputs, left) != (along.outputs, along.placed.left):
+        return True
+    return site.counts_padding and axis.size + axis.right < along.placed.end
+
+
+def ort_refuses_negative_pads(site: Site) -> bool:
+    """Its vectorised pooling does, but for the variant that takes whole blocks of channels."""
+    channels = site.shape[1] if site.shape else None
+    if site.dtype == "float32" and site.rank == 2 and channels and channels % ORT_CHANNEL_BLOCK == 0:
+        return False
+    if site.op != "MaxPool":
+        return site.op == "AveragePool" and site.opset < 19
+    plain = not site.indices and not site.column_major and max(site.dilations) == 1
+    return plain and site.dtype in ("float32", "float16", None)
+
+
+def openvino_miscrops(site: Site, along: Along) -> bool:
+    total, axis = max(0, along.surplus), along.declared
+    if site.static or site.auto_pad == "SAME_UPPER":
+        left = total - total // 2
+    else:
+        left = total // 2 if site.same else axis.left
+    fits = along.outputs + axis.left + axis.right >= axis.span + along.extra
+    return left != along.placed.left or not (fits or along.static)
+
+
+def reference_shifts(site: Site, along: Along) -> bool:
+    """A lone window may cover the same cells once shifted."""
+    axis = along.placed
+    shifted = replace(axis, left=axis.left + axis.overhang // 2)
+    if axis.overhang < 2 or axis.outputs > 1:
+        return axis.overhang > 1
+    return inside(shifted.window(0), 0, axis.size) != inside(axis.window(0), 0, axis.size)
+
+
+def reference_misplaces_same(site: Site, along: Along) -> bool:
+    axis = along.placed
+    if site.auto_pad == "SAME_LOWER" and axis.size % axis.stride:
+        return True
+    shifted = replace(axis, left=along.same_total // 2)
+    ends = {0, min(1, axis.outputs - 1), axis.outputs - 1}
+    return any(inside(shifted.window(at), 0, axis.size) != inside(axis.window(at), 0, axis.size) for at in ends)
+
+
+def reference_misreads_pads(site: Site) -> bool:
+    """It pads in 2-D alone, reads the sides as top, bottom, left, right, and in ceil mode adds them twice."""
+    if site.rank != 2:
+        return site.same or any(site.pads)
+    return site.pads[1] != site.pads[2] or (site.ceil and any(site.pads))
+
+
+def reference_miscrops(site: Site, along: Along) -> bool:
+    if site.same and not site.stray_pads:
+        return along.surplus < (0 if site.auto_pad == "SAME_UPPER" else -1)
+    if not site.requested:
+        return along.surplus != 0
+    axis = along.declared
+    return axis.left != along.placed.left or replace(axis, size=along.outputs).outputs != axis.size
+
+
+def inference_rounds_up(site: Site, along: Along) -> bool:
+    return ceil_differs(along) if site.opset >= 22 else rounding_up_differs(along)
+
+
+def inference_follows_pads(site: Site, along: Along) -> bool:
+    if site.op == "ConvTranspose":
+        return True
+    rule = rules.ceil if site.opset >= 22 else rules.full
+    axis = rule(along.declared) if site.ceil else along.declared
+    outputs = axis.outputs if site.ceil else _toward_zero(axis.padded - axis.span, axis.stride) + 1
+    return site.same and along.static and outputs != along.outputs
+
+
+def _padded(along: Along) -> Axis:
+    """With the padding of `pads` or of SAME, whichever the node has."""
+    return replace(along.placed, right=max(along.placed.right, along.declared.right), overhang=0)
+
+
+def _default_size(along: Along) -> int:
+    return along.reach - along.declared.left - along.declared.right
+
+
+def _toward_zero(dividend: int, divisor: int) -> int:
+    return dividend // divisor if dividend >= 0 else -(-dividend // divisor)

@@ -1,0 +1,188 @@
+"""Reading and writing model files. External data is copied from file to file, and never held in memory."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
+from onnx import ModelProto, TensorProto
+
+from sash.errors import SashError
+from sash.onnx.graphs import all_tensors
+
+MOST_BYTES = 2**31 - 1  # of one protocol buffer
+_PAGE, _CHUNK = 4096, 2**24  # runtimes map a tensor that starts on a page
+
+
+@dataclass(frozen=True)
+class Extent:
+    file: Path
+    offset: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model that may be edited, and the file that it came from."""
+
+    model: ModelProto
+    path: Path | None
+
+    def extent(self, tensor: TensorProto) -> Extent:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if self.path is None:
+            raise SashError(f"the data of {tensor.name!r} is in {location!r}. Pass the model's path, to find it by.")
+        failure = f"cannot read the data of {tensor.name!r} in {self.path.parent / location}"
+        try:
+            file = Path(os.path.realpath(self.path.parent / location))
+            # A download cache links both the model and its data into one other folder.
+            if not any(map(file.is_relative_to, (self.path.parent.resolve(), self.path.resolve().parent))):
+                raise ValueError("that is outside the model's folder")
+            if not file.is_file():
+                raise ValueError("there is no such file")
+            size, offset = file.stat().st_size, int(entries.get("offset", 0))
+            length = int(entries.get("length", size - offset))
+            if not 0 <= offset <= offset + length <= size:
+                raise ValueError(f"it has {size} bytes, and the tensor ends at {max(offset, offset + length)}")
+        except (OSError, ValueError) as error:
+            raise SashError(f"{failure}: {error}. Put the whole data file beside the model.") from None
+        return Extent(file, offset, length)
+
+    def read(self, tensor: TensorProto) -> bytes | None:
+        with suppress(SashError, OSError):
+            extent = self.extent(tensor)
+            with extent.file.open("rb") as file:
+                file.seek(extent.offset)
+                return file.read(extent.length)
+        return None
+
+    def extents(self) -> list[tuple[TensorProto, Extent]]:
+        return [(tensor, self.extent(tensor)) for tensor in _external(self.model)]
+
+    def files(self) -> set[Path]:
+        return {extent.file for _, extent in self.extents()} | ({self.path} if self.path else set())
+
+
+def open_model(given: ModelProto | str | os.PathLike[str]) -> Source:
+    if isinstance(given, ModelProto):
+        model = ModelProto()
+        model.CopyFrom(given)
+        return Source(_whole(model, "the model"), None)
+    if not isinstance(given, str | os.PathLike):
+        raise SashError(f"the model is a {type(given).__name__}. Pass a path, or an onnx.ModelProto.")
+    path = Path(given)
+    try:
+        if (size := path.stat().st_size) > MOST_BYTES:
+            raise SashError(f"cannot read {path}: it has {size} bytes, and an ONNX file has under 2 GB.")
+        content = path.read_bytes()
+    except OSError as error:
+        raise SashError(f"cannot read {path}: {error.strerror or error}. Name a readable .onnx file.") from None
+    if not content:
+        raise SashError(f"cannot read {path}: it is empty. Export or download the model again.")
+    if content.startswith(b"version https://git-lfs"):
+        raise SashError(f"cannot read {path}: it is a Git LFS pointer. Fetch the model with: git lfs pull")
+    try:
+        return Source(_whole(ModelProto.FromString(content), path), path)
+    except DecodeError:
+        raise _not_onnx(path) from None
+
+
+def _whole(model: ModelProto, name: object) -> ModelProto:
+    """Much that is no model still parses. The opsets follow the graph, so a cut between fields loses them."""
+    if model.ir_version < 1 or not model.graph.output or not model.opset_import:
+        raise _not_onnx(name)
+    return model
+
+
+def _not_onnx(name: object) -> SashError:
+    return SashError(f"cannot read {name}: it is not an ONNX model, or is cut short. Export or download it again.")
+
+
+def _external(model: ModelProto) -> list[TensorProto]:
+    return [tensor for tensor in all_tensors(model) if tensor.data_location == TensorProto.EXTERNAL]
+
+
+def require_spared(source: Source, output: Path) -> None:
+    """Refuse, before any work, an output that would replace the input or its data."""
+    inputs = source.files()
+    with _writing(output):
+        for file in inputs if output.exists() else ():
+            if output.samefile(file):
+                raise SashError(
+                    f"the output {output} is the input's own file, {file}. Name another, such as fixed.onnx."
+                )
+        if output.exists() and not (output.is_file() and os.access(output, os.W_OK)):
+            raise OSError("it is not a regular, writable file")  # a rename would replace even a device
+
+
+def save(source: Source, output: Path) -> None:
+    """The model is renamed into place last, so a failure leaves an earlier output as it was."""
+    extents, destination = source.extents(), Path(os.path.realpath(output))
+    with _writing(output), TemporaryDirectory(prefix=".sash-", dir=destination.parent) as folder:
+        draft, data_draft = Path(folder, "model"), Path(folder, "data")
+        data = _data_path(destination, source.files()) if extents else None
+        if data:
+            with _durable(data_draft) as file:
+                _gather(extents, file, data.name)
+        with _durable(draft) as file:
+            file.write(_serialised(source.model))
+        if destination.exists():
+            shutil.copymode(destination, draft)
+        if data:
+            data_draft.replace(data)
+        draft.replace(destination)
+
+
+def _serialised(model: ModelProto) -> bytes:
+    with suppress(EncodeError):
+        if len(content := model.SerializeToString()) <= MOST_BYTES:
+            return bytes(content)
+    raise SashError("the model is over 2 GB. Save it with save_as_external_data=True, and pass its path.")
+
+
+def _data_path(destination: Path, inputs: set[Path]) -> Path:
+    """A name that is free, or that only the model about to be replaced is known to use."""
+    own = set()
+    with suppress(SashError):
+        own = {extent.file for _, extent in open_model(destination).extents()} if destination.exists() else own
+    names = (destination.with_name(f"{destination.name}{f'.{n}' * (n > 1)}.data") for n in count(1))
+    spare = {path for path in own if not any(map(path.samefile, inputs))}
+    return next(path for path in names if path in spare or not os.path.lexists(path))
+
+
+def _gather(extents: list[tuple[TensorProto, Extent]], file: BinaryIO, location: str) -> None:
+    offsets: dict[Extent, int] = {}  # tensors that shared their bytes still do
+    for tensor, extent in extents:
+        if extent not in offsets:
+            file.write(bytes(-file.tell() % (_PAGE if extent.length >= _PAGE else 64)))
+            offsets[extent] = file.tell()
+            with extent.file.open("rb") as origin:
+                origin.seek(extent.offset)
+                for done in range(0, extent.length, _CHUNK):
+                    file.write(origin.read(min(_CHUNK, extent.length - done)))
+        del tensor.external_data[:]
+        for key, setting in (("location", location), ("offset", offsets[extent]), ("length", extent.length)):
+            tensor.external_data.add(key=key, value=str(setting))
+
+
+@contextmanager
+def _durable(path: Path) -> Iterator[BinaryIO]:
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _writing(output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SashError(f"cannot write {output}: {error.strerror or error}. Name another output.") from None

@@ -1,0 +1,83 @@
+"""Holds the table of departures, and the fixes, to the real runtimes: python -m tests.onnx_models.sweep FIRST LAST"""
+
+import sys
+from collections import Counter
+
+import numpy as np
+import onnx
+
+from sash.onnx import check, fix
+from sash.onnx.departures import DEPARTURES, INFERENCE
+from sash.onnx.survey import Survey
+from tests.onnx_models.cases import agrees, random_case
+from tests.onnx_models.runtimes import RUNTIMES, Runtimes
+
+ROWS = {(row.runtime, row.name): row for row in DEPARTURES}
+
+
+def infers(model, shape):
+    try:
+        output = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output[0]
+    except onnx.shape_inference.InferenceError:
+        return False
+    dims = zip(output.type.tensor_type.shape.dim, shape, strict=True)
+    return all(dim.dim_value == size for dim, size in dims if dim.HasField("dim_value"))
+
+
+def outcomes(runtimes, runtime, model, samples):
+    """For each sample, whether the runtime is right."""
+    if runtime == INFERENCE:
+        return [infers(model, expected[0].shape) for _, expected in samples]
+    results = runtimes.run(runtime, model, [feed for feed, _ in samples])
+    return [agrees(outputs, expected) for outputs, (_, expected) in zip(results, samples, strict=True)]
+
+
+def faults_of_check(runtimes, case, samples):
+    findings, (window,) = check(case.model), Survey(case.model).windows
+    for runtime in (*RUNTIMES, INFERENCE):
+        right_at = {}
+        for (feed, _), right in zip(samples, outcomes(runtimes, runtime, case.model, samples), strict=True):
+            right_at[feed["x"].shape] = right_at.get(feed["x"].shape, True) and right
+        for shape, right in right_at.items():
+            rows = [
+                ROWS[runtime, finding.departure]
+                for finding in findings
+                if finding.runtime == runtime and (not finding.sizes or any(shape[s.axis] in s for s in finding.sizes))
+            ]
+            if not right and not rows:
+                yield f"miss: {runtime} at {shape}"
+            if right and (shown := [row.name for row in rows if row.shows(window.site)]):
+                yield f"false alarm: {runtime} {shown[0]} at {shape}"
+
+
+def faults_of_fix(runtimes, case, samples):
+    fixed = fix(case.model)
+    if fixed.remaining or check(fixed.model) or fix(fixed.model).model != fixed.model:
+        yield f"not clean: {fixed.remaining}"
+    if not fixed.mended:
+        yield from ["changed for no reason"] * (fixed.model != case.model)
+        return
+    onnx.checker.check_model(fixed.model, full_check=True)
+    for runtime in (*RUNTIMES, INFERENCE):
+        for (feed, _), right in zip(samples, outcomes(runtimes, runtime, fixed.model, samples), strict=True):
+            if not right:
+                yield f"bad fix: {runtime} at {feed['x'].shape}"
+
+
+def faults(runtimes, seed):
+    rng = np.random.default_rng(seed)
+    case = random_case(rng)
+    samples = case.samples(rng, 4)
+    return case, [*faults_of_check(runtimes, case, samples), *faults_of_fix(runtimes, case, samples)]
+
+
+if __name__ == "__main__":
+    counts = Counter()
+    with Runtimes() as runtimes:
+        for seed in range(*map(int, sys.argv[1:])):
+            case, found = faults(runtimes, seed)
+            counts.update(["models", *["with findings"] * bool(check(case.model)), *{f.split(":")[0] for f in found}])
+            if found:
+                print(seed, "; ".join({fault.split(" at ")[0]: fault for fault in found}.values()), case, flush=True)
+    print(dict(counts))
+    sys.exit(bool(counts.keys() - {"models", "with findings"}))
