@@ -113,7 +113,7 @@ def random_case(rng):
     while True:
         case = _draw(rng)
         try:
-            if not all(result.mask.all() for result in case.sample()[1]):
+            if case.sample()[1][0].filled(0).any():
                 return case
         except SashError:
             continue

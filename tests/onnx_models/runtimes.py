@@ -5,6 +5,7 @@ import sys
 import warnings
 
 import numpy as np
+import pytest
 
 RUNTIMES = ("onnxruntime", "openvino", "onnx.reference")
 
@@ -76,3 +77,9 @@ class Runtimes:
         self.__exit__()
         self.__enter__()
         return ["crashed"] if len(feeds) == 1 else [self.run(runtime, model, [feed])[0] for feed in feeds]
+
+
+@pytest.fixture(scope="module")
+def runtimes():
+    with Runtimes() as child:
+        yield child

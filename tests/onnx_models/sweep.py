@@ -52,6 +52,9 @@ def faults_of_check(runtimes, case, samples):
 
 def faults_of_fix(runtimes, case, samples):
     fixed = fix(case.model)
+    if (case.op, case.dtype, case.opset) == ("MaxUnpool", "float64", 10):  # no operator there is in every runtime
+        yield from ["silent"] * (not fixed.remaining or fixed.model != case.model)
+        return
     if fixed.remaining or check(fixed.model) or fix(fixed.model).model != fixed.model:
         yield f"not clean: {fixed.remaining}"
     if not fixed.mended:
@@ -77,6 +80,8 @@ if __name__ == "__main__":
         for seed in range(*map(int, sys.argv[1:])):
             case, found = faults(runtimes, seed)
             counts.update(["models", *["with findings"] * bool(check(case.model)), *{f.split(":")[0] for f in found}])
+            if counts["models"] % 100 == 0:
+                print(dict(counts), flush=True)
             if found:
                 print(seed, "; ".join({fault.split(" at ")[0]: fault for fault in found}.values()), case, flush=True)
     print(dict(counts))

@@ -38,7 +38,8 @@ class Departure:
             holds = {along.declared.size: bool(self.axis(site, along)) for along in alongs}
             if any(holds.values()):
                 axis, static = entry + 2, alongs[0].static
-                found.append(Sizes(axis, tuple(holds)) if static else pattern(axis, holds, site.strides[entry]))
+                period = site.strides[entry] * (2 if site.requested else 1)  # a crop is halved
+                found.append(Sizes(axis, tuple(holds)) if static else pattern(axis, holds, period))
         return tuple(found) or None
 
 
@@ -106,7 +107,7 @@ DEPARTURES = (
     Departure(
         ORT, "small-unpool", UNPOOL,
         "It refuses an output_shape with fewer cells than the default one.",
-        quirks.ort_may_refuse_unpooling,
+        quirks.may_unpool_too_few,
         lambda site, along: quirks.unpools_short(along),
         shows=lambda site: None not in site.sizes,
     ),
@@ -176,14 +177,14 @@ DEPARTURES = (
     ),
     Departure(
         OPENVINO, "symbolic-same-indices", MAX,
-        "With indices and a symbolic shape it leaves out SAME padding, which shifts the windows.",
-        lambda site: site.indices and site.same and not site.static,
-        lambda site, along: along.placed.left,
+        "With indices it leaves out SAME padding on a symbolic axis, which shifts the windows.",
+        lambda site: site.indices and site.same,
+        quirks.openvino_needs_left_pad,
     ),
     Departure(
         OPENVINO, "lowest-integer", MAX,
         "The index is wrong where a window's maximum is the lowest integer of the type.",
-        lambda site: site.indices and site.dtype in ("int8", "uint8"),
+        lambda site: site.indices and site.integers,
         shows=lambda site: False,
     ),
     Departure(
@@ -204,12 +205,13 @@ DEPARTURES = (
         "It crops the wrong side to reach output_shape, or with a symbolic shape may refuse.",
         lambda site: site.requested,
         quirks.openvino_miscrops,
+        shows=lambda site: all(quirks.kernel_fits_output(alongs[0]) for alongs in site.axes),
     ),
     Departure(
         OPENVINO, "small-unpool", UNPOOL,
-        "It refuses an output_shape that is shorter than the default one.",
-        lambda site: site.unpooled,
-        lambda site, along: along.static and quirks.unpools_short(along),
+        "It refuses an output_shape with fewer cells than the default one.",
+        quirks.may_unpool_too_few,
+        lambda site, along: quirks.unpools_short(along) if site.static else along.static and along.default_size < 1,
     ),
     Departure(
         OPENVINO, "global-lp", ("GlobalLpPool",),
@@ -266,8 +268,8 @@ DEPARTURES = (
     ),
     Departure(
         REFERENCE, "empty-window", MAX,
-        "It fails on integers where a window holds padding alone.",
-        lambda site: not site.dense and site.dtype in ("int8", "uint8") and site.rank != 2,
+        "It fails where a window holds padding alone: for floats at stride 1 in 2-D, and else for integers.",
+        lambda site: (not site.dense and site.rank != 2) if site.integers else (site.dense and site.rank == 2),
         lambda site, along: quirks.has_empty_window(along),
     ),
     Departure(

@@ -39,7 +39,7 @@ def padded_maximum(draft: Draft) -> list[str]:
     site = draft.site
     (x,) = draft.widened(site.node.input, "bfloat16", "int8", "uint8")
     # Under every integer, but back in the type's range when a cast drops the fraction.
-    lowest = np.iinfo(site.dtype).min - 0.5 if site.dtype in ("int8", "uint8") else -inf
+    lowest = np.iinfo(site.dtype).min - 0.5 if site.integers else -inf
     source = padded(draft, x, lowest)
     if not site.indices:
         return [draft.narrowed(draft.window(source.name)[0])]
@@ -79,11 +79,16 @@ def padded_total(draft: Draft) -> list[str]:
         return [draft.narrowed(draft.window(padded(draft, x).name)[0])]
     if not site.counts_padding:
         raise Inapplicable
+    lefts, rights, overhangs = _ceil_sides(site)
+    x = draft.pad(x, lefts, rights)
+    return [draft.narrowed(draft.window(x, pads=[0] * site.rank + overhangs, count_include_pad=0)[0])]
+
+
+def _ceil_sides(site: Site) -> tuple[list[int], list[int], list[int]]:
+    """The left padding, the right padding, and the overhang beyond that."""
     pads, rank = fixed_pads(site), site.rank
     rights = [min(pair) for pair in zip(site.pads[rank:], pads[rank:], strict=True)]
-    overhangs = [whole - counted for whole, counted in zip(pads[rank:], rights, strict=True)]
-    x = draft.pad(x, pads[:rank], rights)
-    return [draft.narrowed(draft.window(x, pads=[0] * rank + overhangs, count_include_pad=0)[0])]
+    return pads[:rank], rights, [whole - counted for whole, counted in zip(pads[rank:], rights, strict=True)]
 
 
 def ratio(draft: Draft) -> list[str]:
@@ -98,10 +103,8 @@ def _counted(draft: Draft) -> str:
     ones = draft.filled(draft.vector([1, 1, *map(draft.size, range(rank))]), 1)
     if not site.counts_padding or not _overhangs(site):
         return padded(draft, ones, 1.0 if site.counts_padding else -0.0).name
-    pads = fixed_pads(site)
-    rights = [min(pair) for pair in zip(site.pads[rank:], pads[rank:], strict=True)]
-    overhangs = [whole - counted for whole, counted in zip(pads[rank:], rights, strict=True)]
-    return draft.pad(draft.pad(ones, pads[:rank], rights, 1.0), [0] * rank, overhangs)
+    lefts, rights, overhangs = _ceil_sides(site)
+    return draft.pad(draft.pad(ones, lefts, rights, 1.0), [0] * rank, overhangs)
 
 
 def sliced_total(draft: Draft) -> list[str]:

@@ -27,14 +27,14 @@ def has_empty_window(along: Along) -> bool:
 
 
 def unpools_short(along: Along) -> bool:
-    return not 0 < _default_size(along) <= along.outputs
+    return not 0 < along.default_size <= along.outputs
 
 
-def ort_may_refuse_unpooling(site: Site) -> bool:
-    """It compares the numbers of cells, so one long axis can make up for a short one."""
+def may_unpool_too_few(site: Site) -> bool:
+    """Runtimes compare the numbers of cells, so one long axis can make up for a short one."""
     if not site.unpooled or None in site.sizes:
         return bool(site.unpooled)
-    sizes = [_default_size(along) for (along,) in site.axes]
+    sizes = [along.default_size for (along,) in site.axes]
     return min(sizes) < 1 or prod(sizes) > prod(site.unpooled)
 
 
@@ -44,7 +44,7 @@ def ort_misplaces_same(site: Site, along: Along) -> bool:
     left = _toward_zero(total + (site.auto_pad == "SAME_LOWER"), 2)
     axis = replace(along.declared, left=left, right=total - left)
     outputs = rules.ceil(axis).outputs if site.ceil else _toward_zero(axis.padded - axis.span, axis.stride) + 1
-    if (outputs, left) != (along.outputs, along.placed.left):
+    if outputs != along.outputs or _cells_differ(axis, along.placed):
         return True
     return site.counts_padding and axis.size + axis.right < along.placed.end
 
@@ -55,37 +55,40 @@ def ort_refuses_negative_pads(site: Site) -> bool:
     if site.dtype == "float32" and site.rank == 2 and channels and channels % ORT_CHANNEL_BLOCK == 0:
         return False
     if site.op != "MaxPool":
-        return site.op == "AveragePool" and site.opset < 19
+        return site.op == "AveragePool" and site.opset < 19 and not (site.ceil and site.counts_padding)
     plain = not site.indices and not site.column_major and max(site.dilations) == 1
     return plain and site.dtype in ("float32", "float16", None)
 
 
 def openvino_miscrops(site: Site, along: Along) -> bool:
     total, axis = max(0, along.surplus), along.declared
-    if site.static or site.auto_pad == "SAME_UPPER":
+    if site.group > 1 and (site.static or not site.same):
+        left = 0
+    elif site.static or site.auto_pad == "SAME_UPPER":
         left = total - total // 2
     else:
         left = total // 2 if site.same else axis.left
-    fits = along.outputs + axis.left + axis.right >= axis.span + along.extra
-    return left != along.placed.left or not (fits or along.static)
+    return left != along.placed.left or not (along.static or kernel_fits_output(along))
+
+
+def kernel_fits_output(along: Along) -> bool:
+    return replace(along.declared, size=along.outputs).padded >= along.declared.span + along.extra
 
 
 def reference_shifts(site: Site, along: Along) -> bool:
-    """A lone window may cover the same cells once shifted."""
     axis = along.placed
-    shifted = replace(axis, left=axis.left + axis.overhang // 2)
-    if axis.overhang < 2 or axis.outputs > 1:
-        return axis.overhang > 1
-    return inside(shifted.window(0), 0, axis.size) != inside(axis.window(0), 0, axis.size)
+    return _cells_differ(replace(axis, left=axis.left + axis.overhang // 2), axis)
 
 
 def reference_misplaces_same(site: Site, along: Along) -> bool:
     axis = along.placed
     if site.auto_pad == "SAME_LOWER" and axis.size % axis.stride:
         return True
-    shifted = replace(axis, left=along.same_total // 2)
-    ends = {0, min(1, axis.outputs - 1), axis.outputs - 1}
-    return any(inside(shifted.window(at), 0, axis.size) != inside(axis.window(at), 0, axis.size) for at in ends)
+    return _cells_differ(replace(axis, left=along.same_total // 2), axis)
+
+
+def openvino_needs_left_pad(site: Site, along: Along) -> bool:
+    return not along.static and _cells_differ(along.declared, along.placed)
 
 
 def reference_misreads_pads(site: Site) -> bool:
@@ -117,13 +120,17 @@ def inference_follows_pads(site: Site, along: Along) -> bool:
     return site.same and along.static and outputs != along.outputs
 
 
+def _cells_differ(shifted: Axis, right: Axis) -> bool:
+    """Windows as wide as the input may cover the same cells after a shift."""
+    return shifted.left != right.left and any(
+        inside(shifted.window(at), 0, right.size) != inside(right.window(at), 0, right.size)
+        for at in range(right.outputs)
+    )
+
+
 def _padded(along: Along) -> Axis:
     """With the padding of `pads` or of SAME, whichever the node has."""
     return replace(along.placed, right=max(along.placed.right, along.declared.right), overhang=0)
-
-
-def _default_size(along: Along) -> int:
-    return along.reach - along.declared.left - along.declared.right
 
 
 def _toward_zero(dividend: int, divisor: int) -> int:

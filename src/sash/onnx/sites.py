@@ -43,6 +43,11 @@ class Along:
         return (self.declared.size - 1) * self.declared.stride + self.declared.span
 
     @property
+    def default_size(self) -> int:
+        """What unpooling gives with no shape to fill."""
+        return self.reach - self.declared.left - self.declared.right
+
+    @property
     def surplus(self) -> int:
         """How many cells a transposed operator must crop; negative if it must add some."""
         return self.reach + self.extra - self.outputs
@@ -84,6 +89,10 @@ class Site:
     @property
     def indices(self) -> bool:
         return has_indices(self.node)
+
+    @property
+    def integers(self) -> bool:
+        return self.dtype in ("int8", "uint8")
 
     @property
     def column_major(self) -> bool:

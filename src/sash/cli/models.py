@@ -1,0 +1,45 @@
+"""What `sash check` and `sash fix` share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sash.errors import SashError
+
+if TYPE_CHECKING:
+    from sash.onnx import Finding
+
+MODEL = click.Path(path_type=Path, readable=False)  # `sash.onnx` does the checking
+JSON = click.option("--json", "as_json", is_flag=True, help="Print the same as data.")
+
+
+@contextmanager
+def failing_with_2() -> Iterator[None]:
+    """These commands keep 1 for a model with findings."""
+    try:
+        yield
+    except SashError as error:
+        click.echo(f"sash: {' '.join(str(error).splitlines())}", err=True)
+        raise click.exceptions.Exit(2) from None
+
+
+def as_data(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
+    return [asdict(finding) | {"affected": finding.affected} for finding in findings]
+
+
+def as_text(findings: Sequence["Finding"]) -> str:
+    lines = []
+    for place, group in groupby(findings, lambda finding: finding.place):
+        lines.append(place)
+        for finding in group:
+            lines += [f"  {finding.runtime} {finding.version}: {finding.cause}", f"    Affects {finding.affected}."]
+    return "\n".join(lines)
+
+
+def counted(findings: Sequence["Finding"]) -> str:
+    return f"{len(findings)} finding{'s' * (len(findings) != 1)}"
