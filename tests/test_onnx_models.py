@@ -102,8 +102,7 @@ def test_the_sample_models(name, fixes):
     (feeds, expected), model = EXPECTED[name], onnx.load(MODELS / f"{name}.onnx")
     found = {}
     for finding in check(model):
-        if finding.departure != "wide-window":  # only at sizes too small for these networks
-            found.setdefault(finding.node, []).append(finding.runtime)
+        found.setdefault(finding.node, []).append(finding.runtime)
     assert found == expected
     fixes(model, *feeds)
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from sash.onnx import check, fix
-from sash.onnx.departures import DEPARTURES, INFERENCE
+from sash.onnx.departures import DEPARTURES, INFERENCE, OPENVINO
 from sash.onnx.survey import Survey
 from tests.onnx_models.cases import agrees, random_case
 from tests.onnx_models.runtimes import RUNTIMES, Runtimes
@@ -32,6 +32,13 @@ def outcomes(runtimes, runtime, model, samples):
     return [agrees(outputs, expected) for outputs, (_, expected) in zip(results, samples, strict=True)]
 
 
+def under_one_window(site, shape):
+    """The one refusal that `check` keeps quiet about, as the manual says."""
+    open_axes = [entry for entry, size in enumerate(site.sizes) if size is None and site.ceil]
+    placed = site.operation.place(shape) if open_axes else {}
+    return any(placed[entry + 2].span > placed[entry + 2].padded for entry in open_axes)
+
+
 def faults_of_check(runtimes, case, samples):
     findings, (window,) = check(case.model), Survey(case.model).windows
     for runtime in (*RUNTIMES, INFERENCE):
@@ -44,7 +51,7 @@ def faults_of_check(runtimes, case, samples):
                 for finding in findings
                 if finding.runtime == runtime and (not finding.sizes or any(shape[s.axis] in s for s in finding.sizes))
             ]
-            if not right and not rows:
+            if not right and not rows and not (runtime == OPENVINO and under_one_window(window.site, shape)):
                 yield f"miss: {runtime} at {shape}"
             if right and (shown := [row.name for row in rows if row.shows(window.site)]):
                 yield f"false alarm: {runtime} {shown[0]} at {shape}"

@@ -159,9 +159,10 @@ DEPARTURES = (
     ),
     Departure(
         OPENVINO, "wide-window", SLIDING_POOLS,
-        "It refuses a ceil-mode window that is wider than the padded input.",
+        "It refuses a ceil-mode window that is wider than the padded input. Reported for fixed sizes only.",
         lambda site: site.ceil,
-        lambda site, along: along.placed.span > along.placed.padded,
+        # On a symbolic axis that would be said of nearly every ceil-mode pool, for inputs smaller than one window.
+        lambda site, along: along.static and along.placed.span > along.placed.padded,
     ),
     Departure(
         OPENVINO, "large-pads", AVERAGE,
