@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper, parser
+from onnx import helper, inliner, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
@@ -30,7 +30,7 @@ class BySash(OpRun):
 
 
 def right_answer(model, feed):
-    flat = onnx.inliner.inline_local_functions(model)
+    flat = inliner.inline_local_functions(model)
     results = ReferenceEvaluator(flat, new_ops=[type(op, (BySash,), {}) for op in WINDOW_OPS]).run(None, feed)
     return [np.asarray(result) for result in results]
 
@@ -152,7 +152,8 @@ def test_a_stale_annotation_alone(fixes):
 
 def test_annotations_from_before_the_input_was_made_symbolic(fixes):
     model = parsed("""g (float[1, 2, n] x) => (float[1, 2, m] y) <float[1, 2, 8] a> {
-        a = Relu (x)  y = MaxPool <kernel_shape = [3], strides = [2], dilations = [2], auto_pad = "SAME_LOWER"> (a) }""")
+        a = Relu (x)
+        y = MaxPool <kernel_shape = [3], strides = [2], dilations = [2], auto_pad = "SAME_LOWER"> (a) }""")
     fixes(model, *xs((1, 2, 8), (1, 2, 9), (1, 2, 2)))
 
 
@@ -173,7 +174,8 @@ def test_a_loop_whose_carried_value_shrinks(fixes):
 
 def test_a_scan_with_stale_annotations(fixes):
     model = parsed(f"""g (float[3, 1, 2, 5] x) => (float[3, 1, 2, 4] y) {{
-        y = Scan (x) <num_scan_inputs = 1, body = b (float[1, 2, 5] v) => (float[1, 2, 4] w) {{ w = {DROPS} (v) }}> }}""")
+        y = Scan (x) <num_scan_inputs = 1,
+            body = b (float[1, 2, 5] v) => (float[1, 2, 4] w) {{ w = {DROPS} (v) }}> }}""")
     assert shape_of(fixes(model, *xs((3, 1, 2, 5))).graph.output[0]) == [3, 1, 2, 3]
 
 
@@ -261,7 +263,8 @@ def test_unpooling_to_the_shape_that_was_pooled(fixes):
 )
 def test_a_node_with_no_meaning_is_reported_and_left(attributes):
     model = parsed(
-        f"g (float[1, 2, 5] x) => (float[?, ?, ?] y, float[1, 2, 3] z) {{ y = MaxPool <{attributes}> (x) z = {DROPS} (x) }}"
+        f"""g (float[1, 2, 5] x) => (float[?, ?, ?] y, float[1, 2, 3] z) {{
+        y = MaxPool <{attributes}> (x)  z = {DROPS} (x) }}"""
     )
     fixed = fix(model)
     assert summary(fixed.remaining) == {("y", "specification", "invalid")}

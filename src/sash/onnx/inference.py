@@ -41,7 +41,9 @@ def skeleton_of(model: ModelProto, read: Reader) -> ModelProto:
         elif tensor.data_location == TensorProto.EXTERNAL and (data := read(tensor)) is not None:
             bare.raw_data = data
             tensor.CopyFrom(bare)
-    return ModelProto.FromString(light.SerializeToString())  # a message frees nothing until it goes
+    compact = ModelProto()
+    compact.CopyFrom(light)  # a message frees nothing until it goes
+    return compact
 
 
 def loosened(skeleton: ModelProto, trusted: Callable[[str, int], bool]) -> ModelProto:

@@ -55,7 +55,8 @@ def _holding_windows(model: ModelProto) -> dict[Key, FunctionProto]:
 def _instance(function: FunctionProto, call: NodeProto, graph: GraphProto, names: Names) -> list[NodeProto]:
     """The function's nodes as this call runs them. Its annotations go to the graph."""
     body = GraphProto(node=function.node, value_info=function.value_info)
-    renamed = {"": "", **dict.fromkeys(function.input, ""), **dict(zip(function.input, call.input, strict=False))}
+    renamed: dict[str, str] = dict.fromkeys(("", *function.input), "")  # an input may be left out
+    renamed.update(zip(function.input, call.input, strict=False))
     passed_on = []  # outputs that are also an input or another output
     for inner, outer in zip(function.output, call.output, strict=False):
         if outer and renamed.setdefault(inner, outer) != outer:

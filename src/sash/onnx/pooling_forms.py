@@ -39,7 +39,7 @@ def padded_maximum(draft: Draft) -> list[str]:
     site = draft.site
     (x,) = draft.widened(site.node.input, "bfloat16", "int8", "uint8")
     # Under every integer, but back in the type's range when a cast drops the fraction.
-    lowest = np.iinfo(site.dtype).min - 0.5 if site.integers else -inf
+    lowest = np.iinfo(str(site.dtype)).min - 0.5 if site.integers else -inf
     source = padded(draft, x, lowest)
     if not site.indices:
         return [draft.narrowed(draft.window(source.name)[0])]

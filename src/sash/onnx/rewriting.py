@@ -29,7 +29,7 @@ FORMS: dict[str, list[Form]] = {  # the simplest first
     "LpPool": [pools.explicit, pools.padded_total, pools.sliced_total],
     **{op: [pools.reduction] for op in GLOBAL_POOLS},
     "MaxUnpool": [pools.scatter],
-    "Conv": [convolutions.explicit, convolutions.padded_first, convolutions.doubled_filter, convolutions.product],
+    "Conv": [convolutions.explicit, convolutions.doubled_filter, convolutions.padded_first, convolutions.product],
     "ConvTranspose": [convolutions.explicit_transposed, convolutions.cropped_after, convolutions.transposed_product],
 }
 MOST_TRIALS = 8  # of a symbolic node

@@ -214,7 +214,7 @@ class Site:
                 return [along(known)]
             except SashError as error:  # it speaks of the one axis that it was shown
                 raise SashError(f"{self.operation}: {error}".replace("axis 2", f"axis {entry + 2}")) from None
-        last = self.settled(entry) + 2 * sum(attributes.get("output_shape") or ())
+        last = self.settled(entry) + 2 * sum((self.requested or self.unpooled or ())[entry : entry + 1])
         if last > MOST_SIZES:
             raise SashError(
                 f"its windows on symbolic axis {entry + 2} repeat only after {last} sizes, "

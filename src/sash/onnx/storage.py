@@ -149,7 +149,7 @@ def _serialised(model: ModelProto) -> bytes:
 
 def _data_path(destination: Path, inputs: set[Path]) -> Path:
     """A name that is free, or that only the model about to be replaced is known to use."""
-    own = set()
+    own: set[Path] = set()
     with suppress(SashError):
         own = {extent.file for _, extent in open_model(destination).extents()} if destination.exists() else own
     names = (destination.with_name(f"{destination.name}{f'.{n}' * (n > 1)}.data") for n in count(1))
