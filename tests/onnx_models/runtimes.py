@@ -70,7 +70,7 @@ class Runtimes:
         """For each feed, the outputs or the text of a refusal. The model is a ModelProto or a path."""
         self._pipe.send((runtime, model.SerializeToString() if hasattr(model, "graph") else str(model), feeds))
         try:
-            if self._pipe.poll(120):
+            if self._pipe.poll(60):
                 return self._pipe.recv()
         except (EOFError, ConnectionError):
             pass

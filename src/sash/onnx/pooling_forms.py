@@ -38,9 +38,7 @@ def _needs_floats(site: Site) -> bool:
 def padded_maximum(draft: Draft) -> list[str]:
     site = draft.site
     (x,) = draft.widened(site.node.input, "bfloat16", "int8", "uint8")
-    # Under every integer, but back in the type's range when a cast drops the fraction.
-    lowest = np.iinfo(str(site.dtype)).min - 0.5 if site.integers else -inf
-    source = padded(draft, x, lowest)
+    source = padded(draft, x, _lowest(site))
     if not site.indices:
         return [draft.narrowed(draft.window(source.name)[0])]
     if site.dense:
@@ -54,6 +52,14 @@ def padded_maximum(draft: Draft) -> list[str]:
     else:
         values, index = draft.window(source.name, storage_order=None)
     return [draft.narrowed(values), str(_renumbered(draft, index, source))]
+
+
+def _lowest(site: Site) -> float:
+    if site.integers:  # under every integer, but back in the type's range when a cast drops the fraction
+        return np.iinfo(str(site.dtype)).min - 0.5
+    if site.opset < 11:  # the value is a float32 attribute there, and OpenVINO refuses an infinite one
+        return float(np.finfo(np.float16 if site.dtype == "float16" else np.float32).min)
+    return -inf
 
 
 def _renumbered(draft: Draft, index: Int, source: Padded) -> Int:
@@ -118,7 +124,9 @@ def sliced_total(draft: Draft) -> list[str]:
 
     if site.op == "LpPool":
         return [_norm(draft, site.node.input[0], lambda x: sums(padded(draft, x).name))]
-    return [draft.add("Div", sums(padded(draft, site.node.input[0]).name), sums(_counted(draft)))]
+    totals = sums(padded(draft, site.node.input[0]).name)
+    draft.dtype = "float32"  # exact for counts; OpenVINO hangs as it folds such constants in float64
+    return [draft.add("Div", totals, draft.narrowed(sums(_counted(draft))))]
 
 
 def reduction(draft: Draft) -> list[str]:
