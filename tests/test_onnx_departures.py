@@ -55,6 +55,7 @@ PROOFS = {
     (OPENVINO, "lowest-integer"): pool("MaxPool", [99], 1, 2, dtype="uint8", indices=True),
     (OPENVINO, "one-channel-pads"): Case("Conv", (1, 1, 5, 6), {"pads": [0, 4, 0, 4]}, weight=(1, 1, 3, 3)),
     (OPENVINO, "transposed-same"): replace(conv("ConvTranspose", 4, 3, 2, **UPPER), symbolic=(0,)),
+    (OPENVINO, "one-tap-same"): conv("ConvTranspose", 5, 1, dilations=[2], output_padding=[1], **LOWER),
     (OPENVINO, "output-shape"): conv("ConvTranspose", 2, 3, 2, output_shape=[4], **UPPER),
     (OPENVINO, "small-unpool"): SMALL_UNPOOL,
     (OPENVINO, "global-lp"): Case("GlobalLpPool", (2, 2, 3), opset=17, symbolic=(0,)),
@@ -92,7 +93,8 @@ def test_every_row_has_a_proof():
     assert sorted([*PROOFS, *with_whole_models]) == sorted((row.runtime, row.name) for row in DEPARTURES)
 
 
-@pytest.mark.parametrize("seed", range(40))
+# The later seeds found forms that OpenVINO hangs on, refuses, or simplifies wrongly.
+@pytest.mark.parametrize("seed", [*range(30), 10048, 10084, 10169, 21156])
 def test_random_nodes(runtimes, seed):  # noqa: F811
     case, faults = sweep.faults(runtimes, seed)
     assert not faults, case

@@ -110,9 +110,9 @@ def _cropped(draft: Draft, y: str) -> str:
             cuts[entry + 2] = first.placed.left, -right if right > 0 else END
             continue
         growth = draft.times(draft.minus(draft.size(entry), first.declared.size), first.declared.stride)
-        surplus = draft.plus(growth, first.surplus)
-        doubled = draft.plus(surplus, draft.add("Abs", draft.vector([surplus])))  # Max takes no integers at first
-        left = draft.over(draft.plus(doubled, 0 if site.auto_pad == "SAME_UPPER" else 2), 4)
+        surplus = draft.cast(draft.vector([draft.plus(growth, first.surplus)]), "float32")
+        total = draft.cast(draft.add("Relu", surplus), "int64")  # early opsets have no maximum of integers
+        left = draft.over(draft.plus(total, int(site.auto_pad != "SAME_UPPER")), 2)
         cuts[entry + 2] = left, draft.plus(left, first.outputs)
     added = [max(0, *(each.placed.left + each.outputs - each.reach for each in alongs)) for alongs in site.axes]
     return draft.slice(draft.pad(y, [0] * site.rank, added), cuts)

@@ -127,7 +127,7 @@ DEPARTURES = (
         lambda site: site.opset >= 22,
     ),
     Departure(
-        ORT, "stray-pads", CONV,
+        ORT, "stray-pads", CONV + TRANSPOSED,
         "It refuses pads beside auto_pad, even zeros.",
         lambda site: site.stray_pads,
     ),
@@ -200,6 +200,12 @@ DEPARTURES = (
         "Under SAME it never lengthens the output to size times stride, nor crops it if the shape is symbolic.",
         lambda site: site.same and not site.requested,
         lambda site, along: along.surplus < 0 or (along.surplus and not site.static),
+    ),
+    Departure(
+        OPENVINO, "one-tap-same", TRANSPOSED,
+        "Under SAME, with a kernel and a stride of 1, it crops output_padding from the wrong side.",
+        lambda site: site.same and not site.requested and site.static,
+        lambda site, along: along.declared.kernel == along.declared.stride == 1 and along.placed.left,
     ),
     Departure(
         OPENVINO, "output-shape", TRANSPOSED,
