@@ -42,7 +42,9 @@ def fix(model: ModelProto | PathLike, output: PathLike | None = None) -> Fixed:
     survey = Survey(source.model, source.read)
     found = remaining = list(findings_of(survey, calls))
     # A rewrite can hide a size from inference, and a later node must then be right for every size.
-    while remaining and _mend(survey) | bool(calls):
+    for _ in range(len(survey.windows) + 2):
+        if not remaining or not (_mend(survey) or calls):
+            break
         survey, calls = Survey(source.model, source.read), []
         remaining = list(findings_of(survey))
     if output is not None:
