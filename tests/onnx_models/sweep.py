@@ -53,7 +53,10 @@ def faults_of_check(runtimes, case, samples):
             ]
             if not right and not rows and not (runtime == OPENVINO and under_one_window(window.site, shape)):
                 yield f"miss: {runtime} at {shape}"
-            if right and (shown := [row.name for row in rows if row.shows(window.site)]):
+            shown = [row.name for row in rows if row.shows(window.site)]
+            # A small input may hide a shifted window by luck, so other values are tried.
+            others = [case.sample(shape, seed) for seed in range(8)] if right and shown else []
+            if others and all(outcomes(runtimes, runtime, case.model, others)):
                 yield f"false alarm: {runtime} {shown[0]} at {shape}"
 
 
