@@ -56,7 +56,8 @@ def faults_of_check(runtimes, case, samples):
             shown = [row.name for row in rows if row.shows(window.site)]
             # A small input may hide a shifted window by luck, so other values are tried.
             others = [case.sample(shape, seed) for seed in range(8)] if right and shown else []
-            if others and all(outcomes(runtimes, runtime, case.model, others)):
+            varies = any(not agrees(others[0][1], expected) for _, expected in others)  # not the bias alone
+            if varies and all(outcomes(runtimes, runtime, case.model, others)):
                 yield f"false alarm: {runtime} {shown[0]} at {shape}"
 
 

@@ -310,14 +310,14 @@ DEPARTURES = (
     ),
     Departure(
         INFERENCE, "stray-pads", SLIDING_POOLS + CONV + TRANSPOSED,
-        "Beside auto_pad it goes by pads, even zeros, and for a transposed convolution refuses them.",
+        "Beside auto_pad it goes by pads, even zeros, and from opset 11 refuses them in a transposed convolution.",
         lambda site: site.stray_pads,
         quirks.inference_follows_pads,
     ),
     Departure(
         INFERENCE, "transposed-same", TRANSPOSED,
         "Under SAME it adds output_padding to the size, and falls short if the kernel is shorter than the stride.",
-        lambda site: site.same and not site.requested,
+        lambda site: site.same and not site.requested and not site.stray_pads,
         lambda site, along: along.static
         and min(along.declared.span, along.declared.stride) + along.extra != along.declared.stride,
     ),

@@ -113,7 +113,7 @@ def inference_rounds_up(site: Site, along: Along) -> bool:
 
 def inference_follows_pads(site: Site, along: Along) -> bool:
     if site.op == "ConvTranspose":
-        return True
+        return site.opset >= 11 or (site.same and not site.requested and along.static and along.surplus != 0)
     rule = rules.ceil if site.opset >= 22 else rules.full
     axis = rule(along.declared) if site.ceil else along.declared
     outputs = axis.outputs if site.ceil else _toward_zero(axis.padded - axis.span, axis.stride) + 1
