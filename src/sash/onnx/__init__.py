@@ -4,7 +4,9 @@ from sash.errors import require_extra
 
 require_extra("onnx", "onnx")
 
+from sash.onnx import backend
 from sash.onnx.findings import Finding
+from sash.onnx.operators import OPERATORS, Evaluator
 from sash.onnx.repair import Fixed, check, fix
 
-__all__ = ["Finding", "Fixed", "check", "fix"]
+__all__ = ["OPERATORS", "Evaluator", "Finding", "Fixed", "backend", "check", "fix"]
