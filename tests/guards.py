@@ -18,7 +18,7 @@ import numpy as np
 from sash.jit.target import SCHEDULES, host_target
 from sash.kernels.schedule import Table
 from sash.plans import layout, plan
-from sash.plans.convolution import forward
+from sash.plans.convolution import weights
 from sash.runtime import job, memory, threads
 
 _FIRST_SEED = int(os.environ.get("SASH_TEST_FIRST_SEED", 0))
@@ -93,8 +93,8 @@ def on_every_side(random, run):
                 (job, "_WORK_FOR_A_FIRST_ROUND", 1 if team > 1 else 2**62),
             ]:
                 patches.enter_context(mock.patch.object(owner, name, value))
-            forward._packing_job.cache_clear()
-            patches.callback(forward._packing_job.cache_clear)
+            weights._packing_job.cache_clear()
+            patches.callback(weights._packing_job.cache_clear)
             results.append(run())
     assert len({b"".join(array.tobytes() for array in arrays) for arrays in results}) == 1, "the bits differ"
     return results[0]

@@ -12,7 +12,8 @@ from sash.jit.compiler import assembly
 from sash.jit.target import SCHEDULES, foreign_target
 from sash.kernels.schedule import generate
 from sash.plans import plan
-from sash.plans.convolution.forward import ConvolutionPlan, Weights
+from sash.plans.convolution.forward import ConvolutionPlan
+from sash.plans.convolution.weights import Weights
 from sash.plans.convolution.winograd import WinogradChoice
 
 OP = torch.conv2d(padding=1)

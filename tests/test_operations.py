@@ -178,3 +178,23 @@ def test_a_large_output_streams_past_the_cache_only_if_it_is_aligned(offset):
     out = sash.max_pool(np.empty(150 * 150 * 48 + 1, np.float32), 1)[offset:][: x.size // 4].reshape(150, 150, 48)
     sash.max_pool(x, 2, axes=(0, 1), out=out)
     np.testing.assert_array_equal(out, x.reshape(150, 2, 150, 2, 48).max((1, 3)))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("pool", "best"), [(sash.max_pool, np.maximum), (sash.min_pool, np.minimum)])
+def test_extrema_of_every_16_bit_float(dtype, pool, best):
+    cells = np.arange(2**16, dtype=np.uint16)
+    edges = np.array([-np.inf, np.inf, 0], dtype).view(np.uint16)
+    for others in np.random.default_rng(0).permutation(cells), np.roll(cells, 1), *edges:
+        x = np.stack([cells, np.broadcast_to(others, cells.shape)]).view(dtype)
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_array_equal(pool(x, 2, axes=0)[0].astype(np.float32), best(*x.astype(np.float32)))
+
+
+@pytest.mark.parametrize("window", [(1, 2), (2, 2), (3, 3), (2, 3), (4, 4), (5, 2), (9, 9)])
+def test_averages_of_bytes_round_to_the_nearest_even(window):
+    cells = window[0] * window[1]
+    sums = np.arange(255 * cells + 1)[:, np.newaxis]
+    blocks = ((sums + np.arange(cells)) // cells).astype(np.uint8).reshape(-1, *window)
+    got = sash.avg_pool(np.hstack(list(blocks)), window, dtype="uint8")
+    np.testing.assert_array_equal(got.ravel(), np.rint(sums.ravel() / cells))

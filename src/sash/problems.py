@@ -96,6 +96,11 @@ class Convolution:
         return (self.batch, self.groups * self.filters, *(axis.outputs for axis in self.windows))
 
     @property
+    def working_dtype(self) -> DType:
+        """Of the sums, the packed weights and the bias."""
+        return np.dtype(np.float64 if self.dtype.itemsize == 8 else np.float32)
+
+    @property
     def weight_shape(self) -> Shape:
         return (self.groups, self.filters, self.channels, *(axis.kernel for axis in self.windows))
 

@@ -58,6 +58,6 @@ class Type(NamedTuple):
 
 MASK = Type("uint", 1)
 U8, U16, U32, U64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
-I32, I64 = Type("int", 32), Type("int", 64)
+I16, I32, I64 = (Type("int", bits) for bits in (16, 32, 64))
 F16, BF16, F32, F64 = Type("half", 16), Type("bfloat", 16), Type("float", 32), Type("float", 64)
 POINTER = Type("pointer", 64)

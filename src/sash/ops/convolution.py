@@ -22,7 +22,7 @@ from sash.problems import Array, Convolution, DType, is_float
 
 if TYPE_CHECKING:
     from sash.ops.resolved import Forward, Resolved
-    from sash.plans.convolution.forward import Weights
+    from sash.plans.convolution.weights import Weights
 
 # From the input's shape and the kernel: the windows over the image, or the dialect's refusal.
 Place = Callable[[Shape, Shape], tuple[Axis, ...]]

@@ -6,8 +6,9 @@ from typing import Protocol
 from sash.geometry.axes import Shape, adaptive
 from sash.geometry.policies import Total
 from sash.jit.target import current_target
-from sash.plans.convolution.forward import ConvolutionPlan, Weights
+from sash.plans.convolution.forward import ConvolutionPlan
 from sash.plans.convolution.weight_gradient import WeightGradientPlan
+from sash.plans.convolution.weights import Weights
 from sash.plans.layout import Dense, order_of, stand_in
 from sash.plans.plan import Plan
 from sash.plans.pooling.forward import PoolingPlan

@@ -26,7 +26,7 @@ class PreparedConvolution:
         self._fits = self._input.holds(strides)
         canonical = op.canonical_weight(stand_in(weight_shape, weight_strides), problem)
         self._pitches: Shape = (canonical.swapaxes(1, 2) if problem.transposed else canonical).strides
-        self._working = torch.float64 if dtype == torch.float64 else torch.float32
+        self._working = getattr(torch, problem.working_dtype.name)
         self._no_bias = torch.zeros(problem.output_shape[1], dtype=self._working, device="cpu")
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

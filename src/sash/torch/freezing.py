@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from torch import Tensor
 
 from sash.geometry.axes import Shape
-from sash.plans.convolution.forward import Weights
+from sash.plans.convolution.weights import Weights
 
 
 class _Frozen:

@@ -1,4 +1,4 @@
-"""The inner loop for groups in the lanes. With no long sum over channels, loads bound it, so each serves several taps."""
+"""The inner loop for groups in the lanes. With few channels to sum, loads bound it, so each serves several taps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

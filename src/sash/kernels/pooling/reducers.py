@@ -123,6 +123,27 @@ class Best(Reducer):
 
 
 @dataclass(frozen=True)
+class BestOfHalves(Best):
+    """Of 16-bit floats, as integers in the same order: twice the lanes, and nothing to convert.
+
+    The NaNs beyond the losing infinity are rotated round to the winning end, so that any NaN wins.
+    """
+
+    nans: int  # bit patterns of each sign
+
+    def lift(self, cells: Value, key: Index) -> State:
+        return (_reflected(cells) - (self.nans if self.largest else -self.nans),)
+
+    def finish(self, state: State, count: Index, origin: Index) -> tuple[Value, ...]:
+        return (_reflected(state[0] + (self.nans if self.largest else -self.nans)),)
+
+
+def _reflected(bits: Value) -> Value:
+    """Between sign and magnitude, and two's complement."""
+    return bits ^ (bits >> 15 & 0x7FFF)
+
+
+@dataclass(frozen=True)
 class BestWithKey(Best):
     """Carries the winner's key beside its value. The second output is origin + key, or -1 with no winner."""
 

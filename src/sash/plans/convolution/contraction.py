@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sash.errors import SashError
 from sash.geometry.axes import Axis, ceil_div
-from sash.jit.types import F32, F64, Type
+from sash.jit.types import Type
 from sash.problems import Convolution
 
 MOST_PHASES = 2**16  # planning lists them one by one
@@ -62,6 +62,7 @@ class Contraction:
     channels: int  # and those that are read
     lines: tuple[Line, ...]  # the batch first
     element: Type
+    working: Type
     planar: bool  # channels first
 
     @staticmethod
@@ -79,11 +80,8 @@ class Contraction:
                 line = Line(size, size)
             lines.append(line)
         sides = (problem.channels, problem.filters) if transposed else (problem.filters, problem.channels)
-        return Contraction(problem.groups, *sides, tuple(lines), Type.of(problem.dtype), planar)
-
-    @property
-    def working(self) -> Type:
-        return F64 if self.element == F64 else F32
+        types = Type.of(problem.dtype), Type.of(problem.working_dtype)
+        return Contraction(problem.groups, *sides, tuple(lines), *types, planar)
 
     @property
     def taps(self) -> int:

@@ -1,11 +1,9 @@
 """The plan of a convolution or a transposed convolution, on arrays of (batch, channels, *spatial)."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sash.geometry.axes import Shape
 from sash.jit.target import Target
 from sash.kernels.convolution.winograd import NOT_FINITE
 from sash.plans.convolution import depthwise, groups, pointwise, rows, winograd
@@ -13,13 +11,13 @@ from sash.plans.convolution.blocking import dense, has_thin_groups
 from sash.plans.convolution.choice import Choice, cheapest
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.direct import DirectChoice
-from sash.plans.convolution.packing import Packing
+from sash.plans.convolution.weights import Weights, element_pitches
 from sash.plans.layout import Dense, order_of
 from sash.plans.plan import make_job
 from sash.problems import Array, Convolution
 from sash.runtime.job import BYTES_A_CYCLE, Job
 from sash.runtime.lazy import cached_property
-from sash.runtime.memory import Memory, allocate_bytes
+from sash.runtime.memory import Memory
 
 
 def direct_choices(contraction: Contraction, target: Target) -> Sequence[Choice]:
@@ -30,32 +28,6 @@ def direct_choices(contraction: Contraction, target: Target) -> Sequence[Choice]
         return groups.choices(contraction, target) + rows.choices(contraction, target)
     general = DirectChoice(contraction, dense(contraction, target), target)
     return [general, *rows.choices(contraction, target), *pointwise.choices(contraction, target)]
-
-
-def element_pitches(weight: Array) -> Shape:
-    return tuple(stride // weight.itemsize for stride in weight.strides)
-
-
-@functools.lru_cache(maxsize=1024)
-def _packing_job(packing: Packing, pitches: Shape, target: Target) -> tuple[Job, int]:
-    return make_job(packing.pack(pitches), target, packing.size * BYTES_A_CYCLE), packing.size * packing.working.bytes
-
-
-class Weights:
-    """Weights of (groups, filters, channels, *kernel), packed when a plan first needs them so."""
-
-    def __init__(self, memory: Memory, pitches: Shape) -> None:
-        self._memory, self._pitches = memory, pitches
-        self._packed: dict[Packing, Array] = {}
-
-    def packed(self, packing: Packing, target: Target) -> Array:
-        packed = self._packed.get(packing)
-        if packed is None:
-            job, size = _packing_job(packing, self._pitches, target)
-            packed = allocate_bytes(size)
-            job(self._memory, packed)
-            self._packed[packing] = packed
-        return packed
 
 
 class ConvolutionPlan:
@@ -69,7 +41,7 @@ class ConvolutionPlan:
         allows_winograd: bool,
         choose: Callable[[Contraction, Target], Choice] | None = None,
     ) -> None:
-        self.target, self.transposed = target, transposed
+        self.target, self.transposed, self._working = target, transposed, problem.working_dtype
         shapes = (problem.image_shape, problem.features_shape)[:: -1 if transposed else 1]
         self.input, self.output = (
             Dense.ordered(shape, problem.dtype, order_of(len(shape), planar=planar)) for shape in shapes
@@ -91,8 +63,7 @@ class ConvolutionPlan:
         return Weights(weight, element_pitches(weight.swapaxes(1, 2) if self.transposed else weight))
 
     def bias(self, bias: Array | None) -> Array:
-        working = np.float64 if self.output.dtype.itemsize == 8 else np.float32
-        return np.zeros(self.output.shape[1], working) if bias is None else np.array(bias, working)
+        return np.zeros(self.output.shape[1], self._working) if bias is None else np.array(bias, self._working)
 
     def fill(self, x: Memory, weights: Weights, bias: Memory, output: Memory, accumulate: bool) -> None:
         # Winograd may have to be undone, and what was added cannot be taken back.

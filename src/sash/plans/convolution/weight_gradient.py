@@ -13,9 +13,9 @@ from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.blocking import across_groups, dense, has_thin_groups
 from sash.plans.convolution.contraction import Contraction
 from sash.plans.convolution.direct import Offsets
-from sash.plans.convolution.forward import element_pitches
 from sash.plans.convolution.packing import Packing
 from sash.plans.convolution.tiling import CORES, SCRATCH_BYTES, Tiling, outer_sum, row_table
+from sash.plans.convolution.weights import element_pitches
 from sash.plans.plan import make_job
 from sash.problems import Array, Convolution
 from sash.runtime.job import BYTES_A_CYCLE, Job

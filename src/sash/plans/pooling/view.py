@@ -9,9 +9,9 @@ import numpy as np
 
 from sash.geometry.axes import AdaptiveAxis, Axis, Windows, ceil_div
 from sash.geometry.policies import Extremum, Numbering, Total
-from sash.jit.types import F32, F64, I32, I64, Type
+from sash.jit.types import BF16, F16, F32, F64, I16, I32, I64, Type
 from sash.kernels.pooling.axes import MOST_UNROLLED, Adaptive, Slide, Slider
-from sash.kernels.pooling.reducers import Best, BestWithKey, Reducer, Sum
+from sash.kernels.pooling.reducers import Best, BestOfHalves, BestWithKey, Reducer, Sum
 from sash.kernels.schedule import Late
 from sash.plans.layout import Order
 from sash.problems import DType, Pooling, is_float, starting_value
@@ -19,6 +19,7 @@ from sash.problems import DType, Pooling, is_float, starting_value
 # Each addition in a row can lose half a unit in the last place. Longer chains than this are summed in float64.
 LONGEST_FLOAT32_CHAIN = 256
 _LARGEST_INT32_KEY = 2**28
+_NANS = {F16: 2**10 - 1, BF16: 2**7 - 1}
 
 
 def overlap(axis: Windows) -> int:
@@ -94,6 +95,10 @@ class View(Extents):
         if isinstance(policy, Total):
             working, finishing = self._sum_types(source, result, chain)
             return Sum(source, working, result, finishing, policy)
+        plain = policy == Extremum(largest=policy.largest) and self.index is None and not self.accumulate
+        if plain and source == result and source in _NANS:
+            last = str(-(2**15) if policy.largest else 2**15 - 1)
+            return BestOfHalves(I16, I16, I16, policy.largest, False, last, "absent", _NANS[source])
         nan = "floor" if policy.floor else "skip" if policy.skip_nan else "propagate" if self.careful else "watch"
         start = starting_value(policy, problem.result_dtype)
         working = source if result.is_integer else F64 if F64 in (source, result) else F32
