@@ -1,6 +1,6 @@
 """Writes LLVM functions. In a generator, `with` is control flow at run time and a plain `for` is unrolled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -134,6 +134,19 @@ class Builder:
         self._body += [f"br label %{after}", f"{otherwise}:"]
         yield False
         self._body += [f"br label %{after}", f"{after}:"]
+
+    def either(self, condition: Index, compute: Callable[[bool], Sequence[Index]]) -> Sequence[Index]:
+        """The values that `compute` gives on the side of a branch that is taken. Equal constants stay constants."""
+        if not isinstance(condition, Value):
+            return compute(bool(condition))
+        sides, variables = [], list[Variable]()
+        for holds in self.cases(condition):
+            sides.append(compute(holds))
+            for variable, value in zip(variables, sides[-1], strict=False):
+                variable.set(value)
+            variables = variables or [*map(self.variable, sides[-1])]
+        triples = zip(*sides, variables, strict=True)
+        return [a if isinstance(a, int) and a == b else variable.get() for a, b, variable in triples]
 
     @contextmanager
     def loop(self, start: Index, stop: Index | Variable, step: Index = 1) -> Iterator[Value]:

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
+from math import prod
 from operator import and_
 from typing import NamedTuple
 
 from sash.jit.builder import Builder, Chunk
 from sash.jit.memory import Pointer
+from sash.jit.types import POINTER
 from sash.jit.values import Index, as_value, clamp, divide_up, maximum, minimum, pick, select, vector
 from sash.kernels.lanes import Vectors, in_order
 from sash.kernels.pooling.axes import Slide, Tap
@@ -59,7 +61,7 @@ class Fused(Schedule):
             with code.loop(part * self.rows, minimum((part + 1) * self.rows, outputs), self.height) as fresh:
                 first = fresh if self.height == 1 else minimum(fresh, outputs - self.height)
                 places = [frame.advance(place, down, first + number) for number in range(self.height)]
-                band = Band(source, sink, self._layers(code, cells, [*above, first]), places, first < fresh)
+                band = Band(source, sink, *self._rows(code, cells, [*above, first], places), first < fresh)
                 for block, columns in self.row.each_block(code, segment):
                     (self._across_channels if self.across_channels else self._along_row)(band, block, columns)
         if frame.streams:
@@ -77,27 +79,45 @@ class Fused(Schedule):
         assert isinstance(self.frame.inner, int)
         return self.frame.inner
 
-    def _layers(self, code: Builder, plane: Pointer, outputs: Sequence[Index]) -> list[Layer]:
-        """No row is left out, so no edge needs a branch: padding is the nearest real row, or for a sum zeros."""
-        frame, axes = self.frame, []
-        for number, output in enumerate(outputs):
-            axis, kernel, stride = self._slide(number)
-            start, count = axis.start(output), kernel + stride * (self.height - 1) * (number == len(outputs) - 1)
-            taps: list[Index] = [*range(count)]
-            if count > 1 and frame.reducer.idempotent:
-                lowest, highest = divide_up(-start, axis.dilation), (axis.size - 1 - start) // axis.dilation
-                taps = [clamp(tap, lowest, highest) for tap in taps]
-            positions = [start + tap * axis.dilation for tap in taps]
-            real = [count == 1 or frame.reducer.idempotent or (at >= 0) & (at < axis.size) for at in positions]
-            own = [Tap(at * frame.pitch(number), tap * axis.key_step) for at, tap in zip(positions, taps, strict=True)]
-            axes.append(list(zip(own, real, strict=True)))
+    def _rows(
+        self, code: Builder, plane: Pointer, outputs: Sequence[Index], places: list[Place]
+    ) -> tuple[list[Layer], list[Place]]:
+        """Clear of the edges, the rows and the divisors take little arithmetic. Only that is written twice."""
+        slides = [self._slide(number) for number in range(len(outputs))]
+        counts = [kernel for _, kernel, _ in slides]
+        whole, counts[-1] = prod(counts), counts[-1] + slides[-1][2] * (self.height - 1)
+        clear: Index = True
+        for (axis, *_), output, count in zip(slides, outputs, counts, strict=True):
+            if count > 1:
+                clear &= (axis.start(output) >= 0) & (axis.start(output) + (count - 1) * axis.dilation < axis.size)
 
-        def row(*parts: tuple[Tap, Index]) -> tuple[Pointer, Tap]:
-            tap, real = reduce(Tap.then, (tap for tap, _ in parts)), reduce(and_, (real for _, real in parts))
-            cells, zeros = (plane + tap.offset).address, table_start(code, self.zeros).address
-            return Pointer(select(real, cells, zeros), plane.element), tap
+        def find(is_clear: bool) -> list[Index]:
+            axes = [self._taps(number, output, counts[number], is_clear) for number, output in enumerate(outputs)]
+            found: list[Index] = []
+            for parts in product(*axes):
+                tap, real = reduce(Tap.then, (tap for tap, _ in parts)), reduce(and_, (real for _, real in parts))
+                found += [select(real, (plane + tap.offset).address, table_start(code, self.zeros).address), tap.key]
+            return found + [whole if is_clear and self.frame.reducer.count_type else own.counted for own in places]
 
-        return [[row(*above, own) for own in axes[-1]] for above in product(*axes[:-1])]
+        found = iter(code.either(clear, find))
+        rows = [
+            (Pointer(as_value(code, next(found), POINTER), plane.element), Tap(key=next(found)))
+            for _ in range(prod(counts))
+        ]
+        layers = [rows[start : start + counts[-1]] for start in range(0, len(rows), counts[-1])]
+        return layers, [place._replace(counted=next(found)) for place in places]
+
+    def _taps(self, number: int, output: Index, count: int, is_clear: bool) -> list[tuple[Tap, Index]]:
+        """Each with whether to read it. None is left out: padding is the nearest real row, or for a sum zeros."""
+        axis, pitch, taps = self._slide(number)[0], self.frame.pitch(number), list[Index](range(count))
+        start, real = axis.start(output), list[Index]([True] * count)
+        if not is_clear and count > 1 and self.frame.reducer.idempotent:
+            lowest, highest = divide_up(-start, axis.dilation), (axis.size - 1 - start) // axis.dilation
+            taps = [clamp(tap, lowest, highest) for tap in taps]
+        elif not is_clear and count > 1:
+            real = [(at >= 0) & (at < axis.size) for at in (start + tap * axis.dilation for tap in taps)]
+        own = [Tap(start * pitch + tap * (axis.dilation * pitch), tap * axis.key_step) for tap in taps]
+        return list(zip(own, real, strict=True))
 
     def _across_channels(self, band: Band, block: Block, columns: Chunk) -> None:
         code, depth, (across, kernel, stride) = band.source.code, self._depth, self._slide(-1)

@@ -38,7 +38,7 @@ def fused(view: View, target: Target) -> Fused | None:
         return None
 
     lanes = lanes_of(reducer, target)
-    if across_channels := depth >= 2 * lanes:
+    if across_channels := depth >= T.get("across", 1) * lanes:
         row = rows.across_lanes(across, depth, T.get("cells", 4), counted)
     else:
         row, lanes = rows.along_lanes(across, depth, lanes, T.get("vectors", 2), counted) or (None, 0)
