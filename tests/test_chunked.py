@@ -10,10 +10,12 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from dask.callbacks import Callback
 from dask.core import flatten
 
 import sash
+from sash.chunked import rereading
 from sash.chunked.pooling import pool
 from sash.dialects import onnx, paddle, plain, tensorflow, torch
 from sash.runtime import job
@@ -194,17 +196,71 @@ def test_graphs_are_linear_and_no_task_takes_many_chunks():
         assert max(len(getattr(task, "dependencies", ())) for task in large.values()) <= 19
 
 
-@pytest.mark.parametrize("size", [1, 7])
-def test_long_windows_keep_few_chunks_in_memory(size):
+def compute_holding(array):
+    """The result, and the most bytes that waited between tasks."""
     held = []
 
     def note(key, result, graph, state, worker):
         held.append(sum(getattr(value, "nbytes", 0) for value in state["cache"].values()))
 
-    x = da.ones((32 * 40, 32 * 5), chunks=32)
     with Callback(posttask=note):
-        assert (sash.adaptive_avg_pool(x, size).compute(scheduler="sync") == 1).all()
-    assert max(held) <= 4 * x.blocks[0, 0].nbytes
+        return array.compute(scheduler="sync"), max(held)
+
+
+@pytest.mark.parametrize("size", [1, 7])
+def test_long_windows_keep_few_chunks_in_memory(size):
+    x = da.ones((32 * 40, 32 * 5), chunks=32)
+    result, held = compute_holding(sash.adaptive_avg_pool(x, size))
+    assert (result == 1).all()
+    assert held <= 4 * x.blocks[0, 0].nbytes
+
+
+class File:
+    """An array that counts its reads, and has no `nbytes` that would count as held."""
+
+    def __init__(self, array):
+        self.array, self.shape, self.dtype, self.ndim, self.reads = array, array.shape, array.dtype, array.ndim, 0
+
+    def __getitem__(self, region):
+        self.reads += self.array[region].size > 0
+        return self.array[region].copy()
+
+
+@pytest.mark.parametrize(("window", "reads"), [(2, 1), (3, 2)])
+def test_overlapping_windows_keep_few_chunks_of_a_file(monkeypatch, window, reads):
+    monkeypatch.setattr(rereading, "LEAST_BYTES", 0)
+    file = File(np.random.default_rng(0).random((64 * 12, 64 * 12)))
+    x = da.from_array(file, 64)
+    result, held = compute_holding(sash.max_pool(x, window, stride=2).sum())
+    assert result == pytest.approx(sash.max_pool(file.array, window, stride=2).sum())
+    assert held <= 4 * x.blocks[0, 0].nbytes
+    assert file.reads <= reads * x.npartitions
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: da.from_zarr(zarr.create_array({}, data=np.arange(800).reshape(2, 20, 20), chunks=(1, 8, 8)))[1].T / 4,
+        lambda: da.random.default_rng(0).random((20, 20), chunks=8).astype("f4"),
+        lambda: da.random.random((20, 20), chunks=8),
+    ],
+)
+def test_chunks_that_are_read_again_are_the_same(monkeypatch, make):
+    monkeypatch.setattr(rereading, "LEAST_BYTES", 0)
+    x = make()
+    assert len(rereading.rereads(x)) == x.npartitions
+    result = sash.max_pool(x, 3, stride=1)
+    (cells,), (corner,) = compute(x), compute(dask.optimize(result[:3, :3])[0])
+    np.testing.assert_array_equal(compute(result)[0], sash.max_pool(cells, 3, stride=1))
+    np.testing.assert_array_equal(corner, sash.max_pool(cells[:5, :5], 3, stride=1))
+
+
+def test_a_function_of_the_user_runs_once_for_a_chunk(monkeypatch):
+    monkeypatch.setattr(rereading, "LEAST_BYTES", 0)
+    calls = []
+    x = da.from_array(File(np.ones(40)), 10).map_blocks(lambda block: calls.append(1) or block, meta=np.empty(0))
+    sash.max_pool(x * 2, 3, stride=1).compute(scheduler="sync")
+    assert len(calls) == 4
 
 
 def test_regular_chunks_stay_regular():

@@ -5,7 +5,6 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -63,11 +62,7 @@ def convolve(job: Convolving, x: Lazy, weight: Lazy, bias: Lazy | None, canonica
         else:
             pieces.append(unchanged(chunking))
     for at, block in blocks(pieces):
-        outputs = [piece.outputs for piece in block]
-        sources = [
-            ([reach.cells for reach in reaches], graph.gather(x, reaches))
-            for reaches in product(*(piece.reaches for piece in block))
-        ]
+        outputs, sources = [piece.outputs for piece in block], graph.stages(x, block)
         if not any(piece.staged for piece in block):
             graph.add("", at, _convolve, job, False, outputs, *sources[0], *references)
             continue

@@ -16,6 +16,7 @@ from dask.tokenize import tokenize
 
 from sash.chunked import Store
 from sash.chunked.cuts import Chunking, Piece, Reach
+from sash.chunked.rereading import rereads
 from sash.chunked.tasks import assemble, cut_out, region_of
 from sash.errors import SashError
 from sash.geometry.axes import Shape
@@ -25,6 +26,7 @@ Lazy = da.Array
 Key = tuple[Any, ...]
 
 _FAN_IN = 4  # partial results that one task merges. Each may be as large as a chunk of the result
+_BORDER_SHARE = 8  # of a chunk that can be read again, no more than one cell in so many waits as a border
 
 
 def as_lazy(value: Any, name: str = "the input") -> Lazy:
@@ -68,9 +70,11 @@ class Graph:
 
     def __init__(self, label: str, inputs: Sequence[Lazy], *description: object) -> None:
         self._label, self._inputs = label, inputs
-        self._token = tokenize([(x.name, x.chunks) for x in inputs], repr(description))
+        self._token = tokenize([(x.name, x.chunks, sorted(x.dask.layers)) for x in inputs], repr(description))
         self._tasks: dict[Key, Task] = {}
         self._chunkings = {x.name: [*map(Chunking, x.chunks)] for x in inputs}
+        self._rereads = {key: task for x in inputs for key, task in rereads(x).items()}
+        self._sources: set[Any] = set()  # the layers that hold the files which tasks read again
 
     def _name(self, step: str) -> str:
         return "-".join(filter(None, (self._label, step, self._token)))
@@ -89,17 +93,29 @@ class Graph:
         cells = [reach.cells for reach in reaches]
         if isinstance(layer := x.dask.layers.get(x.name), _Reads):
             return Task(None, layer.store.read, region_of(cells))
-        places, parts = [], []
+        places, parts, waits = [], [], any(len(reach.parts) > 1 for reach in reaches)
         for chosen in product(*(reach.parts for reach in reaches)):
             at, shared = zip(*chosen, strict=True)
             places.append(region_of(shared, [axis.start for axis in cells]))
-            parts.append(self._part(x, at, shared))
+            parts.append(self._part(x, at, shared, waits))
         return Task(None, assemble, tuple(map(len, cells)), x.dtype, places, *parts)
 
-    def _part(self, x: Lazy, at: Shape, cells: Sequence[range]) -> Task | TaskRef:
+    def stages(self, x: Lazy, block: Sequence[Piece]) -> list[tuple[list[range], Task]]:
+        """For each stage of a chunk of the result, its cells of x and the argument that gathers them."""
+        return [
+            ([reach.cells for reach in reaches], self.gather(x, reaches))
+            for reaches in product(*(piece.reaches for piece in block))
+        ]
+
+    def _part(self, x: Lazy, at: Shape, cells: Sequence[range], waits: bool) -> Task | TaskRef:
+        """Some cells of a chunk. If the task `waits` for other chunks too, they stay in memory meanwhile."""
         origin = [chunking.edges[number] for chunking, number in zip(self.chunkings(x), at, strict=True)]
         chunk, region = TaskRef((x.name, *at)), region_of(cells, origin)
-        if 2 * prod(map(len, cells)) > prod(lengths[number] for lengths, number in zip(x.chunks, at, strict=True)):
+        share = prod(map(len, cells)) / prod(lengths[number] for lengths, number in zip(x.chunks, at, strict=True))
+        if waits and share * _BORDER_SHARE > 1 and (reread := self._rereads.get(chunk.key)):
+            self._sources |= reread.dependencies
+            return Task(None, cut_out, reread, region, share <= 1 / 2)
+        if share > 1 / 2:
             return Task(None, cut_out, chunk, region)
         # A border is copied by a task of its own, so that the rest of its chunk is neither kept nor sent anywhere.
         ends = [end for axis in cells for end in (axis.start, axis.stop)]
@@ -120,6 +136,7 @@ class Graph:
     def result(self, pieces: Sequence[Sequence[Piece]], dtype: DType) -> Lazy:
         chunks = tuple(tuple(len(piece.outputs) for piece in axis) for axis in pieces)
         graph = HighLevelGraph.from_collections(self._name(""), self._tasks, self._inputs)  # type: ignore[arg-type]
+        graph.dependencies[self._name("")] |= self._sources  # type: ignore[index]
         return da.Array(graph, self._name(""), chunks, meta=np.empty((0,) * len(chunks), dtype))
 
     def results(self, pieces: Sequence[Sequence[Piece]], dtypes: Sequence[DType]) -> list[Lazy]:

@@ -1,7 +1,6 @@
 """Pooling a Dask array."""
 
 from collections.abc import Sequence
-from itertools import product
 from math import prod
 
 import numpy as np
@@ -34,11 +33,7 @@ def pool(problem: Pooling, x: Lazy) -> list[Lazy]:
         for number, chunking in enumerate(graph.chunkings(x))
     ]
     for at, block in blocks(pieces):
-        outputs = [piece.outputs for piece in block]
-        sources = [
-            ([reach.cells for reach in reaches], graph.gather(x, reaches))
-            for reaches in product(*(piece.reaches for piece in block))
-        ]
+        outputs, sources = [piece.outputs for piece in block], graph.stages(x, block)
         if not any(piece.staged for piece in block):
             graph.add("", at, _pool, problem, outputs, *sources[0])
             continue
