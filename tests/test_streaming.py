@@ -3,6 +3,7 @@
 import os
 import pty
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -105,6 +106,55 @@ def test_groups():
     assert "a Zarr group" in fail("run", "max_pool(2)", "g.zarr/cells/0", "-o", "g.zarr")
     succeed("run", "max_pool((1,))", "in.npy", "-o", "g.zarr/cells/1")
     assert zarr.open_group("g.zarr")["cells/1"][...].tolist() == [[1, 5, 2, 4, 3]]
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_consolidated_metadata_follows(version):
+    zarr.create_group("g.zarr", zarr_format=version, attributes={"unit": "nm"}).create_group("cells")
+    for group in "g.zarr/cells", "g.zarr":
+        zarr.consolidate_metadata(group)
+    np.save("in.npy", X)
+    for window in 2, 4:  # a new member, and then one of another shape
+        succeed("run", f"max_pool({window})", "in.npy", "-o", "g.zarr/cells/1")
+        for array in zarr.open_consolidated("g.zarr")["cells/1"], zarr.open_consolidated("g.zarr/cells")["1"]:
+            np.testing.assert_array_equal(array[...], sash.max_pool(X, window))
+    assert zarr.open_consolidated("g.zarr").attrs["unit"] == "nm"
+
+
+@pytest.mark.parametrize(("made", "output"), [("out.zarr", "out.zarr"), ("levels.zarr", "levels.zarr/0")])
+def test_a_folder_made_beforehand(made, output):
+    Path(made).mkdir()
+    succeed("run", "max_pool((1,))", "in.npy", "-o", output)
+    assert zarr.open_array(output)[...].tolist() == [[1, 5, 2, 4, 3]]
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ("at.TIF", "not .TIF"),
+        ("at.zarr.zip", "not .zip"),
+        ("new.zarr/0", "there is no folder"),
+        ("x.zarr/at.npy", "inside a Zarr array"),
+        ("x.zarr/c/0/0/0", "inside a Zarr array"),
+    ],
+)
+def test_outputs_that_could_not_be_read_back(second, message):
+    save_zarr("x.zarr")
+    assert message in fail("run", "max_pool(2, return_indices=True)", "x.zarr", "-o", "x.zarr", "-o", second)
+    np.testing.assert_array_equal(read("x.zarr"), X)
+
+
+def test_inputs_of_other_formats():
+    save_zarr("x.zarr")
+    for name in "x.zarr/zarr.json", shutil.make_archive("x.zarr", "zip", "x.zarr"):
+        assert "is not a .npy file. Unpack" in fail("run", "max_pool(2)", name, "-o", "out.npy")
+
+
+def test_an_output_larger_than_the_disk(monkeypatch):
+    usage = shutil.disk_usage(".")._replace(free=100)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    assert "148 bytes, and the disk has 100 free" in fail("run", "max_pool(1)", "in.npy", "-o", "out.npy")
 
 
 def test_other_folders_are_neither_read_nor_replaced():

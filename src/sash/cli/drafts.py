@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sash.cli.files import writing
-from sash.cli.zarrs import is_zarr, open_node
+from sash.cli.files import OTHER_FORMATS, writing
+from sash.cli.zarrs import is_zarr, is_zarr_array, reconsolidate
 from sash.errors import SashError
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # Linux's
@@ -28,7 +28,8 @@ class Draft:
 
 def names_zarr(path: Path) -> bool:
     """Whether an output is to be a Zarr array: by its name, by what it replaces, or by the group that it joins."""
-    return path.suffix.lower() == ".zarr" or is_zarr(path) or (path.suffix != ".npy" and is_zarr(path.parent))
+    joins_group = is_zarr(path.parent) or path.parent.suffix.lower() == ".zarr"
+    return path.suffix.lower() == ".zarr" or is_zarr(path) or (joins_group and path.suffix.lower() != ".npy")
 
 
 @contextmanager
@@ -41,6 +42,8 @@ def drafting(paths: Sequence[Path]) -> Iterator[list[Draft]]:
         drafts = []
         for path, destination in zip(paths, destinations, strict=True):
             with writing(destination):
+                if path.suffix.lower() in OTHER_FORMATS:
+                    raise OSError(f"sash writes .npy files and Zarr folders, not {path.suffix}")
                 as_zarr = names_zarr(path)
                 _require_replaceable(destination, as_zarr)
                 # A file in a temporary folder gets the usual permissions; a temporary file would be private.
@@ -58,15 +61,22 @@ def drafting(paths: Sequence[Path]) -> Iterator[list[Draft]]:
             for draft in drafts:
                 with writing(draft.destination):
                     _publish(draft.path, draft.destination)
+            for draft in drafts:
+                if draft.is_zarr:
+                    reconsolidate(draft.destination)
 
 
 def _require_replaceable(destination: Path, as_zarr: bool) -> None:
-    if as_zarr and is_zarr(destination.parent) and hasattr(open_node(destination.parent), "shape"):
+    if not destination.parent.is_dir():
+        raise OSError(f"there is no folder {destination.parent}")
+    if any(map(is_zarr_array, destination.parents)):
         raise OSError("it lies inside a Zarr array")
-    if not destination.exists():
+    if not destination.exists() or (as_zarr and destination.is_dir() and not any(destination.iterdir())):
         return
-    if as_zarr and not (is_zarr(destination) and hasattr(open_node(destination), "shape")):
-        raise OSError(f"it is {'a Zarr group' if is_zarr(destination) else 'there already, and'} not a Zarr array")
+    if as_zarr and not is_zarr_array(destination):
+        raise OSError(
+            f"it is {'a Zarr group, or damaged,' if is_zarr(destination) else 'there already,'} and not a Zarr array"
+        )
     if not ((as_zarr or destination.is_file()) and os.access(destination, os.W_OK)):
         raise OSError("it is not a regular, writable file")  # a rename would replace even a device
 

@@ -1,6 +1,8 @@
 """Arrays in files, whole or a region at a time. A path is a .npy file or, with the Dask extra, a Zarr array."""
 
+import errno
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +18,24 @@ from sash.chunked import Region, Store
 from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.problems import Array, DType
+
+# An output of such a name would hold .npy bytes, and no reader of that format would open it.
+OTHER_FORMATS = {
+    ".csv",
+    ".gz",
+    ".h5",
+    ".hdf5",
+    ".jpeg",
+    ".jpg",
+    ".n5",
+    ".nc",
+    ".nii",
+    ".npz",
+    ".png",
+    ".tif",
+    ".tiff",
+    ".zip",
+}
 
 
 def load(file: Store) -> Array:
@@ -59,6 +79,11 @@ class NpyFile:
     @classmethod
     def open(cls, path: Path) -> Self:
         with reading(path), path.open("rb") as file:
+            if not file.peek().startswith(np.lib.format.MAGIC_PREFIX):
+                raise SashError(
+                    f"{path} is not a .npy file. Unpack an archive, name a Zarr array by its folder, "
+                    "and convert another format with np.save or Zarr."
+                )
             version = np.lib.format.read_magic(file)
             header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
             shape, fortran, dtype = header(file)
@@ -76,6 +101,8 @@ class NpyFile:
         created = cls(path, shape, dtype, fortran, 0)
         created = cls(path, shape, dtype, fortran, created.seal())
         os.truncate(path, 0)
+        if created.end > (free := shutil.disk_usage(path).free):  # or the run would fill the disk, and then fail
+            raise OSError(errno.ENOSPC, f"it takes {created.end:,} bytes, and the disk has {free:,} free")
         os.truncate(path, created.end)
         return created
 

@@ -1,10 +1,11 @@
 """Zarr arrays in folders, of format 2 or 3. Zarr itself is imported only to open one."""
 
 import functools
+import json
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, takewhile
 from math import prod
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -17,6 +18,7 @@ from sash.cli.files import reading
 from sash.errors import SashError, require_extra
 from sash.geometry.axes import Shape, inside
 from sash.problems import Array, DType
+from sash.runtime.lazy import cached_property
 
 Format = Literal[2, 3]
 
@@ -31,6 +33,30 @@ _SMALLEST_KEPT = 2**20
 def is_zarr(folder: Path) -> bool:
     """An array or a group."""
     return any((folder / name).is_file() for name in (*_METADATA, ".zgroup"))
+
+
+def is_zarr_array(folder: Path) -> bool:
+    """Told without Zarr, which an output in .npy does not need."""
+    try:
+        return (folder / ".zarray").is_file() or json.loads((folder / "zarr.json").read_bytes())["node_type"] == "array"
+    except (OSError, ValueError, KeyError):
+        return False
+
+
+def reconsolidate(array: Path) -> None:
+    """A group above may hold a copy of its members' metadata, which readers believe in place of the array's own."""
+    import zarr
+
+    for group in takewhile(is_zarr, array.parents):
+        try:
+            if open_node(group).metadata.consolidated_metadata is not None:
+                with warnings.catch_warnings(action="ignore"):  # about drafts, and that format 3 does not specify it
+                    zarr.consolidate_metadata(group)
+        except Exception as error:  # any member's metadata may be damaged
+            raise SashError(
+                f"{array} is written, but the consolidated metadata of {group} could not be updated: {error!s:.200}. "
+                "Call zarr.consolidate_metadata on that group."
+            ) from None
 
 
 def open_node(path: Path) -> Any:
@@ -111,7 +137,7 @@ class ZarrArray:
     def _chunk_bytes(self) -> int:
         return int(prod(self.array.chunks)) * self.dtype.itemsize
 
-    @functools.cached_property
+    @cached_property
     def _decoded(self) -> Callable[..., Array]:
         return functools.lru_cache(_KEPT_BYTES // self._chunk_bytes)(lambda *chunk: self.array[region_of(chunk)])
 
