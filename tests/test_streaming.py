@@ -13,11 +13,12 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
+from click.testing import CliRunner
 from distributed import Client, LocalCluster
 
 import sash
 from sash import errors
-from sash.cli import blocks, drafts, zarrs
+from sash.cli import blocks, drafts, main, zarrs
 from sash.cli.calls import parse_call
 from sash.cli.commands import run
 from tests.test_cli import fail, folder, succeed  # noqa: F401
@@ -244,12 +245,23 @@ finally:
     assert np.load("out.npy").shape == (1170, 2340)
 
 
+LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None, "scheduler_port": 0}
+LOCAL["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health check would take port 8787
+
+
+def test_a_cluster_without_workers_is_waited_for(monkeypatch):
+    with LocalCluster(n_workers=0, threads_per_worker=1, processes=False, protocol="tcp://", **LOCAL) as cluster:
+        submit = Client.get
+        monkeypatch.setattr(Client, "get", lambda *args, **options: (cluster.scale(1), submit(*args, **options))[1])
+        arguments = ["run", "sum_pool((1, 5))", "in.npy", "-o", "out.npy", "--scheduler", cluster.scheduler_address]
+        assert "waiting for a worker" in CliRunner().invoke(main, arguments).stderr
+    assert np.load("out.npy").tolist() == [[15]]
+
+
 def test_a_cluster_of_processes():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None, "scheduler_port": 0}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health check would take port 8787
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, processes=True, env={"SASH_NUM_THREADS": "2"}, **options
+            n_workers=2, threads_per_worker=1, processes=True, env={"SASH_NUM_THREADS": "2"}, **LOCAL
         ) as cluster,
         Client(cluster) as client,
     ):

@@ -118,6 +118,8 @@ def _compute_there(address: str, graph: HighLevelGraph, keys: list[Key], advance
         ) from None
     with client:
         try:
+            if not client.nthreads():  # an adaptive cluster starts them only once it has tasks
+                click.echo(f"sash: waiting for a worker, as the scheduler at {address} has none yet.", err=True)
             for future in distributed.as_completed(client.get(graph, keys, sync=False), loop=client.loop):
                 future.result()
                 advance(1)
