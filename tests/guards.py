@@ -18,7 +18,7 @@ import numpy as np
 from sash.jit.target import SCHEDULES, host_target
 from sash.kernels.schedule import Table
 from sash.plans import layout, plan
-from sash.plans.convolution import forward
+from sash.plans.convolution import weights
 from sash.runtime import job, memory, threads
 
 _FIRST_SEED = int(os.environ.get("SASH_TEST_FIRST_SEED", 0))
@@ -67,11 +67,6 @@ def guarded_input(values, dense=None):
     return array
 
 
-def _scratch(size):
-    array = _guarded_bytes(size)
-    return array, array.ctypes.data, size
-
-
 def _table(cls, entries, new=Table.__new__):
     return new(cls, guarded_input(np.ascontiguousarray(entries, np.int64)))
 
@@ -92,14 +87,14 @@ def on_every_side(random, run):
                 (memory, "allocate", _allocate),
                 (layout, "allocate", _allocate),
                 (Table, "__new__", _table),
-                (job, "scratch", _scratch),
+                (job, "scratch", _guarded_bytes),
                 (job, "_scratch_pitch", lambda size: -(-size // 8) * 8),
                 (job, "WORK_FOR_A_THREAD", 1),
                 (job, "_WORK_FOR_A_FIRST_ROUND", 1 if team > 1 else 2**62),
             ]:
                 patches.enter_context(mock.patch.object(owner, name, value))
-            forward._packing_job.cache_clear()
-            patches.callback(forward._packing_job.cache_clear)
+            weights._packing_job.cache_clear()
+            patches.callback(weights._packing_job.cache_clear)
             results.append(run())
     assert len({b"".join(array.tobytes() for array in arrays) for arrays in results}) == 1, "the bits differ"
     return results[0]
