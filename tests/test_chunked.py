@@ -156,7 +156,7 @@ def test_partial_sums_are_wide():
 
 def test_indices_past_32_bits():
     x = da.zeros((2**17, 2**17), dtype="uint8", chunks=(2**10, 2**17)).rechunk((2**16, 2**17))
-    with pytest.raises(sash.SashError, match="int32 cannot hold"):
+    with pytest.raises(sash.SashError, match="past the limit of int32"):
         paddle.max_pool2d(2, return_mask=True)(x[np.newaxis, np.newaxis].astype("float32"))
     x = da.ones((2**17, 2**17), dtype="uint8", chunks=((2**17 - 2, 2),) * 2)
     _, indices = sash.max_pool(x, 2, return_indices=True)
@@ -300,6 +300,8 @@ X, WEIGHT = da.ones((1, 1, 6), chunks=2), np.ones((1, 1, 2))
         (lambda: compute(sash.max_pool(X.map_blocks(np.ma.array, meta=np.empty((0, 0, 0))), 1)), "masked"),
         (lambda: sash.conv(X, np.ma.array(WEIGHT)), "masked"),
         (lambda: sash.max_pool(dask.delayed(np.ones)(4), 2), "not a Dask array"),
+        (lambda: sash.max_pool([X, X], 1), "dask.array.stack"),
+        (lambda: sash.max_pool([[X], [X]], 1), "dask.array.stack"),
         (lambda: sash.max_pool(X, 1, out=np.ones(X.shape)), "store"),
         (lambda: plain.conv().bind(WEIGHT)(X, accumulate=True), "store"),
         (lambda: sash.max_pool(X, (9,)), "spans 9 cells"),

@@ -10,6 +10,8 @@ from sash.problems import Array, DType
 
 Region = tuple[slice, ...]
 
+_MOST_AXES = 64  # NumPy's
+
 
 class Store(Protocol):
     """An array of which any region can be read, from any process."""
@@ -26,6 +28,10 @@ def any_lazy(values: Iterable[Any]) -> bool:
     for value in values:
         if type(value) is np.ndarray or value is None:
             continue
+        for _ in range(_MOST_AXES):  # a list of planes is told by its first
+            if not (isinstance(value, list | tuple) and value):
+                break
+            value = value[0]
         if hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None:
             return True
     return False

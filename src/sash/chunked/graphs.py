@@ -33,6 +33,8 @@ def as_lazy(value: Any, name: str = "the input") -> Lazy:
     """A Dask array that sash can work on, from one or from a NumPy array."""
     if isinstance(value, np.ndarray):
         value = da.from_array(value, chunks=-1)
+    if isinstance(value, list | tuple):
+        raise SashError(f"{name} is a {type(value).__name__} of Dask arrays. Join them with dask.array.stack.")
     if not isinstance(value, da.Array):
         raise SashError(
             f"{name} is a lazy {type(value).__name__}, not a Dask array. "
@@ -136,7 +138,7 @@ class Graph:
     def result(self, pieces: Sequence[Sequence[Piece]], dtype: DType) -> Lazy:
         chunks = tuple(tuple(len(piece.outputs) for piece in axis) for axis in pieces)
         graph = HighLevelGraph.from_collections(self._name(""), self._tasks, self._inputs)  # type: ignore[arg-type]
-        graph.dependencies[self._name("")] |= self._sources  # type: ignore[index]
+        graph.dependencies[self._name("")] |= self._sources
         return da.Array(graph, self._name(""), chunks, meta=np.empty((0,) * len(chunks), dtype))
 
     def results(self, pieces: Sequence[Sequence[Piece]], dtypes: Sequence[DType]) -> list[Lazy]:

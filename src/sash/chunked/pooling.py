@@ -10,7 +10,6 @@ from sash.chunked import stages
 from sash.chunked.cuts import is_long, sliding, unchanged
 from sash.chunked.graphs import Graph, Lazy, blocks, empty
 from sash.chunked.sections import in_dialect, pool_block
-from sash.errors import SashError
 from sash.problems import Array, Pooling
 
 _MUCH_SMALLER = 64
@@ -21,7 +20,6 @@ def pool(problem: Pooling, x: Lazy) -> list[Lazy]:
     dtypes = [problem.result_dtype] + ([np.dtype(problem.numbering.dtype)] if problem.numbering else [])
     if 0 in problem.output_shape:
         return [empty(problem.output_shape, dtype) for dtype in dtypes]
-    _require_room_for_indices(problem)
     graph, windows = Graph("sash-pool", [x], problem), dict(zip(problem.axes, problem.windows, strict=True))
     # A stage that gathered along the other axes would keep whole chunks waiting for their neighbours. Staging those
     # too makes several times as many partial results, which costs little if they are small.
@@ -43,17 +41,6 @@ def pool(problem: Pooling, x: Lazy) -> list[Lazy]:
         ]
         graph.add("", at, _finish, problem, outputs, graph.merged(at, stages.merge, partials, problem))
     return graph.results(pieces, dtypes) if problem.numbering else [graph.result(pieces, *dtypes)]
-
-
-def _require_room_for_indices(problem: Pooling) -> None:
-    if numbering := problem.numbering:
-        steps = numbering.steps(problem.shape, problem.axes)
-        last = sum(step * (size - 1) for step, size in zip(steps, problem.shape, strict=True))
-        if last > np.iinfo(numbering.dtype).max:
-            raise SashError(
-                f"indices into an input of shape {problem.shape} reach {last}, which {numbering.dtype} cannot hold. "
-                "Use an operation with int64 indices, such as sash.max_pool."
-            )
 
 
 def _pool(problem: Pooling, outputs: Sequence[range], cells: Sequence[range], x: Array) -> Array | tuple[Array, Array]:
