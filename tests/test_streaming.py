@@ -3,6 +3,7 @@
 import os
 import pty
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,11 +13,12 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
+from click.testing import CliRunner
 from distributed import Client, LocalCluster
 
 import sash
 from sash import errors
-from sash.cli import blocks, drafts, zarrs
+from sash.cli import blocks, drafts, main, zarrs
 from sash.cli.calls import parse_call
 from sash.cli.commands import run
 from tests.test_cli import fail, folder, succeed  # noqa: F401
@@ -107,6 +109,55 @@ def test_groups():
     assert zarr.open_group("g.zarr")["cells/1"][...].tolist() == [[1, 5, 2, 4, 3]]
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_consolidated_metadata_follows(version):
+    zarr.create_group("g.zarr", zarr_format=version, attributes={"unit": "nm"}).create_group("cells")
+    for group in "g.zarr/cells", "g.zarr":
+        zarr.consolidate_metadata(group)
+    np.save("in.npy", X)
+    for window in 2, 4:  # a new member, and then one of another shape
+        succeed("run", f"max_pool({window})", "in.npy", "-o", "g.zarr/cells/1")
+        for array in zarr.open_consolidated("g.zarr")["cells/1"], zarr.open_consolidated("g.zarr/cells")["1"]:
+            np.testing.assert_array_equal(array[...], sash.max_pool(X, window))
+    assert zarr.open_consolidated("g.zarr").attrs["unit"] == "nm"
+
+
+@pytest.mark.parametrize(("made", "output"), [("out.zarr", "out.zarr"), ("levels.zarr", "levels.zarr/0")])
+def test_a_folder_made_beforehand(made, output):
+    Path(made).mkdir()
+    succeed("run", "max_pool((1,))", "in.npy", "-o", output)
+    assert zarr.open_array(output)[...].tolist() == [[1, 5, 2, 4, 3]]
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ("at.TIF", "not .TIF"),
+        ("at.zarr.zip", "not .zip"),
+        ("new.zarr/0", "there is no folder"),
+        ("x.zarr/at.npy", "inside a Zarr array"),
+        ("x.zarr/c/0/0/0", "inside a Zarr array"),
+    ],
+)
+def test_outputs_that_could_not_be_read_back(second, message):
+    save_zarr("x.zarr")
+    assert message in fail("run", "max_pool(2, return_indices=True)", "x.zarr", "-o", "x.zarr", "-o", second)
+    np.testing.assert_array_equal(read("x.zarr"), X)
+
+
+def test_inputs_of_other_formats():
+    save_zarr("x.zarr")
+    for name in "x.zarr/zarr.json", shutil.make_archive("x.zarr", "zip", "x.zarr"):
+        assert "is not a .npy file. Unpack" in fail("run", "max_pool(2)", name, "-o", "out.npy")
+
+
+def test_an_output_larger_than_the_disk(monkeypatch):
+    usage = shutil.disk_usage(".")._replace(free=100)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    assert "148 bytes, and the disk has 100 free" in fail("run", "max_pool(1)", "in.npy", "-o", "out.npy")
+
+
 def test_other_folders_are_neither_read_nor_replaced():
     Path("notes.zarr").mkdir()
     Path("notes.zarr/thesis").write_text("years")
@@ -194,12 +245,23 @@ finally:
     assert np.load("out.npy").shape == (1170, 2340)
 
 
+LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None, "scheduler_port": 0}
+LOCAL["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health check would take port 8787
+
+
+def test_a_cluster_without_workers_is_waited_for(monkeypatch):
+    with LocalCluster(n_workers=0, threads_per_worker=1, processes=False, protocol="tcp://", **LOCAL) as cluster:
+        submit = Client.get
+        monkeypatch.setattr(Client, "get", lambda *args, **options: (cluster.scale(1), submit(*args, **options))[1])
+        arguments = ["run", "sum_pool((1, 5))", "in.npy", "-o", "out.npy", "--scheduler", cluster.scheduler_address]
+        assert "waiting for a worker" in CliRunner().invoke(main, arguments).stderr
+    assert np.load("out.npy").tolist() == [[15]]
+
+
 def test_a_cluster_of_processes():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None, "scheduler_port": 0}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health check would take port 8787
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, processes=True, env={"SASH_NUM_THREADS": "2"}, **options
+            n_workers=2, threads_per_worker=1, processes=True, env={"SASH_NUM_THREADS": "2"}, **LOCAL
         ) as cluster,
         Client(cluster) as client,
     ):
