@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sash.jit.types import U8
 from sash.jit.values import Value
 
 SEGMENT_BITS = 128  # x86 shuffles are cheapest within segments of this width
@@ -11,6 +12,16 @@ Vectors = tuple[Value, ...]  # whose lanes move together
 
 def shuffled(vectors: Vectors, lanes: Sequence[int], others: Vectors | None = None) -> Vectors:
     return tuple(own.shuffle(lanes, other) for own, other in zip(vectors, others or vectors, strict=True))
+
+
+def joined(before: Vectors, after: Vectors, shift: int) -> Vectors:
+    """From a lane of the first on into the second. As bytes, or on x86 LLVM would take more shuffles for floats."""
+    return tuple(
+        a.bits_as(U8)
+        .shuffle(range(shift * a.type.bytes, (shift + a.lanes) * a.type.bytes), b.bits_as(U8))
+        .bits_as(a.type)
+        for a, b in zip(before, after, strict=True)
+    )
 
 
 def phase(groups: Sequence[Vectors], remainder: int) -> tuple[Vectors, list[int]]:

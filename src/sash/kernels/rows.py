@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from sash.jit.builder import Builder, Chunk
 from sash.jit.values import Index, divide_up, minimum, select
-from sash.kernels.lanes import Vectors, phase, shuffled
+from sash.kernels.lanes import Vectors, joined, phase, shuffled
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +65,7 @@ class Stretch:
     padding: Vectors
     block: Block
     depth: int  # elements of a cell
+    repeats: bool = False  # the nearest real cell may stand in for padding, which saves a blend
     _read: dict[int, Vectors] = field(default_factory=dict)
 
     def read(self, start: int) -> Vectors:
@@ -74,22 +75,32 @@ class Stretch:
         return self._read[start]
 
     def shifted(self, start: int) -> Vectors:
-        """From any element on, by shuffling the two vectors that hold it."""
-        lanes = self.padding[0].lanes
-        shift = (start - self.block.low * self.depth) % lanes
-        if not shift:
-            return self.padded(start)
-        return shuffled(self.padded(start - shift), range(shift, shift + lanes), self.padded(start - shift + lanes))
+        """From any element on, by shuffling the one or two vectors that hold it."""
+        lanes, cells = self.padding[0].lanes, self._nearest(start)
+        low, last = self.block.low * self.depth, self.block.high * self.depth - lanes
+        first = last if min(cells) >= last else min(cells) - (min(cells) - low) % lanes
+        second = min(first + lanes, last)
+        if cells == list(range(start, start + lanes)) and first < start and second == first + lanes:
+            return joined(self.read(first), self.read(second), start - first)
+        picks = [cell - first if cell < first + lanes else cell - second + lanes for cell in cells]
+        return self._padded(start, self.read(first), picks, self.read(second) if max(picks) >= lanes else None)
 
-    def padded(self, start: int) -> Vectors:
-        """From any element on. A vector that passes an end of the real cells is read within them, and moved."""
-        lanes, low, high = self.padding[0].lanes, self.block.low * self.depth, self.block.high * self.depth
-        inside = min(max(start, low), high - lanes)
-        if inside == start:
-            return self.read(start)
-        elements = enumerate(range(start, start + lanes))
-        picks = [element - inside if low <= element < high else lanes + lane for lane, element in elements]
-        return shuffled(self.read(inside), picks, self.padding)
+    def reread(self, start: int) -> Vectors:
+        """The same by reading there, which is cheaper where a read is a single load."""
+        lanes = self.padding[0].lanes
+        first = min(max(start, self.block.low * self.depth), self.block.high * self.depth - lanes)
+        return self._padded(start, self.read(first), [cell - first for cell in self._nearest(start)], None)
+
+    def _nearest(self, start: int) -> list[int]:
+        """The elements of a vector, with the nearest real one for each that is padding."""
+        low, high = self.block.low * self.depth, self.block.high * self.depth
+        return [min(max(element, low), high - 1) for element in range(start, start + self.padding[0].lanes)]
+
+    def _padded(self, start: int, first: Vectors, picks: list[int], second: Vectors | None) -> Vectors:
+        lanes = len(picks)
+        vectors = first if picks == list(range(lanes)) else shuffled(first, picks, second)
+        kept = [lane + lanes * (cell != start + lane) for lane, cell in enumerate(self._nearest(start))]
+        return vectors if self.repeats or max(kept) < lanes else shuffled(vectors, kept, self.padding)
 
     def strided(self, start: int, stride: int) -> tuple[Vectors, list[int]]:
         """Every 2**n-th cell of one element from `start` on, and the shuffle that puts them in order."""

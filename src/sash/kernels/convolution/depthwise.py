@@ -121,7 +121,7 @@ class Depthwise(Schedule):
                     assert isinstance(start, int)
                     first = start * across.stride + tap * across.dilation
                     if across.stride == 1:
-                        (cells,) = stretch.padded(first)
+                        (cells,) = stretch.reread(first)
                     else:
                         (cells,), order = stretch.strided(first, across.stride)
                     _add_product(own[tap % len(own)], cells, weight)

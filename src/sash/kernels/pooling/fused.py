@@ -182,7 +182,9 @@ class Fused(Schedule):
             shared = [reduce(combine, rows[stride:kernel])]
             return *reduce(combine, rows[:stride] + shared), *reduce(combine, shared + rows[kernel:])
 
-        return Stretch(reduce_rows, source.reducer.empty(source.code, self.lanes) * self.height, block, self._depth)
+        reducer, dense = source.reducer, self._depth == self._slide(-1)[0].dilation == 1
+        repeats = dense and reducer.idempotent and reducer.key_type is None
+        return Stretch(reduce_rows, reducer.empty(source.code, self.lanes) * self.height, block, self._depth, repeats)
 
     def _combined(self, taps: dict[int, Vectors]) -> Vectors:
         reducer, key_step = self.frame.reducer, self._slide(-1)[0].key_step
