@@ -132,6 +132,19 @@ def test_wrong_shapes():
         torch.max_pool1d(2).explain(1, 1, 4)
 
 
+@pytest.mark.parametrize("command", [["explain"], ["translate", "--to", "torch"]])
+def test_saving_keeps_permissions_and_replaces_only_files(command, tmp_path):
+    private, pipe = tmp_path / "private.svg", tmp_path / "pipe.svg"
+    private.touch(0o600)
+    os.mkfifo(pipe)
+    saved, refused = (
+        CliRunner().invoke(main, [*command, "nn.MaxPool1d(2)", "--shape", "1,1,4", "-o", path])
+        for path in (private, pipe)
+    )
+    assert saved.exit_code == 0 and "max_pool1d" in private.read_text() and private.stat().st_mode & 0o777 == 0o600
+    assert "not a regular file" in refused.stderr and pipe.is_fifo()
+
+
 def test_the_command_gives_data_and_a_picture(tmp_path):
     command = ["explain", "nn.MaxPool2d(3, 2, ceil_mode=True)", "--shape", "1x64x112x113", "--json", "--svg"]
     result = CliRunner().invoke(main, [*command, str(tmp_path / "pool.svg")])

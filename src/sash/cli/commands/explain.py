@@ -1,11 +1,9 @@
-import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 
 from sash.cli.calls import omissions, parse_layer
-from sash.errors import SashError
+from sash.cli.saving import save
 
 
 @click.command("explain")
@@ -30,19 +28,7 @@ def command(call: str, shapes: tuple[str, ...], as_json: bool, svg: Path | None)
     op, input_shapes = parse_layer(call, shapes)
     explanation = op.explain(*input_shapes)
     if svg:
-        _save(svg, explanation.to_svg())
+        save(svg, explanation.to_svg().encode())
     if note := omissions(call):
         click.echo(f"sash: {note}", err=True)
     click.echo(explanation.to_json() if as_json else str(explanation))
-
-
-def _save(path: Path, picture: str) -> None:
-    """By a rename, so that an existing file survives a full disk."""
-    try:
-        destination = Path(os.path.realpath(path))
-        with TemporaryDirectory(prefix=".sash-", dir=destination.parent) as folder:
-            draft = Path(folder, "draft")
-            draft.write_text(picture, encoding="utf-8")
-            draft.replace(destination)
-    except OSError as error:
-        raise SashError(f"cannot write {path}: {error.strerror or error}. Pass another path to --svg.") from None

@@ -1,12 +1,10 @@
-import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 
 import sash
 from sash.cli.calls import omissions, parse_layer
-from sash.errors import SashError
+from sash.cli.saving import save
 from sash.porting.targets import NAMES
 
 
@@ -34,22 +32,8 @@ def command(call: str, shapes: tuple[str, ...], target: str, output: Path | None
     translation = sash.translate(op, *input_shapes, to=target)
     if output:
         model = translation.model
-        _save(output, str(translation).encode() if model is None else model.SerializeToString())
+        save(output, str(translation).encode() if model is None else model.SerializeToString())
     else:
         click.echo(str(translation), nl=False)
     if note := omissions(call):
         click.echo(f"sash: {note}", err=True)
-
-
-def _save(path: Path, content: bytes) -> None:
-    """By a rename, so that an existing file survives a full disk."""
-    try:
-        destination = Path(os.path.realpath(path))
-        if destination.exists() and not destination.is_file():
-            raise OSError("it is not a regular file")
-        with TemporaryDirectory(prefix=".sash-", dir=destination.parent) as folder:
-            draft = Path(folder, "draft")
-            draft.write_bytes(content)
-            draft.replace(destination)
-    except OSError as error:
-        raise SashError(f"cannot write {path}: {error.strerror or error}. Pass another path to -o.") from None
