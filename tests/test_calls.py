@@ -27,6 +27,8 @@ CALLS = {
     "(0-3): 4 x AdaptiveAvgPool2d(output_size=(None, 7))": torch.adaptive_avg_pool2d((None, 7)),
     "Conv2d(3, 8, kernel_size=(3, 3), stride=(1, 1), padding=same)": torch.conv2d((1, 1), "same"),
     "nn.ConvTranspose2d(3, 6, 3, 2, 1, 1, device=device)": torch.conv_transpose2d(2, 1, 1),
+    "nn.ConvTranspose2d(64 * 8, 64 * 4, 4, 1 + 1, (4 - 1) // 2)": torch.conv_transpose2d(2, 1),
+    "max_pool(2, axes=(1 - 3, -1))": plain.max_pool(2, axes=(-2, -1)),
     "nn.MaxPool2d(2)(x)": torch.max_pool2d(2),
     "self.pool = nn.MaxPool2d(2)  # halves": torch.max_pool2d(2),
     "nn.MaxPool2d(\r\n    2,\r\n),\r\n": torch.max_pool2d(2),
@@ -61,6 +63,7 @@ SHAPES = [
     "shape=(-1, 3, 224, 224)",
     "float32['batch_size', 3, 224, 224]",
     "Nx3x224x224",
+    "shape: torch.Size([1, 3, 224, 224])",
 ]
 
 
@@ -72,6 +75,19 @@ def test_calls(text):
 @pytest.mark.parametrize("text", SHAPES)
 def test_shapes(text):
     assert parse_shape(text) == (1, 3, 224, 224)
+
+
+@pytest.mark.parametrize(
+    ("call", "parameters"),
+    [
+        ("mx.sym.Convolution(data=data, num_filter=6, kernel=(3, 5), num_group=2)", ((6, 2, 3, 5), (6,))),
+        ("mx.sym.Convolution(x, num_filter='6', kernel='(3, 3)', no_bias='True')", ((6, 4, 3, 3),)),
+        ("mx.sym.Deconvolution(data=x, kernel=(4, 4), num_filter=6, num_group=2)", ((4, 3, 4, 4),)),
+    ],
+)
+def test_an_mxnet_symbol_implies_its_parameters(call, parameters):
+    op, shapes = parse_layer(call, ["1,4,8,8"])
+    assert shapes[1:] == parameters and op.output_shape(*shapes)[1] == 6
 
 
 def test_modules_mean_what_they_do_in_pytorch():
@@ -97,6 +113,8 @@ def test_modules_mean_what_they_do_in_pytorch():
     ("call", "shapes", "message"),
     [
         ("nn.MaxPool2d(k, 2)", ["1,1,4,4"], "'k' is not a literal"),
+        ("nn.MaxPool2d(3 // 0)", ["1,1,4,4"], "'3 // 0' is not a literal"),
+        ("nn.MaxPool2d(4294967296 * 4294967296)", ["1,1,4,4"], "does not fit in 64 bits"),
         ("F.max_pool2d(x, k)", ["1,1,4,4"], "'k' is not a literal"),
         ("F.conv2d(x, w, 2)", ["1,1,4,4"], "'2' stands where the bias belongs"),
         ("F.conv2d(x, w)", ["1,1,4,4"], "again for its weight"),
@@ -159,6 +177,7 @@ def test_monsters_are_refused_under_a_cap_on_memory_and_time():
         "max_pool(" + "-" * 1900 + "1)",
         "max_pool(" + "x+" * 900 + "x)",
         "a." * 900 + "max_pool(2)",
+        "max_pool(" + "1+" * 900 + "1)",
         "max_pool(9**9**9**9)",
         "max_pool([2] * 10**12)",
         "max_pool(0x" + "f" * 1900 + ")",

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from sash import dialects
-from sash.cli.layers import MODULES, Runnable, from_module
+from sash.cli.layers import MODULES, Runnable, from_module, implied_parameters
 from sash.cli.shapes import parse_shape, read_shape
 from sash.cli.syntax import dotted, find_call, is_array, keywords_of, literal, quoted
 from sash.errors import SashError
@@ -72,6 +72,7 @@ def _completed(op: Runnable, shapes: tuple[Shape, ...], parameters: tuple[Shape,
             raise SashError(f"the module's own parameters have shape {own}. Pass --shape once, for the input.")
         return shapes[0], *parameters
     if isinstance(op, Convolve):
+        shapes += implied_parameters(op, shapes[0]) if len(shapes) == 1 else ()
         if len(shapes) not in (2, 3):
             raise SashError("a convolution takes --shape for its input, again for its weight, and perhaps for a bias.")
         return shapes

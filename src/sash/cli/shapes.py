@@ -9,7 +9,8 @@ from sash.geometry.axes import Shape
 LONGEST_SHAPE = 500  # characters
 MOST_AXES = 32
 
-_WRAPPED = re.compile(r"(?:[A-Za-z_][\w.]* ?=? ?)?(?:\((.*)\)|\[(.*)\])")  # torch.Size(...), float32[...], shape=(...)
+# As in torch.Size(...), float32[...], shape=(...) and shape: torch.Size(...).
+_WRAPPED = re.compile(r"(?:\w+ ?[=:] ?)?(?:[A-Za-z_][\w.]* ?)?(?:\((.*)\)|\[(.*)\])")
 _SIZE = re.compile(r"0|[1-9][0-9]{0,17}")  # no leading zero: 1,024 is no shape
 _SYMBOL = re.compile(r"""-1|\?|(['"]?)[A-Za-z_]\w*\1""")
 _EXAMPLE = "Write it like 1,64,112,112 or 1x3x224x224."

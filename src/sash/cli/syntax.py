@@ -1,6 +1,7 @@
 """The syntax of a pasted call. The text is parsed, and never evaluated."""
 
 import ast
+import operator
 import re
 import unicodedata
 import warnings
@@ -9,6 +10,7 @@ from sash.errors import SashError
 
 LONGEST_CALL = 2000  # characters
 DEEPEST_LIST = 2  # a list of pairs
+DEEPEST_SUM = 16  # operators inside one another
 
 EXAMPLE = "Write it like 'torch.max_pool2d(3, stride=2)', 'nn.MaxPool2d(3, 2)' or 'avg_pool(2, axes=(0, 1))'."
 
@@ -17,6 +19,7 @@ _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2212\u2013", "''\"\"--", 
 _PROMPT = re.compile(r"^[ \t]*(>>>|\.\.\.|In \[\d+\]:) ", re.MULTILINE)
 _LABEL = re.compile(r"\([\w.-]+\): *(\d+ x )?")  # of a layer in a printed model
 _PRINTED_WORDS = ("same", "valid", "zeros", "reflect", "replicate", "circular")  # PyTorch prints them without quotes
+_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
 _TYPE = re.compile(r"(np|numpy|tf|tensorflow)\.(u?int\d+|b?float\d+)")
 
 
@@ -78,12 +81,14 @@ def is_array(node: ast.expr) -> bool:
 def literal(node: ast.expr, depth: int = 0) -> object:
     if (number := _named_number(node)) is not None:
         return number
-    match node:
-        case ast.Constant(value=int(huge)) | ast.UnaryOp(operand=ast.Constant(value=int(huge))) if huge >> 64:
+    if (whole := _worked_out(node)) is not None:
+        if abs(whole) >> 64:
             raise SashError(f"{quoted(node)} does not fit in 64 bits. Pass a smaller number.")
-        case ast.Constant(value=bool() | int() | float() | str() | None as value):
+        return whole
+    match node:
+        case ast.Constant(value=bool() | float() | str() | None as value):
             return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=float(number))):
             return -number
         case ast.Name(id=word) if word in _PRINTED_WORDS:
             return word
@@ -92,7 +97,7 @@ def literal(node: ast.expr, depth: int = 0) -> object:
         case ast.List(elts=items) | ast.Tuple(elts=items) if depth < DEEPEST_LIST:
             return tuple(literal(item, depth + 1) for item in items)
     raise SashError(
-        f"{quoted(node)} is not a literal that a call may hold. "
+        f"{quoted(node)} is not a literal that a call may hold. Replace a variable by its value. "
         f"Use numbers, inf, quoted text, True, False, None, and lists at most {DEEPEST_LIST} deep."
     )
 
@@ -102,6 +107,20 @@ def quoted(node: ast.expr) -> str:
         return f"{ast.unparse(node)!r:.80}"
     except (RecursionError, ValueError):
         return "a deeply nested argument"
+
+
+def _worked_out(node: ast.expr, depth: int = 0) -> int | None:
+    """Whole-number arithmetic, which is what is left of ngf * 8 or (k - 1) // 2 once the variables are replaced."""
+    match node:
+        case ast.Constant(value=int(number)) if not isinstance(number, bool):
+            return number
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))):
+            return -number
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS and depth < DEEPEST_SUM:
+            first, second = _worked_out(left, depth + 1), _worked_out(right, depth + 1)
+            if first is not None and second is not None and (second or not isinstance(op, ast.FloorDiv)):
+                return int(_OPERATORS[type(op)](first, second))
+    return None
 
 
 def _named_number(node: ast.expr) -> float | None:
