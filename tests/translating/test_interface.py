@@ -63,6 +63,17 @@ def statements(translation):
             ["return tf.nn.avg_pool2d(x, ksize=16, strides=16, padding='VALID')"],
             "H = 112",
         ),
+        (
+            torch.conv_transpose2d((2, 1), (1, 0)),
+            [IMAGE, (8, 4, 4, 3)],
+            "tensorflow",
+            [
+                "shape = tf.shape(x)",
+                "return tf.nn.conv2d_transpose(x, weight, output_shape=[shape[0], shape[1] * 2, shape[2] + 2, 4], "
+                "strides=[2, 1], padding=[[0, 0], [1, 1], [0, 0], [0, 0]])",
+            ],
+            "any H, any W",
+        ),
         (torch.adaptive_max_pool2d((5, None)), [IMAGE], "paddle", None, "any H"),
         (paddle.avg_pool2d(3, 2, 1, exclusive=False), [IMAGE], "mxnet", None, "any H"),
     ],
@@ -88,14 +99,27 @@ def test_onnx_nodes(op, nodes):
 
 
 def test_onednn_gets_raised_padding_and_a_correction():
-    op, x = torch.avg_pool1d(3, 2, ceil_mode=True), np.ones((1, 1, 4), "f")
+    op, x = torch.avg_pool1d(3, 2, 1, ceil_mode=True), np.ones((1, 1, 4), "f")
     translation = sash.translate(op, x.shape, to="onednn")
-    window = {"kernel": (3,), "strides": (2,), "dilations": (0,), "padding_l": (0,), "padding_r": (1,)}
+    window = {"kernel": (3,), "strides": (2,), "dilations": (0,), "padding_l": (1,), "padding_r": (2,)}
     assert translation.arguments == {"algorithm": "pooling_avg_include_padding", **window}
-    assert_array_equal(translation.scale, [1, 1.5])
+    assert_array_equal(translation.scale, [1, 1, 1.5])
     assert_allclose(onednn.pooling(**translation.arguments)(x) * translation.scale, op(x))
     fixed = sash.translate(torch.adaptive_avg_pool1d(3), (1, 1, 7), to="onednn")
     assert (fixed.arguments["kernel"], fixed.arguments["strides"], fixed.scale) == ((3,), (2,), None)
+
+
+def test_onednn_needs_no_correction_for_overhang_alone():
+    translation = sash.translate(torch.avg_pool2d(3, 2, ceil_mode=True), IMAGE, to="onednn")
+    assert (translation.arguments["algorithm"], translation.scale) == ("pooling_avg_exclude_padding", None)
+    assert translation.holds_for((1, 8, 57, 30))
+
+
+@pytest.mark.parametrize(("sizes", "tables"), [((8, 8, 8), 1), ((8, 10, 8), 3)])
+def test_axes_of_one_size_share_a_table(sizes, tables):
+    op, x = plain.adaptive_avg_pool((6, 6, 6), dtype="float64"), values((1, 2, *sizes))
+    assert sash.translate(op, x.shape, to="torch").source.count("shares = ") == tables
+    assert trial("torch", [Layer.evaluated(op, [x])]).right == 1
 
 
 @pytest.mark.parametrize("runner", ["torch", "onnxruntime"])
@@ -136,7 +160,7 @@ def test_a_huge_input_costs_nothing_more():
     [
         (torch.max_pool2d(2), [IMAGE], "keras", "not a target"),
         ("max_pool2d(2)", [IMAGE], "torch", "takes an operation"),
-        (torch.max_pool2d(2), [], "torch", "one shape each"),
+        (torch.max_pool2d(2), [], "torch", "takes the input's shape"),
         (torch.conv2d(), [IMAGE], "torch", "the weight"),
         (torch.max_pool2d(2), [(1, 8, None, 4)], "torch", "whole numbers"),
         (torch.max_pool2d(200), [IMAGE], "onnx", "Shrink the window"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
+from operator import sub
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,14 +14,14 @@ from sash.ops.checks import as_array
 from sash.ops.convolution import Convolve
 from sash.porting.layouts import Arrangement
 from sash.porting.sizes import Fit, Recipe, best
-from sash.porting.steps import Call, Sides, Step, cropping, padding
+from sash.porting.steps import Call, Sides, Step, cropping, padded, padding
 from sash.porting.targets.base import Target, built
 from sash.problems import Array, Convolution
 
 
 def recipe_for(op: Convolve, shape: Shape, problem: Convolution, arrangement: Arrangement, target: Target) -> Recipe:
     kernel = tuple(axis.kernel for axis in problem.windows)
-    taken = _as_taken(problem, target)
+    given, taken = arrangement.sizes(shape), _as_taken(problem, target)
     spans = tuple(axis.kernel for axis in taken.windows)
     splits = 1 if target.takes_groups(problem) else problem.groups
 
@@ -29,13 +30,13 @@ def recipe_for(op: Convolve, shape: Shape, problem: Convolution, arrangement: Ar
         return op.place(arrangement.resized(shape, sizes), kernel)
 
     def fit(native: Convolve, sides: Sides, sizes: Shape) -> list[Step] | None:
-        padded = tuple(size + left + right for size, (left, right) in zip(sizes, sides, strict=True))
-        made = native.place(target.shape(problem.batch, 1, padded), spans)
+        grown = target.grown(native, tuple(map(sub, sizes, given)))
+        made = grown.place(target.shape(problem.batch, 1, padded(sizes, sides)), spans)
         surplus = tuple(map(partial(_surplus, problem.transposed), place(sizes), made, sides))
         cuts = tuple(cut for cut in surplus if cut is not None)
-        if len(cuts) < len(sizes) or not target.convolves_rightly(native, made):
+        if len(cuts) < len(sizes) or not target.convolves_rightly(grown, made):
             return None
-        steps = [*padding(sides), Call(native, len(sizes), splits), *cropping(cuts)]
+        steps = [*padding(sides), Call(native, len(sizes), splits, padded(given, sides)), *cropping(cuts)]
         return steps if target.composes or len(steps) == 1 else None
 
     def fits() -> Iterator[Fit]:
@@ -43,7 +44,7 @@ def recipe_for(op: Convolve, shape: Shape, problem: Convolution, arrangement: Ar
             for native in built(target.convolutions(replace(taken, windows=windows, groups=problem.groups // splits))):
                 yield partial(fit, native, sides)
 
-    if (found := best(fits(), arrangement.sizes(shape), problem.windows)) is None:
+    if (found := best(fits(), given, problem.windows)) is None:
         rights = tuple(axis.end - axis.size for axis in problem.windows)
         raise SashError(
             f"it needs a right padding of {rights}, which no call of {target.name} takes for these windows. "

@@ -12,7 +12,7 @@ from sash.geometry.policies import Extremum, Numbering, Reduction, Total
 from sash.ops.pooling import Pool
 from sash.porting import edges
 from sash.porting.sizes import NONEMPTY, Fit, Recipe, attempt, best
-from sash.porting.steps import Call, Combine, Renumber, Sides, Step, cropping, padding
+from sash.porting.steps import Call, Combine, Renumber, Sides, Step, cropping, padded, padding
 from sash.porting.targets.base import Target, built
 from sash.problems import starting_value
 
@@ -87,8 +87,7 @@ def _fits(wanted: Wanted, target: Target, axes: Sequence[Axis]) -> Iterator[Fit]
 def _fit(wanted: Wanted, target: Target, op: Pool, sides: Sides, sizes: Shape) -> list[Step] | None:
     """The call is accepted only if the target's dialect puts its windows on the source's cells."""
     windows = wanted.place(sizes)
-    padded = tuple(size + left + right for size, (left, right) in zip(sizes, sides, strict=True))
-    native = tuple(op.place(target.shape(1, 1, padded)).values())
+    native = tuple(op.place(target.shape(1, 1, padded(sizes, sides))).values())
     if len(native) != len(windows) or not all(map(_same_cells, windows, native, sides)):
         return None
     if not target.pools_rightly(op, native):

@@ -20,6 +20,7 @@ class Call:
     op: Operation
     rank: int
     splits: int = 1  # a convolution is called once for each of so many groups
+    sizes: Shape = ()  # of the spatial axes that a convolution was made for
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +92,10 @@ class Renumber:
 
 
 Step = Call | Pad | Crop | Combine | Map | Gather | Mix | Reshape | Cast | Empty | Renumber
+
+
+def padded(sizes: Shape, sides: Sides) -> Shape:
+    return tuple(size + left + right for size, (left, right) in zip(sizes, sides, strict=True))
 
 
 def padding(sides: Sides, value: float = 0.0) -> list[Step]:

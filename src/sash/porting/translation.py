@@ -14,6 +14,7 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.ops.checks import as_shape
 from sash.ops.convolution import Convolve
+from sash.ops.explained import checked_shapes
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
 from sash.porting import convolution, layouts, pooling
@@ -76,11 +77,7 @@ def translate(op: Operation, *shapes: Sequence[int] | None, to: str) -> Translat
             "Make one with a dialect, as in sash.dialects.torch.max_pool2d(3, 2)."
         )
     target: Target = import_module(f"sash.porting.targets.{to}").TARGET
-    with blaming(op):
-        given = [as_shape(shape) for shape in (shapes[:2] if shapes[2:] == (None,) else shapes)]  # type: ignore[arg-type]
-        if len(given) not in ((1,) if isinstance(op, Pool) else (2, 3)):
-            wanted = "the input" if isinstance(op, Pool) else "the input, the weight and, if there is one, the bias"
-            raise SashError(f"give one shape each for {wanted}, in place of the {len(given)} given.")
+    given = checked_shapes(op, shapes)
     result = op.output_shape(*given)
     with blaming(op):
         if isinstance(op, Pool):
@@ -99,7 +96,7 @@ def _pooling(op: Pool, shape: Shape, result: Shape, target: Target) -> Translati
     return _written(replace(program, indices=indices), arrangement, target, None)
 
 
-def _convolution(op: Convolve, shapes: list[Shape], result: Shape, target: Target) -> Translation:
+def _convolution(op: Convolve, shapes: Sequence[Shape], result: Shape, target: Target) -> Translation:
     shape, weight, *bias = shapes
     problem = op.resolve_shapes(shape, weight, bias[0] if bias else None, pooling.FLOAT32)
     batched = len(shape) == len(problem.windows) + 2
@@ -114,7 +111,7 @@ def _convolution(op: Convolve, shapes: list[Shape], result: Shape, target: Targe
     return _written(replace(program, parameters=parameters), arrangement, target, convert)
 
 
-def _takes_any_batch(op: Convolve, shapes: list[Shape]) -> bool:
+def _takes_any_batch(op: Convolve, shapes: Sequence[Shape]) -> bool:
     """TensorFlow's `output_shape` names one."""
     (batch, *others), *parameters = shapes
     try:

@@ -68,6 +68,10 @@ class Target(ABC):
     @abstractmethod
     def convolutions(self, problem: Convolution) -> Offers[Convolve]: ...
 
+    def grown(self, op: Convolve, cells: Shape) -> Convolve:
+        """What the written call comes to when the input has so many more cells on each spatial axis."""
+        return op
+
     def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
         """False where the real framework refuses what its dialect takes, or departs from it."""
         return True

@@ -28,7 +28,8 @@ class OneDNN(Target):
         if isinstance(reduction, Extremum):
             algorithms = ["max"]
         else:
-            algorithms = ["avg_exclude_padding"] * (reduction.counted == "real") + ["avg_include_padding"]
+            # Where the only padding is overhang, an inclusive average is an exclusive one, and needs no factors.
+            algorithms = ["avg_include_padding", "avg_exclude_padding"][:: -1 if reduction.counted == "real" else 1]
         return (partial(onednn.pooling, f"pooling_{name}", each(axes, "kernel"), *_window(axes)) for name in algorithms)
 
     def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:

@@ -2,7 +2,7 @@
 
 import textwrap
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from math import isclose, isfinite
 from typing import Any, ClassVar
@@ -42,7 +42,7 @@ class PythonTarget(Target):
 
     def write(self, program: Program) -> tuple[str, dict[str, Any]]:
         remarks = [line for remark in program.remarks() for line in textwrap.wrap(remark, WIDTH - 6)]
-        body = [line for step in program.steps for line in self._lines(step, program)]
+        body = _without_repeated_tables(line for step in program.steps for line in self._lines(step, program))
         if body and body[-1].startswith("x = "):
             body[-1] = f"return {body[-1].removeprefix('x = ')}"
         elif not program.indices:
@@ -116,6 +116,21 @@ def number(value: float) -> str:
     if abs(value) < 1e9 and isclose(ratio, value, rel_tol=1e-15):
         return f"{ratio.numerator}" if ratio.denominator == 1 else f"{ratio.numerator} / {ratio.denominator}"
     return repr(value)
+
+
+def _without_repeated_tables(lines: Iterable[str]) -> list[str]:
+    """Axes of one size share a table."""
+    kept: list[str] = []
+    table: dict[str, str] = {}  # the statements that made the latest
+    for line in lines:
+        name = line.partition(" = ")[0]
+        if table.get(name) != line:
+            kept.append(line)
+            if name == "spans":
+                table.pop("shares", None)  # which is made from them
+            if name in ("cells", "spans", "shares"):
+                table[name] = line
+    return kept
 
 
 def _bounds(windows: AdaptiveAxis) -> tuple[str, str]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from sash.dialects import plain, tensorflow
-from sash.geometry.axes import Axis, Windows
+from sash.geometry.axes import Axis, Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation
@@ -70,6 +70,14 @@ class TensorFlow(PythonTarget):
         dilations = brief(axes, "dilation") if max(each(axes, "dilation")) > 1 else None
         return (partial(function, strides, padding, dilations=dilations) for padding in _paddings(axes))
 
+    def grown(self, op: Convolve, cells: Shape) -> Convolve:
+        if not op.transposed:
+            return op
+        given: dict[str, Any] = dict(op.call.arguments)
+        batch, *sizes, channels = given.pop("output_shape")
+        longer = (size + more * stride for size, more, stride in zip(sizes, cells, _strides(op), strict=True))
+        return cast(Convolve, op.call.function((batch, *longer, channels), **given))
+
     def takes_groups(self, problem: Convolution) -> bool:
         return not problem.transposed and len(problem.windows) < 3
 
@@ -83,14 +91,16 @@ class TensorFlow(PythonTarget):
         if function := _REDUCTIONS.get(step.op.call.function.__name__):
             return [f"x = tf.{function}(x, axis={given['axes']}, keepdims=True)"]
         written = {name: _listed(value) for name, value in given.items() if isinstance(value, tuple)}
+        lines = []
         if "output_shape" in given:
-            written["output_shape"] = f"[tf.shape(x)[0], {', '.join(map(str, given['output_shape'][1:]))}]"
+            lines, written["output_shape"] = ["shape = tf.shape(x)"], _output_shape(step, program)
         if not program.parameters:
             return ["x = " + spelled("tf.nn", step.op, "x", **written)]
         bias = " + bias" * ("bias" in program.parameters)
         if step.splits == 1:
-            return ["x = " + spelled("tf.nn", step.op, "x", "weight", **written) + bias]
+            return [*lines, "x = " + spelled("tf.nn", step.op, "x", "weight", **written) + bias]
         return [
+            *lines,
             f"groups = zip(tf.split(x, {step.splits}, -1), tf.split(weight, {step.splits}, -1))",
             f"x = tf.concat([{spelled('tf.nn', step.op, '*group', **written)} for group in groups], -1){bias}",
         ]
@@ -105,6 +115,28 @@ class TensorFlow(PythonTarget):
     def mix(self, axis: int) -> str:
         rest = "abc"[: -1 - axis]
         return f'tf.einsum("...i{rest},io->...o{rest}", x, shares)'
+
+
+def _strides(op: Operation) -> Shape:
+    """Of a transposed convolution that `convolutions` offered."""
+    given: dict[str, Any] = dict(op.call.arguments)
+    rank, strides = len(given["output_shape"]) - 2, given["strides"]
+    if isinstance(strides, int):
+        return (strides,) * rank
+    return tuple(strides if len(strides) == rank else strides[1:-1])
+
+
+def _output_shape(step: Call, program: Program) -> str:
+    """Each size follows the input's, as in `grown`, unless the translation holds for one size alone."""
+    given: dict[str, Any] = dict(step.op.call.arguments)
+    _, *outputs, channels = given["output_shape"]
+    claims = [*program.sizes.values()][-1 - step.rank : -1]
+    entries = []
+    for axis, (output, size, stride) in enumerate(zip(outputs, step.sizes, _strides(step.op), strict=True)):
+        rest = output - size * stride
+        following = f"shape[{axis + 1}]" + f" * {stride}" * (stride > 1) + f" {'+-'[rest < 0]} {abs(rest)}" * bool(rest)
+        entries.append(following if claims[axis].remainders else str(output))
+    return f"[shape[0], {', '.join(entries)}, {channels}]"
 
 
 def _paddings(axes: Sequence[Axis]) -> list[Any]:
