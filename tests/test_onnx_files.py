@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from sash import SashError
 from sash.cli import main
-from sash.onnx import check, fix, storage
+from sash.onnx import Evaluator, backend, check, fix, storage
 from tests.onnx_models.cases import Case
 
 MODELS = Path(__file__).parent / "onnx_models"
@@ -80,8 +80,12 @@ import sash.onnx; assert sash.onnx.fix({str(model)!r}).mended"""
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:12\nsize 9\n", "git lfs pull"),
         (b"<html>Not found</html>", "not an ONNX model"),
         (onnx.numpy_helper.from_array(np.ones(3)).SerializeToString(), "not an ONNX model"),
+        (b"PK\x03\x04\x00\x00\x08\x08", "as torch.save writes"),
+        ((MODELS / "if_branches.onnx").read_bytes().replace(b"strides", b"str\xffdes"), "not UTF-8"),
+        ((MODELS / "local_function.onnx").read_bytes().replace(b"pool", b"p\xf6ol"), "not UTF-8"),
         (None, "No such file"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_unreadable_files(tmp_path, content, cause):
     if content is not None:
@@ -91,6 +95,32 @@ def test_unreadable_files(tmp_path, content, cause):
         assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
         assert cause in result.stderr
     assert not (tmp_path / "fixed.onnx").exists()
+    assert not backend.is_compatible(tmp_path / "model.onnx")
+    with pytest.raises(SashError, match=cause):
+        Evaluator(tmp_path / "model.onnx")
+
+
+def test_the_bytes_of_a_model(model):
+    assert check(model.read_bytes()) == check(model) == fix(model.read_bytes()).mended != []
+
+
+def test_a_download_cache_of_links(model, tmp_path):
+    x = np.ones((1, 3, 7, 7), np.float32)
+    expected = backend.run_model(model, x)
+    split(model)
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for name in ("model.onnx", "weights.bin"):
+        (snapshot / name).symlink_to(tmp_path / name)
+    np.testing.assert_array_equal(backend.run_model(snapshot / "model.onnx", x), expected)
+    fix(snapshot / "model.onnx", snapshot / "fixed.onnx")
+    assert weights(snapshot / "fixed.onnx") == weights(model)
+
+
+def test_a_model_parted_from_its_data_is_not_run(model):
+    split(model)
+    for parted in (model.read_bytes(), fix(model).model):
+        with pytest.raises(SashError, match=r"is in 'weights\.bin'\. Pass the model's path"):
+            backend.prepare(parted)
 
 
 def test_a_file_cut_anywhere_is_unreadable(tmp_path):

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from sash import SashError
-from sash.onnx import check, fix, rewriting
+from sash.onnx import backend, check, fix, rewriting
 from sash.onnx.nodes import WINDOW_OPS, operation_of
 from sash.reference import evaluate
 from tests.onnx_models.cases import Case, agrees, numbers
@@ -199,6 +199,8 @@ def test_nested_functions_with_defaults_and_subgraphs(fixes):
     spelled = parsed(main + FUNCTIONS.replace("pads: ints = @sides", "pads = [1, 1]"))
     feeds = xs((1, 2, 9), (1, 2, 6), c=np.array(True)) + xs((1, 2, 9), c=np.array(False))
     assert not fixes(model, *feeds, like=spelled).functions
+    for feed in feeds:
+        assert agrees(list(backend.run_model(model, feed)), right_answer(spelled, feed))
 
 
 def test_functions_without_windows_stay():
@@ -209,9 +211,10 @@ def test_functions_without_windows_stay():
     assert fixed.mended[0].affected == "axis 2 at size 5"
 
 
-def test_a_function_that_calls_itself():
+@pytest.mark.parametrize("use", [check, backend.prepare])
+def test_a_function_that_calls_itself(use):
     with pytest.raises(SashError, match="Again calls itself"):
-        check(
+        use(
             parsed("""g (float[1] x) => (float[1] y) { y = local.Again (x) }
             <domain: "local", opset_import: ["local": 1]> Again (v) => (w) { w = local.Again (v) }""")
         )

@@ -1,21 +1,17 @@
 """The `onnx.backend` interface: sash runs the pooling and convolution, and `onnx.reference` every other node."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
+from onnx import NodeProto, ValueInfoProto, defs, helper
 from onnx.backend.base import BackendRep, namedtupledict
-from onnx.checker import ValidationError
 
 from sash.errors import SashError
 from sash.onnx.operators import Evaluator
+from sash.onnx.storage import Model, with_weights
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
-
-Model = ModelProto | bytes | str | os.PathLike[str]
 
 
 class _Prepared(BackendRep):
@@ -64,14 +60,12 @@ def prepare(model: Model, device: str = "CPU", **kwargs: Any) -> BackendRep:
     """Load a model for many runs. Its shape annotations are ignored, as they are often what is wrong."""
     if not supports_device(device):
         raise SashError(f"device={device!r} is not supported. Pass 'CPU'.")
-    if not isinstance(model, ModelProto | bytes | str | os.PathLike):
-        raise SashError(f"the model is a {type(model).__name__}. Pass a ModelProto, its bytes or its path.")
     try:
-        evaluator = Evaluator(model)
-    except (DecodeError, ValidationError, RuntimeError) as error:  # an unknown operator is a RuntimeError
+        evaluator = Evaluator(with_weights(model))
+    except RuntimeError as error:  # such as an unknown operator
         raise SashError(f"the model cannot be loaded: {error}") from error
     if not evaluator.output_names:
-        raise SashError("the model has no outputs. Is its file empty?")
+        raise SashError("the model has no outputs. Add one to its graph.")
     return _Prepared(evaluator)
 
 

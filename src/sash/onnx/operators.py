@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, helper, load, load_from_string
+from onnx import ModelProto, NodeProto, helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
@@ -13,6 +13,7 @@ from sash.errors import SashError
 from sash.geometry.policies import Total
 from sash.onnx.nodes import WINDOW_OPS, attributes_of, operation_of
 from sash.onnx.specialising import specialised
+from sash.onnx.storage import with_weights
 from sash.ops.convolution import Convolve, Layer
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool
@@ -113,10 +114,8 @@ class Evaluator(ReferenceEvaluator):
         new_ops: Any = None,
         **options: Any,
     ) -> None:
-        if isinstance(proto, str | os.PathLike):
-            proto = load(proto)  # with its external data
-        elif isinstance(proto, bytes):
-            proto = load_from_string(proto)
+        if isinstance(proto, ModelProto | bytes | str | os.PathLike):
+            proto = with_weights(proto)
         if isinstance(proto, ModelProto) and proto.functions:
             proto = specialised(proto)
         super().__init__(proto, opsets, functions, verbose, [*(new_ops or ()), *OPERATORS], **options)

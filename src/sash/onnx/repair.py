@@ -13,7 +13,7 @@ from sash.onnx.findings import Finding, findings_of
 from sash.onnx.graphs import Names, splice
 from sash.onnx.inlining import inline_window_functions
 from sash.onnx.rewriting import rewrite
-from sash.onnx.storage import open_model, require_spared, save
+from sash.onnx.storage import Model, open_model, require_spared, save
 from sash.onnx.survey import Survey
 
 PathLike = str | os.PathLike[str]
@@ -26,14 +26,14 @@ class Fixed:
     remaining: list[Finding]  # what `check` says of the fixed model
 
 
-def check(model: ModelProto | PathLike) -> list[Finding]:
+def check(model: Model) -> list[Finding]:
     """How runtimes get the model's pooling and convolution nodes wrong. It needs no runtime, and no weights."""
     source = open_model(model)
     calls = inline_window_functions(source.model)
     return list(findings_of(Survey(source.model, source.read), calls))
 
 
-def fix(model: ModelProto | PathLike, output: PathLike | None = None) -> Fixed:
+def fix(model: Model, output: PathLike | None = None) -> Fixed:
     """Rewrite what `check` finds, in a copy of the model, and write that to `output` if it is given."""
     source = open_model(model)
     if output is not None:

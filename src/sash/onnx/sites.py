@@ -1,7 +1,6 @@
 """A window node with what is known of its inputs, and its windows along one axis at one size."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from onnx import NodeProto
@@ -12,6 +11,7 @@ from sash.geometry.axes import Axis, Shape, ceil_div
 from sash.onnx.nodes import attributes_of, has_indices, operation_of, set_attributes
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation
+from sash.runtime.lazy import cached_property
 
 Dims = tuple[int | None, ...]  # None: symbolic or unknown
 SLIDING_POOLS = ("MaxPool", "AveragePool", "LpPool")

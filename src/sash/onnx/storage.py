@@ -1,4 +1,4 @@
-"""Reading and writing model files. External data is copied from file to file, and never held in memory."""
+"""Reading and writing model files. Saving copies external data from file to file, and never holds it in memory."""
 
 import os
 import shutil
@@ -14,8 +14,9 @@ from google.protobuf.message import DecodeError, EncodeError  # type: ignore[imp
 from onnx import ModelProto, TensorProto
 
 from sash.errors import SashError
-from sash.onnx.graphs import all_tensors
+from sash.onnx.graphs import all_tensors, nodes_in
 
+Model = ModelProto | bytes | str | os.PathLike[str]
 MOST_BYTES = 2**31 - 1  # of one protocol buffer
 _PAGE, _CHUNK = 4096, 2**24  # runtimes map a tensor that starts on a page
 
@@ -25,6 +26,11 @@ class Extent:
     file: Path
     offset: int
     length: int
+
+    def read(self) -> bytes:
+        with self.file.open("rb") as file:
+            file.seek(self.offset)
+            return file.read(self.length)
 
 
 @dataclass(frozen=True)
@@ -57,10 +63,7 @@ class Source:
 
     def read(self, tensor: TensorProto) -> bytes | None:
         with suppress(SashError, OSError):
-            extent = self.extent(tensor)
-            with extent.file.open("rb") as file:
-                file.seek(extent.offset)
-                return file.read(extent.length)
+            return self.extent(tensor).read()
         return None
 
     def extents(self) -> list[tuple[TensorProto, Extent]]:
@@ -70,34 +73,60 @@ class Source:
         return {extent.file for _, extent in self.extents()} | ({self.path} if self.path else set())
 
 
-def open_model(given: ModelProto | str | os.PathLike[str]) -> Source:
+def open_model(given: Model) -> Source:
     if isinstance(given, ModelProto):
         model = ModelProto()
         model.CopyFrom(given)
         return Source(_whole(model, "the model"), None)
+    if isinstance(given, bytes):
+        return Source(_parsed(given, "the model"), None)
     if not isinstance(given, str | os.PathLike):
-        raise SashError(f"the model is a {type(given).__name__}. Pass a path, or an onnx.ModelProto.")
+        raise SashError(f"the model is a {type(given).__name__}. Pass a path, an onnx.ModelProto or its bytes.")
     path = Path(given)
     try:
         if (size := path.stat().st_size) > MOST_BYTES:
             raise SashError(f"cannot read {path}: it has {size} bytes, and an ONNX file has under 2 GB.")
-        content = path.read_bytes()
+        return Source(_parsed(path.read_bytes(), path), path)
     except OSError as error:
         raise SashError(f"cannot read {path}: {error.strerror or error}. Name a readable .onnx file.") from None
+
+
+def with_weights(given: Model) -> ModelProto:
+    """The model with its external data read in. A ModelProto must hold its own, and is not copied."""
+    source = Source(given, None) if isinstance(given, ModelProto) else open_model(given)
+    for tensor, extent in source.extents():
+        try:
+            tensor.raw_data = extent.read()
+        except OSError as error:
+            raise SashError(f"cannot read the data of {tensor.name!r} in {extent.file}: {error.strerror}.") from None
+        tensor.data_location = TensorProto.DEFAULT
+        del tensor.external_data[:]
+    return source.model
+
+
+def _parsed(content: bytes, name: object) -> ModelProto:
     if not content:
-        raise SashError(f"cannot read {path}: it is empty. Export or download the model again.")
+        raise SashError(f"cannot read {name}: it is empty. Export or download the model again.")
     if content.startswith(b"version https://git-lfs"):
-        raise SashError(f"cannot read {path}: it is a Git LFS pointer. Fetch the model with: git lfs pull")
+        raise SashError(f"cannot read {name}: it is a Git LFS pointer. Fetch the model with: git lfs pull")
+    if content.startswith(b"PK\x03\x04"):
+        raise SashError(
+            f"cannot read {name}: it is a zip archive, as torch.save writes. Export it to ONNX, or unpack it."
+        )
     try:
-        return Source(_whole(ModelProto.FromString(content), path), path)
+        return _whole(ModelProto.FromString(content), name)
     except DecodeError:
-        raise _not_onnx(path) from None
+        raise _not_onnx(name) from None
 
 
 def _whole(model: ModelProto, name: object) -> ModelProto:
     """Much that is no model still parses. The opsets follow the graph, so a cut between fields loses them."""
     if model.ir_version < 1 or not model.graph.output or not model.opset_import:
         raise _not_onnx(name)
+    for node in nodes_in([*model.graph.node, *(node for function in model.functions for node in function.node)]):
+        texts = (node.name, node.op_type, *node.input, *node.output, *(each.name for each in node.attribute))
+        if any(isinstance(text, bytes) for text in texts):  # so protobuf gives text that is not UTF-8
+            raise SashError(f"cannot read {name}: a name in it is damaged, or not UTF-8. Export or download it again.")
     return model
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
@@ -13,6 +12,7 @@ from sash.onnx.graphs import all_graphs, annotations, downstream, label, opset_o
 from sash.onnx.inference import Reader, Types, dims_of, infer, is_consistent, loosened, skeleton_of, with_stand_ins
 from sash.onnx.nodes import is_window
 from sash.onnx.sites import Dims, Site
+from sash.runtime.lazy import cached_property
 
 
 @dataclass(frozen=True)
