@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from sash import SashError
 from sash.cli import main
-from sash.onnx import Evaluator, backend, check, fix, storage
+from sash.onnx import Evaluator, backend, check, fix
 from tests.onnx_models.cases import Case
 
 MODELS = Path(__file__).parent / "onnx_models"
@@ -207,7 +207,7 @@ def test_a_failed_write_leaves_the_earlier_output(model, tmp_path, monkeypatch):
     split(model)
     fix(model, tmp_path / "fixed.onnx")
     before = contents(tmp_path)
-    monkeypatch.setattr(storage.os, "fsync", full)
+    monkeypatch.setattr(os, "fsync", full)
     result = sash("fix", model, "-o", tmp_path / "fixed.onnx")
     assert (result.exit_code, "No space" in result.stderr, contents(tmp_path)) == (2, True, before)
 

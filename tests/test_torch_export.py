@@ -4,6 +4,7 @@ An export takes seconds, so each model holds many layers. `SASH_EXPORT_SEEDS=20`
 sizes and at dynamic ones, with every kind of pool in every rank.
 """
 
+import functools
 import itertools
 import os
 import random
@@ -19,6 +20,7 @@ from onnx.reference import ReferenceEvaluator
 from onnxscript import opset18
 from torch import nn
 from torch.nn import functional as F
+from torch.onnx._internal._lazy_import import onnxscript_apis
 
 import sash
 import sash.torch
@@ -32,6 +34,14 @@ import openvino  # noqa: E402
 THOROUGH = "SASH_EXPORT_SEEDS" in os.environ
 SEEDS = range(int(os.environ.get("SASH_EXPORT_SEEDS", "1")))
 DYNAMIC = ({0: "batch", 2: "depth", 3: "height", 4: "width"},)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stock_translations_built_once():
+    """The exporter compiles its own translations anew for every export."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(onnxscript_apis, "get_torchlib_ops", functools.cache(onnxscript_apis.get_torchlib_ops))
+        yield
 
 
 class Layers(nn.Module):

@@ -9,7 +9,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 
 from sash.errors import SashError
 from sash.onnx.operators import Evaluator
-from sash.onnx.storage import Model, with_weights
+from sash.onnx.sources import Model, with_weights
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -12,8 +12,8 @@ from onnx.reference.op_run import OpRun
 from sash.errors import SashError
 from sash.geometry.policies import Total
 from sash.onnx.nodes import WINDOW_OPS, attributes_of, operation_of
+from sash.onnx.sources import with_weights
 from sash.onnx.specialising import specialised
-from sash.onnx.storage import with_weights
 from sash.ops.convolution import Convolve, Layer
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool

@@ -13,7 +13,8 @@ from sash.onnx.findings import Finding, findings_of
 from sash.onnx.graphs import Names, splice
 from sash.onnx.inlining import inline_window_functions
 from sash.onnx.rewriting import rewrite
-from sash.onnx.storage import Model, open_model, require_spared, save
+from sash.onnx.saving import require_spared, save
+from sash.onnx.sources import Model, open_model
 from sash.onnx.survey import Survey
 
 PathLike = str | os.PathLike[str]
