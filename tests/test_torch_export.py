@@ -23,6 +23,7 @@ from torch.nn import functional as F
 from torch.onnx._internal._lazy_import import onnxscript_apis
 
 import sash
+import sash.onnx
 import sash.torch
 from sash.geometry import rules
 from sash.geometry.axes import Axis
@@ -100,7 +101,7 @@ def assert_exact(model, shapes, **options):
     proto = sash.torch.export_onnx(model, (cells(shapes[0]),), verbose=False, **options).model_proto
     onnx.checker.check_model(proto, full_check=True)
     assert {node.domain for node in proto.graph.node} == {""}
-    faults = []
+    faults = list(map(str, sash.onnx.check(proto)))
     for runtime, run in runtimes(proto).items():
         for shape in shapes:
             x = cells(shape)
