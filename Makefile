@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench translations
+.PHONY: run test lint bench translations package
 
 run: .venv/has-sash
 	$(BIN)/sash demo
@@ -20,6 +20,9 @@ bench: .venv/has-sash
 
 translations: .venv/has-test
 	$(BIN)/python -m tests.translating $(or $(ARGS),torch)
+
+package: .venv/has-package
+	$(BIN)/python -m tests.package $(ARGS)
 
 .venv/has-sash: pyproject.toml
 	$(PYTHON) -m venv .venv
