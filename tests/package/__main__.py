@@ -28,8 +28,9 @@ print("Python", platform.python_version(), *(f"{name} {importlib.metadata.versio
 
 
 def run(folder, *command):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    settings = {"SASH_CACHE_DIR": str(folder / "cache"), "SASH_TEST_SEEDS": os.environ.get("SASH_TEST_SEEDS", "2")}
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "SASH_CACHE_DIR")}
+    # The code cache is left to platformdirs, so that its floor is tried too.
+    settings = {"XDG_CACHE_HOME": str(folder / "cache"), "SASH_TEST_SEEDS": os.environ.get("SASH_TEST_SEEDS", "2")}
     subprocess.run(command, cwd=folder, env=environment | settings, check=True)
 
 
