@@ -1,0 +1,55 @@
+"""Pickles of version 0.1 open, and compute what a fresh object does. Never write their files again: add others."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import sash.torch
+from sash import dialects
+from sash.dialects import mxnet, onednn, onnx, paddle, plain, tensorflow
+from sash.dialects import torch as torch_dialect
+
+X = np.random.default_rng(0).standard_normal((1, 2, 7, 7), np.float32)
+WEIGHT, BIAS = np.arange(36, dtype=np.float32).reshape(2, 2, 3, 3) / 16 - 1, np.float32([1, -2])
+OPERATIONS = {
+    "torch": torch_dialect.max_pool2d(3, 2, ceil_mode=True),
+    "onnx": onnx.AveragePool(kernel_shape=[2, 2], auto_pad="SAME_LOWER"),
+    "tensorflow": tensorflow.max_pool2d(2, 2, "SAME"),
+    "mxnet": mxnet.Pooling(kernel=(2, 2), stride=(2, 2), pooling_convention="full"),
+    "paddle": paddle.avg_pool2d(3, padding=1, exclusive=False),
+    "onednn": onednn.pooling("max", (3, 3), (2, 2), (0, 0), (0, 0), (1, 1)),
+    "plain": plain.lp_pool(2, p=3, axes=(2, 3), padding=((0, 1), (1, 0)), dtype=np.float64),
+}
+CONVOLUTION = torch_dialect.conv2d(stride=2, padding=1)
+
+
+def stored(name):
+    return pickle.loads((Path(__file__).parent / "pickles" / f"{name}.pickle").read_bytes())
+
+
+@pytest.mark.parametrize("dialect", dialects.NAMES)
+def test_an_operation(dialect):
+    op = stored(dialect)
+    assert op == OPERATIONS[dialect]
+    np.testing.assert_array_equal(sash.reference.evaluate(op, X), sash.reference.evaluate(OPERATIONS[dialect], X))
+
+
+def test_a_bound_layer():
+    np.testing.assert_allclose(stored("layer")(X), sash.reference.evaluate(CONVOLUTION, X, WEIGHT, BIAS), atol=1e-4)
+
+
+def test_an_accelerated_model():
+    """Conv2d, MaxPool2d, sash's AvgPool2d, Flatten and a TransformerEncoderLayer, frozen: each kind of `forward`."""
+    model, x = stored("model"), torch.from_numpy(X)
+    assert [type(module) for module in model[:3]] == [nn.Conv2d, nn.MaxPool2d, sash.torch.AvgPool2d]
+    assert all("forward" in vars(module) for module in (model, model[0], model[1], model[4]))
+    np.testing.assert_array_equal(model[0].weight.detach(), WEIGHT)
+    with torch.no_grad():
+        accelerated = model(x)
+        sash.torch.restore(model)
+        assert not any("forward" in vars(module) for module in model.modules())
+        torch.testing.assert_close(accelerated, model(x), atol=1e-4, rtol=1e-4)
