@@ -11,7 +11,8 @@ from math import inf
 import pytest
 
 from sash import SashError
-from sash.cli.calls import parse_call, parse_layer, parse_module, parse_shape
+from sash.cli.calls import parse_call, parse_layer, parse_module
+from sash.cli.shapes import parse_shape
 from sash.dialects import mxnet, onnx, paddle, plain, tensorflow, torch
 from sash.porting.compare import compare
 

@@ -27,7 +27,7 @@ import sash.onnx
 import sash.torch
 from sash.geometry import rules
 from sash.geometry.axes import Axis
-from sash.torch.stock import ceil_overhang
+from sash.geometry.rules import ceil_overhang
 
 sys.modules["openvino.tools.ovc"] = None  # it reports usage over the network
 import openvino  # noqa: E402

@@ -30,3 +30,11 @@ def test_the_reference_lists_every_name(title):
         listed |= {f"{name}.{member}" for name, row in rows for member in re.findall(r"`([^`]+)`", row)}
         entries = {entry.replace("sizes.__contains__(size)", "size in sizes") for entry in entries}
     assert not entries - listed
+
+
+def test_only_public_modules_declare_names():
+    """And `sash.functional`, which hands the plain functions on to `sash`."""
+    source = Path(__file__).parents[2] / "src"
+    paths = [path for path in source.rglob("*.py") if re.search(r"^__all__", path.read_text("utf-8"), re.MULTILINE)]
+    modules = {".".join(path.relative_to(source).with_suffix("").parts).removesuffix(".__init__") for path in paths}
+    assert modules == {*surface.MODULES, "sash.functional"}

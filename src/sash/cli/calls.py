@@ -8,15 +8,13 @@ from collections.abc import Callable, Sequence
 
 from sash import dialects
 from sash.cli.layers import MODULES, Runnable, from_module, implied_parameters
-from sash.cli.shapes import parse_shape, read_shape
+from sash.cli.shapes import read_shape
 from sash.cli.syntax import dotted, find_call, is_array, keywords_of, literal, quoted
 from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.ops.convolution import Convolve
 from sash.ops.operation import blaming
 from sash.ops.pooling import Pool, Unpool
-
-__all__ = ["Runnable", "omissions", "parse_call", "parse_layer", "parse_module", "parse_shape"]
 
 # What may stand before a function's name, besides the dialect's own.
 _PREFIXES = {

@@ -20,9 +20,9 @@ from dask.task_spec import Task, TaskRef
 from sash.chunked import Region
 from sash.chunked.graphs import Key, Lazy, from_store
 from sash.cli.blocks import block_for
-from sash.cli.calls import Runnable
 from sash.cli.drafts import Draft, flush
 from sash.cli.files import NpyFile, load, writing
+from sash.cli.layers import Runnable
 from sash.cli.zarrs import Format, ZarrArray, is_zarr, open_node
 from sash.errors import SashError, require_extra
 from sash.ops.convolution import Convolve

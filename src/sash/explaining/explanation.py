@@ -11,8 +11,6 @@ from sash.geometry.axes import Shape
 from sash.geometry.policies import Total
 from sash.problems import Convolution, Pooling, Unpooling
 
-__all__ = ["Explanation"]
-
 
 @dataclass(frozen=True, repr=False)
 class Explanation:

@@ -28,6 +28,14 @@ def ceil(axis: Axis) -> Axis:
     return replace(axis, right=axis.right - 1)
 
 
+def ceil_overhang(kernel: int, stride: int, dilation: int, right: int) -> int:
+    """The further right padding with which rounding down gives ceil mode's windows, whatever the input's size.
+
+    A stride less one rounds up, but no window may start after the input. Only one is dropped for that.
+    """
+    return max(-1, min(stride - 1, dilation * (kernel - 1) - right))
+
+
 def unpooled_size(outputs: int, kernel: int, stride: int, left: int, right: int, dilation: int = 1) -> int:
     """The least size of an axis that has so many windows."""
     return (outputs - 1) * stride + dilation * (kernel - 1) + 1 - left - right

@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 from onnx.checker import ValidationError
 
 from sash.errors import SashError
-from sash.geometry.axes import Axis
+from sash.geometry.rules import ceil_overhang
 from sash.onnx.graphs import Names, all_graphs, all_tensors, annotations, splice, subgraphs
 from sash.onnx.nodes import is_window, set_attributes
 from sash.onnx.sites import SLIDING_POOLS, Dims, Site
@@ -91,9 +91,8 @@ def _stand_in(site: Site, names: Names) -> list[NodeProto]:
     if site.op in SLIDING_POOLS and site.ceil:
         set_attributes(node, ceil_mode=None)
         if site.auto_pad == "NOTSET":
-            # Rounding up is stride - 1 more padding. A window starts after the input once that is a whole span.
             rights = [
-                max(right - 1, min(right + stride - 1, Axis(0, kernel, stride, dilation).span - 1))
+                right + ceil_overhang(kernel, stride, dilation, right)
                 for kernel, stride, dilation, right in zip(
                     site.kernel, site.strides, site.dilations, site.pads[site.rank :], strict=True
                 )

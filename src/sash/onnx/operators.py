@@ -19,8 +19,6 @@ from sash.ops.operation import Operation
 from sash.ops.pooling import Pool
 from sash.problems import Array
 
-__all__ = ["OPERATORS", "Evaluator"]
-
 
 def _is_constant(array: Any) -> bool:
     """Only an array over `bytes` can never change. An initializer's raw data is read so."""

@@ -17,8 +17,6 @@ from sash.porting.compare_sides import Side, paired, sliding_axes
 from sash.porting.compare_sizes import AxisSizes, sizes
 from sash.porting.compare_windows import Difference, differences
 
-__all__ = ["Comparison", "compare"]
-
 _WEIGHT_ORDERS = {
     KernelLast: "channels, then the kernel",
     KernelFirst: "the kernel, then channels",

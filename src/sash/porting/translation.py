@@ -27,8 +27,6 @@ from sash.problems import Array
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["Translation", "translate"]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Translation:

@@ -14,10 +14,10 @@ from onnxscript import ir
 
 from sash.geometry import rules
 from sash.geometry.axes import Axis
+from sash.geometry.rules import ceil_overhang
 from sash.torch import onnx_windows as gathered
 from sash.torch.calls import per_axis, stride_or_kernel
 from sash.torch.onnx_windows import Value, along, op, scalar, size_of
-from sash.torch.stock import ceil_overhang
 
 
 @dataclass(frozen=True)

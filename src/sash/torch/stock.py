@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sash.errors import SashError
+from sash.geometry.rules import ceil_overhang
 from sash.torch.calls import Call, goes_beyond_pytorch, name_of, per_axis, stride_or_kernel
 
 
@@ -59,14 +60,6 @@ def _pad(x: Tensor, sides: list[tuple[Any, Any]], value: float = 0) -> Tensor:
 def padded_for(x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any, mode: str) -> Tensor:
     sides = _sides(_sizes(x, len(kernel)), kernel, stride, padding, dilation)
     return functional.pad(x, [side for pair in reversed(sides) for side in pair], mode)
-
-
-def ceil_overhang(kernel: int, stride: int, dilation: int, right: int) -> int:
-    """The further right padding with which rounding down gives ceil mode's windows, whatever the input's size.
-
-    A stride less one rounds up, but no window may start after the input. Only one is dropped for that.
-    """
-    return max(-1, min(stride - 1, dilation * (kernel - 1) - right))
 
 
 def _overhangs(sides: Any, kernel: Any, stride: Any, dilation: Any, ceil_mode: bool) -> list[tuple[Any, Any]]:

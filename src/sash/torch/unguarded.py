@@ -17,8 +17,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from sash.dialects import torch as dialect
+from sash.geometry.rules import ceil_overhang
 from sash.torch.calls import per_axis, stride_or_kernel
-from sash.torch.stock import ceil_overhang
 
 _WINDOW = "Tensor x, int[] kernel, int[] stride, int[] padding"
 

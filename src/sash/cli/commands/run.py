@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 import click
 import numpy as np
 
-from sash.cli.calls import Runnable, parse_call
+from sash.cli.calls import parse_call
 from sash.cli.drafts import drafting, handling, names_zarr
 from sash.cli.files import NpyFile, load, writing
+from sash.cli.layers import Runnable
 from sash.cli.zarrs import ZarrArray
 from sash.errors import SashError, require_extra
 from sash.problems import Array

@@ -62,6 +62,9 @@ class Fused(Schedule):
                 first = fresh if self.height == 1 else minimum(fresh, outputs - self.height)
                 places = [frame.advance(place, down, first + number) for number in range(self.height)]
                 band = Band(source, sink, *self._rows(code, cells, [*above, first], places), first < fresh)
+                if self._shared_rows and frame.reducer.watches_nan:
+                    with code.when((fresh + segment).equals(0)):
+                        self._watch_first_rows(band)
                 for block, columns in self.row.each_block(code, segment):
                     (self._across_channels if self.across_channels else self._along_row)(band, block, columns)
         if frame.streams:
@@ -78,6 +81,19 @@ class Fused(Schedule):
     def _depth(self) -> int:
         assert isinstance(self.frame.inner, int)
         return self.frame.inner
+
+    @property
+    def _shared_rows(self) -> int:
+        """The first rows under a band, which lie under the band before it too."""
+        down, kernel, stride = self._slide(-2)
+        return max(kernel - stride, 0) if down.dilation == 1 else 0
+
+    def _watch_first_rows(self, band: Band) -> None:
+        """Each band looks for NaN in its new rows alone, and so the first needs this."""
+        rows = [row for layer in band.layers for row, _ in layer[: self._shared_rows]]
+        with band.source.code.loop(0, width := self.frame.pitch(len(self.frame.axes) - 2), self.lanes) as start:
+            band.source.read_rows([(row + minimum(start, width - self.lanes), Tap()) for row in rows])
+            band.source.watch()
 
     def _rows(
         self, code: Builder, plane: Pointer, outputs: Sequence[Index], places: list[Place]
@@ -100,11 +116,16 @@ class Fused(Schedule):
             return found + [whole if is_clear and self.frame.reducer.count_type else own.counted for own in places]
 
         found = iter(code.either(clear, find))
-        rows = [
-            (Pointer(as_value(code, next(found), POINTER), plane.element), Tap(key=next(found)))
-            for _ in range(prod(counts))
+        layers = [
+            [
+                (
+                    Pointer(as_value(code, next(found), POINTER), plane.element),
+                    Tap(0, next(found), row < self._shared_rows),
+                )
+                for row in range(counts[-1])
+            ]
+            for _ in range(prod(counts[:-1]))
         ]
-        layers = [rows[start : start + counts[-1]] for start in range(0, len(rows), counts[-1])]
         return layers, [place._replace(counted=next(found)) for place in places]
 
     def _taps(self, number: int, output: Index, count: int, is_clear: bool) -> list[tuple[Tap, Index]]:

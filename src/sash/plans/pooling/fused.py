@@ -45,7 +45,13 @@ def fused(view: View, target: Target) -> Fused | None:
     if row is None:
         return None
 
-    pairs = down.kernel > down.stride and down.dilation == 1 and down.outputs > 1 and reducer.key_type is None
+    pairs = (
+        down.kernel > down.stride
+        and down.stride <= T.get("ps", 1)
+        and down.dilation == 1
+        and down.outputs > 1
+        and reducer.key_type is None
+    )
     height = T.get("height", 2) if pairs and taps <= 5 else 1
     task_rows = ceil_div(balanced(down.outputs, TASK_BYTES // (row_bytes * down.stride)), height) * height
     sliders = (*(axis.slider() for axis in view.axes[:-1]), view.axes[-1].slider(fixed_size=len(row.blocks) == 1))
