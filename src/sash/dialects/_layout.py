@@ -33,7 +33,8 @@ class Layout:
             spatial = counted(self.rank, "spatial axis", "spatial axes")
             order = f"{spatial}, channels" if self.channels_last else f"channels, {spatial}"
             raise SashError(
-                f"the input has shape {shape}, but a {self.rank}-D window takes {self.rank + 2} axes: "
+                f"the input has shape {shape}, but a {self.rank}-D window takes "
+                f"{f'{self.rank + 1} or ' * self.batch_optional}{self.rank + 2} axes: "
                 f"{'an optional ' if self.batch_optional else ''}batch, {order}. "
                 "Reshape the input, or use a window with another number of dimensions."
             )

@@ -33,6 +33,11 @@ class Pointer:
             type, f"llvm.masked.load.{type.suffix}.p0", self.address, alignment, mask, constant(code, type, 0)
         )
 
+    def load_to_replace(self, lanes: int) -> Value:
+        """Volatile, or LLVM would turn a maximum that is stored back here into a masked store, which is slow."""
+        type = self.element.by(lanes)
+        return self.address.code.emit(type, f"load volatile {type}, {self.address}, align {self.element.bytes}")
+
     def store(self, value: Operand, mask: Value | None = None) -> None:
         """Masked stores are slow on some CPUs, so keep them out of steady loops."""
         code = self.address.code

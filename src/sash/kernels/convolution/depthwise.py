@@ -114,7 +114,7 @@ class Depthwise(Schedule):
         with self._each_row(spot, columns.start) as (row, weights):
             for offset in range(0, block.high if self.ahead else 0, CACHE_LINE // self.element.bytes):
                 (row + (offset + self.ahead)).prefetch()
-            stretch = Stretch(partial(self._read, row), (zero,), block, 1)
+            stretch = Stretch(partial(self._read, row), (zero,), block.low, block.high, anchor=block.low)
             for tap in range(across.kernel):
                 weight = (weights + tap).load()
                 for own, (start, _) in zip(totals, chunks, strict=True):

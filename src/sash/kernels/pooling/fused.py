@@ -5,14 +5,14 @@ Nothing goes through scratch, so the input streams in evenly.
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from math import prod
 from operator import and_
 from typing import NamedTuple
 
-from sash.jit.builder import Builder, Chunk
+from sash.jit.builder import Builder, Chunk, Variable
 from sash.jit.memory import Pointer
 from sash.jit.types import POINTER
 from sash.jit.values import Index, as_value, clamp, divide_up, maximum, minimum, pick, select, vector
@@ -58,15 +58,14 @@ class Fused(Schedule):
         outputs = frame.axes[down].outputs
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, *above, part, segment):
             cells, place = source.cells + plane * frame.pitch(-1), frame.place(plane, above)
+            if self._shared_rows and frame.reducer.watches_nan:
+                with code.when(part + segment <= 0):
+                    self._watch_first_rows(source, self._rows(code, cells, [*above, 0], [])[0])
             with code.loop(part * self.rows, minimum((part + 1) * self.rows, outputs), self.height) as fresh:
                 first = fresh if self.height == 1 else minimum(fresh, outputs - self.height)
                 places = [frame.advance(place, down, first + number) for number in range(self.height)]
                 band = Band(source, sink, *self._rows(code, cells, [*above, first], places), first < fresh)
-                if self._shared_rows and frame.reducer.watches_nan:
-                    with code.when((fresh + segment).equals(0)):
-                        self._watch_first_rows(band)
-                for block, columns in self.row.each_block(code, segment):
-                    (self._across_channels if self.across_channels else self._along_row)(band, block, columns)
+                (self._across_channels if self.across_channels else self._along_row)(band, segment)
         if frame.streams:
             code.fence()
         source.report()
@@ -88,12 +87,12 @@ class Fused(Schedule):
         down, kernel, stride = self._slide(-2)
         return max(kernel - stride, 0) if down.dilation == 1 else 0
 
-    def _watch_first_rows(self, band: Band) -> None:
+    def _watch_first_rows(self, source: Source, layers: list[Layer]) -> None:
         """Each band looks for NaN in its new rows alone, and so the first needs this."""
-        rows = [row for layer in band.layers for row, _ in layer[: self._shared_rows]]
-        with band.source.code.loop(0, width := self.frame.pitch(len(self.frame.axes) - 2), self.lanes) as start:
-            band.source.read_rows([(row + minimum(start, width - self.lanes), Tap()) for row in rows])
-            band.source.watch()
+        rows = [row for layer in layers for row, _ in layer[: self._shared_rows]]
+        with source.code.loop(0, width := self.frame.pitch(len(self.frame.axes) - 2), self.lanes) as start:
+            source.read_rows([(row + minimum(start, width - self.lanes), Tap()) for row in rows])
+            source.watch()
 
     def _rows(
         self, code: Builder, plane: Pointer, outputs: Sequence[Index], places: list[Place]
@@ -116,16 +115,12 @@ class Fused(Schedule):
             return found + [whole if is_clear and self.frame.reducer.count_type else own.counted for own in places]
 
         found = iter(code.either(clear, find))
-        layers = [
-            [
-                (
-                    Pointer(as_value(code, next(found), POINTER), plane.element),
-                    Tap(0, next(found), row < self._shared_rows),
-                )
-                for row in range(counts[-1])
-            ]
-            for _ in range(prod(counts[:-1]))
-        ]
+
+        def row(number: int) -> tuple[Pointer, Tap]:
+            cells = Pointer(as_value(code, next(found), POINTER), plane.element)
+            return cells, Tap(key=next(found), seen=number < self._shared_rows)
+
+        layers = [[*map(row, range(counts[-1]))] for _ in range(prod(counts[:-1]))]
         return layers, [place._replace(counted=next(found)) for place in places]
 
     def _taps(self, number: int, output: Index, count: int, is_clear: bool) -> list[tuple[Tap, Index]]:
@@ -140,25 +135,45 @@ class Fused(Schedule):
         own = [Tap(start * pitch + tap * (axis.dilation * pitch), tap * axis.key_step) for tap in taps]
         return list(zip(own, real, strict=True))
 
-    def _across_channels(self, band: Band, block: Block, columns: Chunk) -> None:
+    def _across_channels(self, band: Band, segment: Index) -> None:
         code, depth, (across, kernel, stride) = band.source.code, self._depth, self._slide(-1)
-        origin, line = across.start(columns.start) * depth, CACHE_LINE // band.source.cells.element.bytes
-        for chunks in code.sweep(depth, self.lanes, unroll=min(max(1, line // self.lanes), 2)):
-            self._prefetch(band, [origin + chunks[0].start + cell * depth for cell in range(block.outputs * stride)])
-            for channels in chunks:
-                stretch = self._stretch(band, block, origin + channels.start)
-                for output in range(block.outputs):
+        vectors = min(max(1, CACHE_LINE // band.source.cells.element.bytes // self.lanes), 2)
+        for block, columns in self.row.each_block(code, segment):
+            for chunks in code.sweep(depth, self.lanes, unroll=vectors):
+                stretches = [self._stretch(band, block, columns.start, channels.start) for channels in chunks]
+                for (channels, stretch), output in product(zip(chunks, stretches, strict=True), range(block.outputs)):
                     cells = {tap: output * stride + tap * across.dilation for tap in range(kernel)}
                     taps = {tap: stretch.read(at * depth) for tap, at in cells.items() if block.low <= at < block.high}
                     chunk = Chunk(channels.start + output * depth, channels.fresh + output * depth)
                     self._write(band, block, columns, chunk, [output] * self.lanes, self._combined(taps))
-            band.source.watch()
+                band.source.watch()
 
-    def _along_row(self, band: Band, block: Block, columns: Chunk) -> None:
+    def _along_row(self, band: Band, segment: Index) -> None:
+        """An inner block hands the vectors that the next one shares with it on in registers."""
+        code, lanes = band.source.code, self.lanes
+        for block, columns, stop in self.row.each_run(code, segment):
+            stretch = self._stretch(band, block, columns.start)
+            if stop is None:
+                self._emit_block(band, block, columns, stretch)
+                continue
+            advance = block.outputs * self._slide(-1)[2] * self._depth
+            shared = range(stretch.high - advance - lanes, -lanes, -lanes)
+            carried = {at: [*map(code.variable, stretch.reread(at))] for at in shared}
+            band.source.watch()
+            with code.loop(columns.start, stop, block.outputs) as first:
+                stretch = replace(self._stretch(band, block, first), low=min([0, *shared]), anchor=stretch.high)
+                stretch.known = {at: tuple(map(Variable.get, variables)) for at, variables in carried.items()}
+                handed = [stretch.read(at + advance) for at in shared]
+                self._emit_block(band, block, Chunk(first, first), stretch)
+                for variables, vectors in zip(carried.values(), handed, strict=True):
+                    for variable, own in zip(variables, vectors, strict=True):
+                        variable.set(own)
+
+    def _emit_block(self, band: Band, block: Block, columns: Chunk, stretch: Stretch) -> None:
         lanes, depth, (across, kernel, stride) = self.lanes, self._depth, self._slide(-1)
         origin, line = across.start(columns.start) * depth, CACHE_LINE // band.source.cells.element.bytes
         self._prefetch(band, [origin + at for at in range(0, block.outputs * stride * depth, line)])
-        stretch, offsets = self._stretch(band, block, origin), [tap * across.dilation * depth for tap in range(kernel)]
+        offsets = [tap * across.dilation * depth for tap in range(kernel)]
 
         @functools.cache
         def at_every_cell(start: int) -> Vectors:
@@ -174,7 +189,7 @@ class Fused(Schedule):
                 results = in_order(self._combined({tap: own for tap, (own, _) in enumerate(phases)}), phases[0][1])
             else:  # keep the windows that the stride lands on
                 wanted = [element // depth * stride * depth + element % depth for element in elements]
-                first = wanted[0] - (wanted[0] - block.low * depth) % lanes
+                first = wanted[0] - (wanted[0] - stretch.anchor) % lanes
                 dense = [at_every_cell(start) for start in range(first, wanted[-1] + 1, lanes)]
                 results = tuple(pick(parts, [at - first for at in wanted]) for parts in zip(*dense, strict=True))
             outputs = [min(element // depth, block.outputs - 1) for element in elements]
@@ -188,9 +203,10 @@ class Fused(Schedule):
             for row, _ in layer[-self._slide(-2)[2] * self.height :]:
                 (row + (offset + self.ahead)).prefetch()
 
-    def _stretch(self, band: Band, block: Block, origin: Index) -> Stretch:
+    def _stretch(self, band: Band, block: Block, first: Index, channel: Index = 0) -> Stretch:
         """Its vectors are the states of each row of the band, one after another."""
-        source, (_, kernel, stride) = band.source, self._slide(-2)
+        source, depth, (_, kernel, stride), across = band.source, self._depth, self._slide(-2), self._slide(-1)[0]
+        origin = across.start(first) * depth + channel
 
         def combine(first: State, second: State) -> State:
             return source.reducer.combine(first, second, in_order=True)
@@ -203,9 +219,10 @@ class Fused(Schedule):
             shared = [reduce(combine, rows[stride:kernel])]
             return *reduce(combine, rows[:stride] + shared), *reduce(combine, shared + rows[kernel:])
 
-        reducer, dense = source.reducer, self._depth == self._slide(-1)[0].dilation == 1
-        repeats = dense and reducer.idempotent and reducer.key_type is None
-        return Stretch(reduce_rows, reducer.empty(source.code, self.lanes) * self.height, block, self._depth, repeats)
+        reducer, low = source.reducer, block.low * depth
+        repeats = depth == across.dilation == 1 and reducer.idempotent and reducer.key_type is None
+        padding = reducer.empty(source.code, self.lanes) * self.height
+        return Stretch(reduce_rows, padding, low, block.high * depth, low, repeats)
 
     def _combined(self, taps: dict[int, Vectors]) -> Vectors:
         reducer, key_step = self.frame.reducer, self._slide(-1)[0].key_step

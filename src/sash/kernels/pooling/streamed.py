@@ -50,7 +50,8 @@ class Streamed(Schedule):
                         for chunks in code.sweep(self.channels, lanes, unroll=2):
                             states = window.reduce([base + chunk.start for chunk in chunks])
                             for chunk, state in zip(chunks, states, strict=True):
-                                (totals + chunk.fresh).store(reducer.combine((totals + chunk.fresh).load(), state))
+                                total = totals + chunk.fresh
+                                total.store(reducer.combine(total.load_to_replace(lanes), state))
             place = frame.place(plane, outputs)
             for ((start, fresh),) in code.sweep(self.channels, lanes):
                 own = Chunk(channels.start + start, maximum(channels.start + fresh, channels.fresh))

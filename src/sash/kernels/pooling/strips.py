@@ -26,6 +26,9 @@ class Strips:
     def load(self, lanes: int = 0) -> State:
         return tuple(part.load(lanes or self.lanes) for part in self.parts)
 
+    def load_to_replace(self, lanes: int) -> State:
+        return tuple(part.load_to_replace(lanes) for part in self.parts)
+
     def store(self, state: State) -> None:
         for part, vector in zip(self.parts, state, strict=True):
             part.store(vector)

@@ -91,6 +91,7 @@ class Scans:
                 stop = axis.stop(band.first + row)
                 scan(prefixes, offsets, select(row > 0, stop - axis.stride, pivot), stop)
                 strips = [band.strips + row * band.strip_pitch + place for place in places]
-                stored = [strip.load(source.lanes) for strip in strips]  # before any store: the last two may overlap
+                # All before any store: the last two may overlap.
+                stored = [strip.load_to_replace(source.lanes) for strip in strips]
                 for strip, state in zip(strips, map(reducer.combine, stored, prefixes.get()), strict=True):
                     strip.store(reducer.shifted(state, -axis.start(band.first + row) * axis.key_step))

@@ -79,6 +79,7 @@ class DepthwiseChoice(Choice):
             Walk(Late(axis.size), Late(axis.outputs), Late(axis.left), axis.kernel, axis.stride, axis.dilation)
             for axis in self.axes
         )
+        walks = (*walks[:-1], replace(walks[-1], left=across.left))
         return Depthwise(
             contraction.element, contraction.working, self.lanes, Late(contraction.lines[0].outputs),
             Late(contraction.groups // self.depth), self.depth, self.width, walks,

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from sash.geometry.axes import Shape
+from sash.geometry.axes import Axis, Shape
 from sash.jit.target import Target
 from sash.jit.types import Type
 from sash.kernels.pooling.frame import FOUND_NAN
@@ -15,7 +15,7 @@ from sash.plans.layout import Dense, Order, memory_order
 from sash.plans.plan import KernelPlan
 from sash.plans.pooling.fused import fused
 from sash.plans.pooling.gradient_schedules import WINNERS_MARGIN
-from sash.plans.pooling.schedules import direct, lanes_of, whole
+from sash.plans.pooling.schedules import STREAM_BYTES, direct, lanes_of, streamed, whole
 from sash.plans.pooling.separable import separable
 from sash.plans.pooling.view import View, extents_of, overlap, tap_dtype
 from sash.problems import Array, Pooling
@@ -28,6 +28,24 @@ _CACHE_BYTES = 16 * 2**20  # a modest last-level cache
 Strategy = Callable[[View, Target], Schedule | None]
 
 
+def fused_if_it_pays(view: View, target: Target) -> Schedule | None:
+    """With channels in the lanes it must save loads, or the work of starting each window, and spill no registers."""
+    vectors, across = view.inner / lanes_of(view.reducer(chain=1), target), view.axes[-1].windows
+    slides = isinstance(across, Axis) and across.stride == 1 < across.kernel
+    return fused(view, target) if vectors < 1 or (max(view.taps) <= 5 and (slides or vectors < 4)) else None
+
+
+def streamed_if_large(view: View, target: Target) -> Schedule | None:
+    """Where the cells of a large window lie far apart, or all in a row."""
+    far_apart = view.inner * view.problem.dtype.itemsize >= STREAM_BYTES
+    sharing = prod(overlap(axis.windows) for axis in view.axes)
+    return (
+        streamed(view, target)
+        if prod(view.taps) >= 32 and sharing <= 4 and (far_apart or view.axes[-1].is_whole)
+        else None
+    )
+
+
 def direct_if_sparse(view: View, target: Target) -> Schedule | None:
     """With channels to fill the lanes and windows that overlap little, strips would only add a store and a load."""
     sharing = prod(overlap(axis.windows) for axis in view.axes)
@@ -37,7 +55,7 @@ def direct_if_sparse(view: View, target: Target) -> Schedule | None:
 
 
 # Tried in order. The last takes everything.
-STRATEGIES: tuple[Strategy, ...] = (whole, fused, direct_if_sparse, separable, direct)
+STRATEGIES: tuple[Strategy, ...] = (whole, fused_if_it_pays, streamed_if_large, direct_if_sparse, separable, direct)
 
 
 def order_for(problem: Pooling, strides: Shape, *, has_winners: bool) -> Order:

@@ -1,6 +1,7 @@
 """The schedule of the fused strategy."""
 
 import functools
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -17,8 +18,8 @@ from sash.plans.pooling.view import View
 from sash.plans.sizes import balanced
 
 _ZEROS_BYTES = 2**20  # the longest row under a sum of several
-_AHEAD_BYTES = 2048
-T = {}
+_AHEAD_BYTES = 4096
+_CELLS, _VECTORS = 4, 2  # of a block, with channels in the lanes and with the row
 
 
 @functools.cache
@@ -38,27 +39,22 @@ def fused(view: View, target: Target) -> Fused | None:
         return None
 
     lanes = lanes_of(reducer, target)
-    if across_channels := depth >= T.get("across", 1) * lanes:
-        row = rows.across_lanes(across, depth, T.get("cells", 4), counted)
+    if across_channels := depth >= lanes:
+        row = rows.across_lanes(across, depth, _CELLS, counted)
     else:
-        row, lanes = rows.along_lanes(across, depth, lanes, T.get("vectors", 2), counted) or (None, 0)
+        row, lanes = rows.along_lanes(across, depth, lanes, _VECTORS, counted, even=True) or (None, 0)
     if row is None:
         return None
 
-    pairs = (
-        down.kernel > down.stride
-        and down.stride <= T.get("ps", 1)
-        and down.dilation == 1
-        and down.outputs > 1
-        and reducer.key_type is None
-    )
-    height = T.get("height", 2) if pairs and taps <= 5 else 1
+    pairs = down.stride == down.dilation == 1 < min(down.kernel, down.outputs) and reducer.key_type is None
+    height = 2 if pairs and taps <= 5 else 1  # more rows would not stay in registers
     task_rows = ceil_div(balanced(down.outputs, TASK_BYTES // (row_bytes * down.stride)), height) * height
-    sliders = (*(axis.slider() for axis in view.axes[:-1]), view.axes[-1].slider(fixed_size=len(row.blocks) == 1))
-    aligned = across.outputs * depth % lanes == 0 and row.inner_end * depth % lanes == 0
-    streams = T.get("streams", False) and view.may_stream and aligned and reducer.outputs == (reducer.working,)
+    last = replace(view.axes[-1].slider(fixed_size=len(row.blocks) == 1), left=across.left, counted=None)
+    sliders = (*(axis.slider() for axis in view.axes[:-1]), last)
+    aligned = depth * (1 if across_channels else across.outputs) % lanes == 0
+    streams = view.may_stream and aligned and reducer.outputs == (reducer.working,) and not view.accumulate
     frame = Frame(Late(view.outer), sliders, depth, reducer, view.accumulate, streams=streams)
-    ahead = T.get("ahead", _AHEAD_BYTES) // reducer.source.bytes
+    ahead = 0 if across_channels else _AHEAD_BYTES // reducer.source.bytes
     return Fused(frame, lanes, across_channels, height, Late(task_rows), row, _zeros(), ahead)
 
 

@@ -22,8 +22,7 @@ TASK_BYTES = 32 * 1024  # read by one task: enough to hide what starting it cost
 # The CPU's prefetcher follows only so many streams, and stops at the end of a page.
 _STREAMS_FOLLOWED = 16
 _PAGE = 4096
-_STREAM_BYTES = 2048  # read in a row, before a stream is worth starting
-T = {}
+STREAM_BYTES = 2048  # read in a row, before a stream is worth starting
 
 
 def lanes_of(reducer: Reducer, target: Target) -> int:
@@ -67,14 +66,14 @@ def direct_over(frame: Frame, outputs: list[int], taps: int, target: Target) -> 
 
 def streamed(view: View, target: Target) -> Streamed | None:
     cells, windows = prod(view.taps), view.outer * prod(axis.windows.outputs for axis in view.axes)
-    together = T.get("together", 4)
+    together = 8 if view.taps[-1] >= 32 else 4
     reducer = view.reducer(chain=cells // view.taps[-1] * (view.taps[-1] // together + together - 1) + together)
-    lanes, least = lanes_of(reducer, target), _STREAM_BYTES // reducer.source.bytes
+    lanes, least = lanes_of(reducer, target), STREAM_BYTES // reducer.source.bytes
     if view.inner < 2 * lanes:
         return None
     channels = balanced(view.inner, min(max(least, view.inner * windows // ENOUGH_TASKS), 4 * least), 2 * lanes)
     sliders = tuple(axis.slider() for axis in view.axes)
-    frame = Frame(Late(view.outer), sliders, Late(view.inner), reducer, view.accumulate, T.get("ahead", 0))
+    frame = Frame(Late(view.outer), sliders, Late(view.inner), reducer, view.accumulate)
     return Streamed(frame, lanes, Late(channels), together)
 
 
