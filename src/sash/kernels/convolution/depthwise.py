@@ -19,7 +19,6 @@ from sash.kernels.convolution.transfer import Finish
 from sash.kernels.lanes import Vectors, in_order
 from sash.kernels.rows import Block, Row, Stretch
 from sash.kernels.schedule import Arguments, Schedule, tile
-from sash.runtime.memory import CACHE_LINE
 
 _CHAINS = 8  # of additions, side by side, to hide the latency of two FMA units
 
@@ -60,7 +59,6 @@ class Depthwise(Schedule):
     rows: Index  # of a task
     row: Row
     accumulate: bool
-    ahead: int  # prefetch so many elements past what is read
 
     def tasks(self) -> Sequence[Index]:
         *above, down, _ = (axis.outputs for axis in self.axes)
@@ -112,8 +110,6 @@ class Depthwise(Schedule):
         # A long chain is split, since the CPU cannot look far enough ahead to overlap it with the next block's.
         totals = [self._totals(code, 1 + (self._taps > 9 and len(chunks) < _CHAINS - 2)) for _ in chunks]
         with self._each_row(spot, columns.start) as (row, weights):
-            for offset in range(0, block.high if self.ahead else 0, CACHE_LINE // self.element.bytes):
-                (row + (offset + self.ahead)).prefetch()
             stretch = Stretch(partial(self._read, row), (zero,), block.low, block.high, anchor=block.low)
             for tap in range(across.kernel):
                 weight = (weights + tap).load()
@@ -144,8 +140,6 @@ class Depthwise(Schedule):
             totals = {lane: self._totals(code, block.outputs) for lane in range(0, self.width, lanes)}
             with self._each_row(spot, columns.start) as (row, weights):
                 row, weights = row + channels.start, weights + number * (self._taps * self.width)
-                for cell in range(block.outputs * across.stride if self.ahead else 0):
-                    (row + (cell * depth + self.ahead)).prefetch()
                 for lane, own in totals.items():
                     taps = [(weights + (tap * self.width + lane)).load(lanes) for tap in range(across.kernel)]
                     for cell, output, tap in uses:  # LLVM merges the loads of one cell

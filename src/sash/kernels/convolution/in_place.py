@@ -16,7 +16,6 @@ class InPlace(Direct):
     """The arrays are in the working type, blocks do not overlap, and panels are full. The sums start at the bias."""
 
     tables: tuple[Index, ...]  # of the multiplication, in the pitches of the arrays
-    reads: Index  # 0 where a patch is used so often that a compact copy pays
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         image, weights, bias, output = (array.of(self.patch.working) for array in arguments.arrays)
@@ -24,21 +23,21 @@ class InPlace(Direct):
         result = patch + self.patch.size
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (*tiles, group, filter):
             filters = self.blocks.filters(self.blocks.position(group, filter, 0))
-            writes, target = self.result.within(code, output, tiles, filters.start)
-            writes &= not self.accumulate
-            sums, writing = self._either(writes, target, result)
+            writes = self.result.is_inside(code, tiles) & (not self.accumulate)
+            sums, writing = self._either(writes, self.result.start(output, tiles, filters.start), result)
 
             def start(offset: Index) -> Pointer:
                 return bias + (filters.start + offset % self.result.cell_pitch)
 
             with code.loop(0, self.blocks.counts[2]) as channel:
                 block = self.blocks.position(group, filter, channel)
-                reads, source = self.patch.within(code, image, tiles, self.blocks.first_channel(block))
-                reads &= self.reads > 0
+                reads = self.patch.is_inside(code, tiles)
+                source = self.patch.start(image, tiles, self.blocks.first_channel(block))
                 with code.when(~reads):
                     self.patch.load(code, image, patch, tiles, self.blocks.first_channel(block))
                 left, reading = self._either(reads, source, patch)
-                self.multiply.emit(code, left, weights + block.packed, sums, channel.equals(0), reading, writing, start)
+                first, fetchers = channel.equals(0), self._fetchers(code, arguments, tiles, group, filter, channel)
+                self.multiply.emit(code, left, weights + block.packed, sums, first, fetchers, reading, writing, start)
             with code.when(~writes):
                 self.result.store(code, result, output, tiles, filters, Finish(None, self.accumulate))
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from sash.jit.builder import Builder, Variable
 from sash.jit.memory import Pointer
-from sash.jit.values import Index, constant
+from sash.jit.values import Index, constant, select
+from sash.kernels.convolution.fetching import Fetcher
 from sash.kernels.schedule import table_at
 from sash.runtime.memory import CACHE_LINE
 
@@ -63,6 +64,7 @@ class Multiply:
         right: Pointer,
         sums: Pointer,
         first: Index,
+        fetchers: Sequence[Fetcher] = (),
         reading: Tables | None = None,
         writing: Tables | None = None,
         start: Callable[[Index], Pointer] | None = None,
@@ -76,6 +78,8 @@ class Multiply:
             begin: Index = 0
             for height, end in zip(self.tile.heights, self.row_ends, strict=True):
                 with code.loop(begin, end, height) as row:
+                    for fetch in fetchers:
+                        fetch()
                     lefts = [left + own_left + table_at(code, reading.rows, row + n, 2)[0] for n in range(height)]
                     zero = constant(code, right.element.by(self.tile.lanes), 0)
                     totals = [[code.variable(zero) for _ in range(self.tile.vectors)] for _ in lefts]
@@ -134,11 +138,12 @@ class Multiply:
         initial: Pointer | None,
     ) -> None:
         lanes = self.tile.lanes
-        for fresh in code.cases(first):  # every load before any store, as a row may be repeated
-            for own, target in zip(totals, targets, strict=True):
+        if initial:
+            earlier = [Pointer(select(first, initial.address, own.address), own.element) for own in targets]
+        for fresh in code.cases(False if initial else first):  # every load before any store, as a row may be repeated
+            for own, source in () if fresh else zip(totals, earlier if initial else targets, strict=True):
                 for vector, total in enumerate(own):
-                    if earlier := initial if fresh else target:
-                        total.set(total.get() + (earlier + vector * lanes).load(lanes))
+                    total.set(total.get() + (source + vector * lanes).load(lanes))
         for own, target in zip(totals, targets, strict=True):
             for vector, total in enumerate(own):
                 (target + vector * lanes).store(total.get())

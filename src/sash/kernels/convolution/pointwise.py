@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sash.jit.builder import Builder, Chunk, Variable
 from sash.jit.convert import convert
@@ -12,6 +13,12 @@ from sash.kernels.convolution.multiply import RegisterTile
 from sash.kernels.convolution.transfer import Finish
 from sash.kernels.schedule import Arguments, Schedule, tile
 from sash.runtime.memory import CACHE_LINE
+
+
+class Operands(NamedTuple):
+    weights: Pointer
+    panel: Pointer
+    image: Pointer | None = None  # the first tile of filters reads this, and fills the panel as it goes
 
 
 @dataclass(frozen=True)
@@ -50,27 +57,17 @@ class Pointwise(Schedule):
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (sample, part, block):
             planes, first = image + sample * self.channels * self.cells, part * self.panels
             panels, place = minimum(self.panels, divide_up(self.cells, width) - first), sample * self.cells + first
-            with code.when(~copied.get().equals(place)):
-                copied.set(place)
-                self._copy(code, planes, scratch, first, panels)
-            begin = block * self.filter_tiles
+            begin, is_new = block * self.filter_tiles, ~copied.get().equals(place)
+            copied.set(place)
             with code.loop(begin, minimum(begin + self.filter_tiles, all_tiles)) as number:
                 with code.loop(0, panels) as panel:
                     self._prefetch(code, planes + (first + self.panels + panel) * width, number, all_tiles)
-                    totals = self._multiply(
-                        code, weights + number * rows * self.channels, scratch + panel * self._panel_pitch
-                    )
                     filters, cells = tile(number, rows, self.filters), tile(first + panel, width, self.cells)
+                    operands = Operands(weights + number * rows * self.channels, scratch + panel * self._panel_pitch)
                     target = output + (sample * self.filters + filters.start) * self.cells
-                    self._store(code, totals, target, filters, cells, Finish(bias + filters.start, self.accumulate))
-
-    def _copy(self, code: Builder, planes: Pointer, scratch: Pointer, first: Index, panels: Index) -> None:
-        lanes, width = self.tile.lanes, self.tile.width
-        with code.loop(0, self.channels) as channel, code.loop(0, panels) as panel:
-            source = planes + (channel * self.cells + tile(first + panel, width, self.cells).start)
-            for lane in range(0, width, lanes):
-                vector = convert((source + lane).load(lanes), self.working)
-                (scratch + (panel * self._panel_pitch + channel * width + lane)).store(vector)
+                    for copies in code.cases(is_new & number.equals(begin)):
+                        totals = self._multiply(code, operands._replace(image=planes + cells.start if copies else None))
+                        self._store(code, totals, target, filters, cells, Finish(bias + filters.start, self.accumulate))
 
     def _prefetch(self, code: Builder, panel: Pointer, number: Index, tiles: Index) -> None:
         """Each tile of filters fetches its share of a panel of the next task, which hides the wait for memory."""
@@ -79,12 +76,12 @@ class Pointwise(Schedule):
             for offset in range(0, self.tile.width, CACHE_LINE // self.element.bytes):
                 (panel + (channel * self.cells + offset)).prefetch(level=2)
 
-    def _multiply(self, code: Builder, weights: Pointer, panel: Pointer) -> list[list[Value]]:
+    def _multiply(self, code: Builder, operands: Operands) -> list[list[Value]]:
         if self.chain is None:
-            return self._sum(code, weights, panel, 0, self.channels)
+            return self._sum(code, operands, 0, self.channels)
         totals = self._zeros(code)
         with code.loop(0, self.channels, self.chain) as start:
-            sums = self._sum(code, weights, panel, start, minimum(start + self.chain, self.channels))
+            sums = self._sum(code, operands, start, minimum(start + self.chain, self.channels))
             for own, parts in zip(totals, sums, strict=True):
                 for total, part in zip(own, parts, strict=True):
                     total.set(total.get() + part)
@@ -94,15 +91,19 @@ class Pointwise(Schedule):
         zero = constant(code, self.working.by(self.tile.lanes), 0)
         return [[code.variable(zero) for _ in range(self.tile.vectors)] for _ in range(self.tile.rows)]
 
-    def _sum(self, code: Builder, weights: Pointer, panel: Pointer, start: Index, stop: Index) -> list[list[Value]]:
+    def _sum(self, code: Builder, operands: Operands, start: Index, stop: Index) -> list[list[Value]]:
         totals, (rows, lanes, width) = self._zeros(code), (self.tile.rows, self.tile.lanes, self.tile.width)
-        unroll = 4 if code.target.is_x86 and code.target.fuses else 1  # elsewhere LLVM would spill the sums
+        (weights, panel, image), target = operands, code.target
+        unroll = 4 if target.is_x86 and target.fuses and not image else 1  # elsewhere LLVM would spill the sums
         steady = start + (stop - start) // unroll * unroll
         for count, begin, end in [(unroll, start, steady), (1, steady, stop)][: 1 + (unroll > 1)]:
             with code.loop(begin, end, count) as channel:
                 column, factors = panel + channel * width, weights + channel * rows
                 for step in range(count):
-                    vectors = [(column + (step * width + lane)).load(lanes) for lane in range(0, width, lanes)]
+                    source = image + channel * self.cells if image else column + step * width
+                    vectors = [convert((source + lane).load(lanes), self.working) for lane in range(0, width, lanes)]
+                    for number, vector in enumerate(vectors if image else []):
+                        (column + number * lanes).store(vector)
                     for row, own in enumerate(totals):
                         weight = (factors + (step * rows + row)).load().splat(lanes)
                         for total, vector in zip(own, vectors, strict=True):

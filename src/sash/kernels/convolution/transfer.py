@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from operator import and_
+from operator import add, and_
 
 from sash.jit.builder import Builder, Chunk
 from sash.jit.convert import convert
@@ -83,15 +83,18 @@ class Block:
                     inside.append((position >= 0) & (position < axis.size))
             yield row * self.cell_pitch, offset, position, reduce(and_, inside)
 
-    def within(self, code: Builder, array: Pointer, tiles: Sequence[Index], channel: Index) -> tuple[Value, Pointer]:
-        """Whether the block lies wholly in an array with channels last, and where it starts there."""
-        array, inside = array + channel, []
+    def start(self, array: Pointer, tiles: Sequence[Index], channel: Index) -> Pointer:
+        """Where the block starts in the array, or would if the padding were there."""
+        offsets = (axis.origin(tile) * axis.pitch for axis, tile in zip(self.axes, tiles, strict=True))
+        return array.of(self.element) + reduce(add, offsets, channel * self.channel_pitch)
+
+    def is_inside(self, code: Builder, tiles: Sequence[Index]) -> Value:
+        inside = []
         for axis, tile in zip(self.axes, tiles, strict=True):
             first = as_value(code, axis.origin(tile))
             last = axis.origin(tile, axis.pieces - 1) + (axis.length - 1) * axis.step
             inside.append((first >= 0) & (last < axis.size))
-            array += first * axis.pitch
-        return reduce(and_, inside), array
+        return reduce(and_, inside)
 
     def _squares(self, code: Builder) -> Iterator[tuple[Index, list[Index], Chunk]]:
         """Loop over a cell's channels, a square's side at a time: where they start in scratch, and their numbers."""

@@ -10,6 +10,7 @@ from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.values import Index, constant, minimum
 from sash.kernels.convolution.direct import Direct
+from sash.kernels.convolution.fetching import Fetcher
 from sash.kernels.convolution.transforms import apply, matrices
 from sash.kernels.schedule import table_at
 
@@ -52,13 +53,15 @@ class Winograd(Direct):
         inputs = result + self.result.size
         return inputs, inputs + self._points * self.inputs.point_pitch
 
-    def contract(self, code: Builder, patch: Pointer, weights: Pointer, result: Pointer, first: Index) -> None:
+    def contract(
+        self, code: Builder, patch: Pointer, weights: Pointer, result: Pointer, first: Index, fetchers: list[Fetcher]
+    ) -> None:
         (inputs, products), lanes = self._transforms(result), min(self.patch.lanes, self.patch.width)
         for cells, place in self.inputs.each(code, self.outputs + 2, self.patch.width, lanes):
             square = [(patch + cell).load(lanes) for cell in cells]
             for point, vector in enumerate(apply(matrices(self.outputs).input, square, len(self.inputs.steps))):
                 (inputs + place + point * self.inputs.point_pitch).store(vector)
-        self.multiply.emit(code, inputs, weights, products, first)
+        self.multiply.emit(code, inputs, weights, products, first, fetchers)
 
     def complete(self, code: Builder, result: Pointer) -> None:
         products, lanes = self._transforms(result)[1], self.multiply.tile.lanes

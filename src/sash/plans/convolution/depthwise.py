@@ -17,13 +17,12 @@ from sash.plans.convolution.packing import Packing
 from sash.plans.sizes import balanced
 
 _WIDEST = 11  # taps along the row, which are unrolled
+_SUMS = 8  # in registers; or 7, which divides the planes of most networks
 _TASK_ELEMENTS = 8 * 1024
-_AHEAD_BYTES = 2048
 
 # Rough costs, in cycles.
 _STARTING_A_ROW = 5
 _WRITING_A_VECTOR = 4
-T = {}
 
 
 def choices(contraction: Contraction, target: Target) -> list["DepthwiseChoice"]:
@@ -37,13 +36,17 @@ def choices(contraction: Contraction, target: Target) -> list["DepthwiseChoice"]
     if not across.is_occupied:
         return []
     if contraction.planar or groups == 1:
-        found = rows.along_lanes(across, 1, lanes, T.get("vectors", 4))
-        if found is None or across.stride not in (1, 2, 4) or across.stride > found[1]:
+        found = rows.along_lanes(across, 1, lanes, _SUMS // 2)
+        mostly_edge = groups >= lanes and 2 * across.kernel >= across.size  # then groups in the lanes shuffle less
+        if found is None or mostly_edge or across.stride not in (1, 2, 4) or across.stride > found[1]:
             return []
         return [DepthwiseChoice(contraction, axes, *found, depth=1, width=1)]
-    width = lanes * min(groups // lanes, T.get("width", 2))
-    row = rows.across_lanes(across, groups, T.get("cells", 8) * lanes // width) if width else None
-    return [DepthwiseChoice(contraction, axes, row, lanes, groups, width)] if row else []
+    if groups < lanes:
+        return []
+    # Two vectors use a whole cache line at once, but a wide filter gains more from a long block.
+    vectors = 2 if groups >= 2 * lanes and across.kernel <= 3 else 1
+    row = rows.across_lanes(across, groups, 7 if vectors == 1 and across.outputs % 7 == 0 else _SUMS // vectors)
+    return [DepthwiseChoice(contraction, axes, row, lanes, groups, vectors * lanes)] if row else []
 
 
 def _axis(line: Line) -> Axis:
@@ -84,5 +87,4 @@ class DepthwiseChoice(Choice):
             contraction.element, contraction.working, self.lanes, Late(contraction.lines[0].outputs),
             Late(contraction.groups // self.depth), self.depth, self.width, walks,
             Late(balanced(down.outputs, _TASK_ELEMENTS // (across.outputs * self.depth))), self.row, accumulate,
-            T.get("ahead", _AHEAD_BYTES) // contraction.element.bytes,
         )  # fmt: skip

@@ -15,6 +15,7 @@ from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.blocking import Blocking
 from sash.plans.convolution.choice import TiledChoice
 from sash.plans.convolution.contraction import Contraction
+from sash.plans.convolution.fetching import lines_of
 from sash.plans.convolution.packing import Packing
 from sash.plans.convolution.tiling import SCRATCH_BYTES, Tiling, outer_sum, pitches, row_table
 from sash.plans.sizes import balanced
@@ -100,11 +101,12 @@ class DirectChoice(TiledChoice):
     def schedule(self, *, accumulate: bool = False) -> Direct:
         tiling, extents = self.tiling, self.extents
         blocks, multiply = tiling.blocking.blocks(self.packing.taps), self._multiply(Offsets.of(tiling, extents))
-        parts = tiling.patch(extents), tiling.result(extents), tiling.tiles(extents), blocks, multiply, accumulate
-        if not self._may_work_in_place or not T.get("in_place", 1):
+        patch, result = tiling.patch(extents), tiling.result(extents)
+        lines = lines_of(patch, multiply), lines_of(result, multiply)
+        parts = patch, result, tiling.tiles(extents), blocks, multiply, accumulate, lines
+        if not self._may_work_in_place:
             return Direct(*parts)
-        tables = tuple(self._multiply(Offsets.in_arrays(tiling, extents)).tables)
-        return InPlace(*parts, tables, Late(T.get("reads", 1)))
+        return InPlace(*parts, tuple(self._multiply(Offsets.in_arrays(tiling, extents)).tables))
 
     @property
     def _may_work_in_place(self) -> bool:
@@ -116,6 +118,3 @@ class DirectChoice(TiledChoice):
             and blocking.result.width == blocking.result.plane_pitch
             and not any(total % length for total, length in zip(blocking.totals, blocking.lengths, strict=True))
         )
-
-
-T = {}

@@ -25,6 +25,7 @@ _CANDIDATES = 20
 MOVING_A_VECTOR = 2.5
 _STARTING_A_ROW = 25
 STARTING_A_TILE_OF_REGISTERS = 30
+_READING_WEIGHTS = 1.0  # a vector of them, for the first time in a tile
 _BYTES_A_CYCLE_FROM_L3 = 12
 
 # Of the machine, not of the thread count, which must not change a result's bits.
@@ -138,6 +139,7 @@ class Tiling:
         arithmetic = padded * (
             taps * self.blocking.steps * tile.vectors / 2 + panels * STARTING_A_TILE_OF_REGISTERS / tile.rows
         )
+        arithmetic += taps * self.blocking.steps * tile.vectors * _READING_WEIGHTS
         streaming = streamed_bytes / _BYTES_A_CYCLE_FROM_L3
         return np.maximum(arithmetic, streaming) + np.minimum(arithmetic, streaming) / 4
 

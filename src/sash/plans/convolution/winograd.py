@@ -14,6 +14,7 @@ from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.blocking import dense
 from sash.plans.convolution.choice import TiledChoice
 from sash.plans.convolution.contraction import Contraction
+from sash.plans.convolution.fetching import lines_of
 from sash.plans.convolution.packing import Packing
 from sash.plans.convolution.tiling import SCRATCH_BYTES, Tiling, outer_sum, pitches, row_table
 from sash.problems import Array
@@ -108,7 +109,8 @@ class WinogradChoice(TiledChoice):
         rows = row_table(blocking.tile, left, np.arange(len(left)) * products.pitch)
         steps = blocking.steps, 1, blocking.tile.width
         multiply = Multiply(blocking.tile, *steps, Table(panels), Late(point.size), *rows, Table(runs), ahead=128)
-        transfers = tiling.patch(extents), tiling.result(extents), tiling.tiles(extents)
+        patch, result = tiling.patch(extents), tiling.result(extents)
         return Winograd(
-            *transfers, blocking.blocks(self.packing.taps), multiply, accumulate, self.outputs, inputs, products
-        )
+            patch, result, tiling.tiles(extents), blocking.blocks(self.packing.taps), multiply, accumulate,
+            (lines_of(patch, multiply), lines_of(result, multiply)), self.outputs, inputs, products,
+        )  # fmt: skip

@@ -38,12 +38,8 @@ def fused_if_it_pays(view: View, target: Target) -> Schedule | None:
 def streamed_if_large(view: View, target: Target) -> Schedule | None:
     """Where the cells of a large window lie far apart, or all in a row."""
     far_apart = view.inner * view.problem.dtype.itemsize >= STREAM_BYTES
-    sharing = prod(overlap(axis.windows) for axis in view.axes)
-    return (
-        streamed(view, target)
-        if prod(view.taps) >= 32 and sharing <= 4 and (far_apart or view.axes[-1].is_whole)
-        else None
-    )
+    is_large = prod(view.taps) >= 32 and prod(overlap(axis.windows) for axis in view.axes) <= 4
+    return streamed(view, target) if is_large and (far_apart or view.axes[-1].is_whole) else None
 
 
 def direct_if_sparse(view: View, target: Target) -> Schedule | None:
