@@ -14,7 +14,7 @@ from sash.plans.convolution.tiling import CORES, MOVING_A_VECTOR, SCRATCH_BYTES,
 from sash.plans.sizes import balanced
 
 _TASKS_A_CORE = 8
-_MOST_PANELS = 16
+_MOST_PANELS = 8
 
 
 def choices(contraction: Contraction, target: Target) -> list["PointwiseChoice"]:

@@ -106,7 +106,7 @@ class Tiling:
         tasks = blocks * prod(np.ceil(line.positions / own) for line, own in zip(self.lines, extents, strict=True))
         cycles, crowding = cost(extents)
         # The last task ends about half a task late, on top of any that do not divide among the cores.
-        total = cycles * (np.ceil(tasks / CORES) * CORES + CORES / 8) * np.maximum(crowding, 1) ** 4
+        total = cycles * (np.ceil(tasks / CORES) * CORES + CORES / 2) * np.maximum(crowding, 1) ** 4
         choice = np.unravel_index(np.argmin(total), total.shape)
         return tuple(int(own[index]) for own, index in zip(candidates, choice, strict=True)), float(total[choice])
 

@@ -21,7 +21,7 @@ from sash.problems import Array
 
 _WIDEST_DILATION = 8
 _MOST_CHANNELS = 128  # that are summed in one chain, which also keeps the error from growing with their number
-_TRANSFORM_BYTES = 3 * SCRATCH_BYTES  # they are streamed once, so they may spill a little out of L2
+_TRANSFORM_BYTES = 4 * SCRATCH_BYTES  # they are streamed once, so they may spill out of L2
 
 # Cycles for each point of a vector.
 _TRANSFORMING_IN = 3.0
