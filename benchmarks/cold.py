@@ -129,7 +129,8 @@ def run(images: int, windows: list[int]) -> None:
                 rows.append([name, *milliseconds(sum(samples), statistics.median(samples), max(samples), sum(apart))])
         caption = (
             f"Milliseconds for {task} over {images} float32 channels-first images of {CHANNELS} channels, each of "
-            "another size from 60 to 200 a side. Compiling counts; imports and making the images do not."
+            "another size from 60 to 200 a side. Compiling counts, and so do the imports that sash puts off until "
+            "its first call. Importing PyTorch and making the images do not."
         )
         report.print_table(
             caption, ["Library", "Total, back to back", "Median call", "Slowest call", "Total, with work between"], rows

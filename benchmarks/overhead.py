@@ -1,7 +1,9 @@
 """Measure what does not grow with the array: importing sash, and a call on a tiny one."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import timeit
 
 import numpy as np
@@ -10,11 +12,15 @@ from . import report
 from .measure import in_fresh_process
 
 _IMPORT = "import numpy, time; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
-STATEMENTS = ("import sash", "from sash.dialects import torch")
+STATEMENTS = ("import sash", "from sash import max_pool", "from sash.dialects import torch")
 
 
 def seconds_to_import(statement: str) -> float:
-    return min(float(subprocess.check_output([sys.executable, "-c", _IMPORT.format(statement)])) for _ in range(7))
+    """With bytecode at hand, as pip leaves it."""
+    with tempfile.TemporaryDirectory() as bytecode:
+        settings = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, "-c", _IMPORT.format(statement)]
+        return min(float(subprocess.check_output(command, env=settings)) for _ in range(7))
 
 
 def tiny_calls() -> list[list[str]]:

@@ -11,7 +11,8 @@ from .measure import in_fresh_process, median_seconds, side_by_side
 from .workload import Workload
 
 NARROW_TYPES = ("uint8", "float16", "bfloat16")
-_LARGEST_TO_GROW = 2**20  # elements: ten times more is still a quick call
+GROWN = ("resnet-stem-b1", "yolo-spp13", "inception-avg", "1x1", "3x3-56", "depthwise-3")
+_PAST_THE_CACHE = 2**24  # elements
 
 Ratios = dict[str, float]
 
@@ -55,18 +56,14 @@ def second_thread() -> Ratios:
 
 
 def tenfold() -> Ratios:
-    """From a batch that has outgrown the cache already, or the cache's speed would be what is measured."""
-    ratios = {}
-    for name, workload, layout in rows(pooling_workloads.WORKLOADS + convolution_workloads.WORKLOADS):
-        (batch, *rest), *weights = workload.shapes
-        if batch * np.prod(rest) <= _LARGEST_TO_GROW and not weights:
-            least = 2**24 // int(np.prod(rest))
-        elif weights and batch == 1:
-            least = 2
-        else:
-            continue
-        calls = (bound(replace(workload, shapes=[(least * times, *rest), *weights]), layout) for times in (1, 10))
-        small, large = map(median_seconds, calls)
+    """From an input that has outgrown the cache already, or the cache's speed would be what is measured."""
+    ratios, workloads = {}, pooling_workloads.WORKLOADS + convolution_workloads.WORKLOADS
+    for name, workload, layout in rows([each for each in workloads if each.name in GROWN]):
+        (batch, channels, height, width), *weights = workload.shapes
+        batch = _PAST_THE_CACHE // (channels * height * width)
+        shapes = [(batch, channels, height * times, width) for times in (1, 10)]
+        calls = [bound(replace(workload, shapes=[shape, *weights]), layout) for shape in shapes]
+        small, large = side_by_side(*(partial(call, out=call()) for call in calls))
         ratios[name] = large / small
     return ratios
 
@@ -92,7 +89,7 @@ def run() -> None:
     theirs, ours = (in_fresh_process(time_indices, library) for library in ("PyTorch", "sash"))
     found["PyTorch / sash, maxima with indices, channels first"] = {name: theirs[name] / ours[name] for name in ours}
     found["One thread / two"] = in_fresh_process(second_thread)
-    found["Ten times the batch / once"] = in_fresh_process(tenfold)
+    found["Ten times the height / once, into `out`"] = in_fresh_process(tenfold)
     table = []
     for title, ratios in found.items():
         ends = (f"{ratios[name]:.2f} ({name})" for name in (pick(ratios, key=ratios.get) for pick in (min, max)))

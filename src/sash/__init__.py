@@ -1,23 +1,9 @@
 """Sliding-window operators for the CPU: each framework's exact answer, from vector code generated at run time."""
 
+import importlib
 from typing import TYPE_CHECKING
 
-from sash import reference
 from sash.errors import SashError
-from sash.functional import (
-    adaptive_avg_pool,
-    adaptive_max_pool,
-    avg_pool,
-    conv,
-    conv_transpose,
-    lp_pool,
-    max_pool,
-    max_unpool,
-    min_pool,
-    sum_pool,
-)
-from sash.ops.convolution import set_winograd
-from sash.runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
     "SashError",
@@ -39,12 +25,38 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from sash import reference
+    from sash.functional import (
+        adaptive_avg_pool,
+        adaptive_max_pool,
+        avg_pool,
+        conv,
+        conv_transpose,
+        lp_pool,
+        max_pool,
+        max_unpool,
+        min_pool,
+        sum_pool,
+    )
+    from sash.ops.convolution import set_winograd
     from sash.porting.translation import translate
+    from sash.runtime.threads import get_num_threads, set_num_threads
 else:
+    # A name's module is imported when it is first used, so a program pays only for the parts that it needs.
+    _HOMES = {
+        "get_num_threads": "runtime.threads",
+        "set_num_threads": "runtime.threads",
+        "set_winograd": "ops.convolution",
+        "translate": "porting.translation",
+    }
 
     def __getattr__(name):
-        if name != "translate":
+        if name == "reference":
+            return importlib.import_module(f"sash.{name}")
+        if name not in __all__:
             raise AttributeError(f"module 'sash' has no attribute {name!r}")
-        from sash.porting.translation import translate
+        value = globals()[name] = getattr(importlib.import_module(f"sash.{_HOMES.get(name, 'functional')}"), name)
+        return value
 
-        return translate
+    def __dir__():
+        return __all__

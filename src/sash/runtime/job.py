@@ -19,7 +19,7 @@ _PAGE = 4096
 # Python sees Ctrl-C only between native calls, so a long job is cut into rounds. A wide window can make a job
 # thousands of times as slow as its work says, so the first round is small, and the clock sizes the others.
 _ROUND_SECONDS = 0.1
-_WORK_FOR_A_FIRST_ROUND = 4 * 2**20
+_WORK_FOR_A_FIRST_ROUND = 16 * 2**20
 _MOST_GROWTH = 16  # the first tasks lie at an edge, and may be cheaper than the rest
 
 

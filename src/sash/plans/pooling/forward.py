@@ -14,10 +14,9 @@ from sash.kernels.schedule import Schedule
 from sash.plans.layout import Dense, Order, memory_order
 from sash.plans.plan import KernelPlan
 from sash.plans.pooling.fused import fused
-from sash.plans.pooling.gradient_schedules import WINNERS_MARGIN
 from sash.plans.pooling.schedules import STREAM_BYTES, direct, lanes_of, streamed, whole
 from sash.plans.pooling.separable import separable
-from sash.plans.pooling.view import View, extents_of, overlap, tap_dtype
+from sash.plans.pooling.view import WINNERS_MARGIN, View, extents_of, overlap, tap_dtype
 from sash.problems import Array, Pooling
 from sash.runtime.job import Job
 from sash.runtime.lazy import cached_property
@@ -30,6 +29,8 @@ Strategy = Callable[[View, Target], Schedule | None]
 
 def fused_if_it_pays(view: View, target: Target) -> Schedule | None:
     """With channels in the lanes it must save loads, or the work of starting each window, and spill no registers."""
+    if view.inner == 1:
+        return fused(view, target)
     vectors, across = view.inner / lanes_of(view.reducer(chain=1), target), view.axes[-1].windows
     slides = isinstance(across, Axis) and across.stride == 1 < across.kernel
     return fused(view, target) if vectors < 1 or (max(view.taps) <= 5 and (slides or vectors < 4)) else None

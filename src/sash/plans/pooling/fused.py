@@ -1,14 +1,13 @@
 """The schedule of the fused strategy."""
 
 import functools
-from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from sash.geometry.axes import Axis, ceil_div
 from sash.jit.target import Target
-from sash.kernels.pooling.axes import MOST_UNROLLED
+from sash.kernels.pooling.axes import MOST_UNROLLED, Slide
 from sash.kernels.pooling.frame import Frame
 from sash.kernels.pooling.fused import Fused
 from sash.kernels.schedule import Late, Table
@@ -19,6 +18,7 @@ from sash.plans.sizes import balanced
 
 _ZEROS_BYTES = 2**20  # the longest row under a sum of several
 _AHEAD_BYTES = 4096
+_MOST_STEPS, _COST_OF_KEYS = 1000, 4  # more would take over 0.3 s to compile
 _CELLS, _VECTORS = 4, 2  # of a block, with channels in the lanes and with the row
 
 
@@ -48,11 +48,25 @@ def fused(view: View, target: Target) -> Fused | None:
 
     pairs = down.stride == down.dilation == 1 < min(down.kernel, down.outputs) and reducer.key_type is None
     height = 2 if pairs and taps <= 5 else 1  # more rows would not stay in registers
+    # Vectors that are read, and shifted for a tap. A last vector of channels that overlaps is written out again.
+    vectors = (2 + bool(depth % (2 * lanes))) if across_channels else depth / lanes
+    dense = across.stride if not across_channels and (depth > 1 or across.stride.bit_count() > 1) else 1
+    steps = (
+        sum(taps * block.high + 2 * across.kernel * dense * block.outputs for block in row.blocks) * vectors * height
+    )
+    if steps * (_COST_OF_KEYS if reducer.key_type else 1) > _MOST_STEPS or (dense > 1 and across.kernel > 5):
+        return None
+
     task_rows = ceil_div(balanced(down.outputs, TASK_BYTES // (row_bytes * down.stride)), height) * height
-    last = replace(view.axes[-1].slider(fixed_size=len(row.blocks) == 1), left=across.left, counted=None)
+    size = int if len(row.blocks) == 1 else Late
+    last = Slide(
+        size(across.size), size(across.outputs), across.kernel, across.stride, across.dilation, across.left, None,
+        *view.axes[-1].steps,
+    )  # fmt: skip
     sliders = (*(axis.slider() for axis in view.axes[:-1]), last)
-    aligned = depth * (1 if across_channels else across.outputs) % lanes == 0
-    streams = view.may_stream and aligned and reducer.outputs == (reducer.working,) and not view.accumulate
+    # Stores that skip the cache must fill one line after another, or each costs a trip to memory.
+    in_sequence = height == 1 and not across_channels and across.outputs * depth % lanes == 0
+    streams = view.may_stream and in_sequence and reducer.outputs == (reducer.working,) and not view.accumulate
     frame = Frame(Late(view.outer), sliders, depth, reducer, view.accumulate, streams=streams)
     ahead = 0 if across_channels else _AHEAD_BYTES // reducer.source.bytes
     return Fused(frame, lanes, across_channels, height, Late(task_rows), row, _zeros(), ahead)

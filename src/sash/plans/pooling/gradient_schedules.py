@@ -15,12 +15,9 @@ from sash.kernels.pooling.direct import Direct
 from sash.kernels.schedule import Late
 from sash.plans.pooling.schedules import ENOUGH_TASKS, TASK_BYTES, direct_over, lanes_of
 from sash.plans.pooling.separable import NARROW_ROW
-from sash.plans.pooling.view import Extents, overlap
+from sash.plans.pooling.view import WIDEST_PHASED, Extents, overlap
 from sash.plans.sizes import balanced, power_of_two_below
 
-# `phases` reads the saved taps with no mask, up to a window and a vector outside them: cells, channels and bytes.
-_WIDEST_PHASED = 64
-WINNERS_MARGIN = (_WIDEST_PHASED + 32) * 4 * 8
 _SCATTER_BYTES = 128 * 1024  # of sums in scratch, so that they stay in L2
 
 
@@ -65,7 +62,7 @@ def phases(view: GradientView, target: Target) -> Phases | None:
     axis, depth = view.axes[-1].windows, view.inner
     if not isinstance(axis, Axis) or axis.kernel > MOST_UNROLLED or axis.stride * depth > 8 or depth > 4:
         return None
-    if max(axis.span, axis.left, axis.size - axis.end) > _WIDEST_PHASED:
+    if max(axis.span, axis.left, axis.size - axis.end) > WIDEST_PHASED:
         return None
     links = tuple(
         (phase, (phase + axis.left - tap * axis.dilation) // axis.stride, tap)

@@ -21,6 +21,10 @@ LONGEST_FLOAT32_CHAIN = 256
 _LARGEST_INT32_KEY = 2**28
 _NANS = {F16: 2**10 - 1, BF16: 2**7 - 1}
 
+# `phases` reads the saved taps with no mask, up to a window and a vector outside them: cells, channels and bytes.
+WIDEST_PHASED = 64
+WINNERS_MARGIN = (WIDEST_PHASED + 32) * 4 * 8
+
 
 def overlap(axis: Windows) -> int:
     """The most windows that hold one cell."""
@@ -49,17 +53,21 @@ class ViewAxis(NamedTuple):
         plain = isinstance(axis, Axis) and axis.kernel == axis.stride == 1 and axis.outputs == axis.size
         return plain and self.windows.window(0).start == 0 and self.index_step == 0
 
+    @property
+    def steps(self) -> tuple[int, int]:
+        keys, indices = self.key_step, self.index_step
+        return Late(keys) if keys > 1 else keys, Late(indices) if indices > 1 else indices
+
     def slider(self, *, fixed_size: bool = False, fixed_window: bool = False) -> Slider:
         """Small windows, which a model fixes, are compiled in. Sizes are not unless asked."""
         axis, size = self.windows, int if fixed_size else Late
-        steps = [Late(step) if step > 1 else step for step in (self.key_step, self.index_step)]
         if isinstance(axis, AdaptiveAxis):
-            return Adaptive(size(axis.size), size(axis.outputs), Late(axis.kernel), *steps)
+            return Adaptive(size(axis.size), size(axis.outputs), Late(axis.kernel), *self.steps)
         window = int if fixed_window or max(axis.kernel, axis.stride) <= MOST_UNROLLED else Late
         stride = 1 if axis.stride == 1 else window(axis.stride)
         counted = self.counted and (size(self.counted[0]), size(self.counted[1]))
         sizes = size(axis.size), size(axis.outputs)
-        return Slide(*sizes, window(axis.kernel), stride, axis.dilation, size(axis.left), counted, *steps)
+        return Slide(*sizes, window(axis.kernel), stride, axis.dilation, size(axis.left), counted, *self.steps)
 
 
 @dataclass(frozen=True)
