@@ -8,6 +8,7 @@ from random import Random
 import numpy as np
 import pytest
 
+import sash
 from sash.plans import rows
 from sash.plans.layout import Dense
 from sash.plans.pooling import forward, fused
@@ -117,3 +118,11 @@ def test_unpooling_and_its_gradient(seed, cases):
             np.testing.assert_array_equal(got.astype(float), expected.reshape(x.shape))
 
     cases(draw(), draw, check_one)
+
+
+@pytest.mark.parametrize("inner", [1, 32])
+def test_an_odd_last_row_leaves_the_row_before_it_alone(inner):
+    """The last pair of rows overlaps the pair before, and sums their common row in another order."""
+    x = np.random.default_rng(0).standard_normal((7, 90, inner), np.float32)
+    odd, even = (sash.sum_pool(rows, 3, stride=1, axes=(0, 1)) for rows in (x, x[:-1]))
+    np.testing.assert_array_equal(odd[:-1], even)

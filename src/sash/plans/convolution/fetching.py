@@ -9,6 +9,7 @@ from sash.kernels.convolution.transfer import Block
 from sash.kernels.schedule import Late, Table
 from sash.plans.convolution.tiling import outer_sum
 from sash.plans.plan import known
+from sash.problems import Array
 from sash.runtime.memory import CACHE_LINE
 
 _MOST_LINES = 8192  # what fits into L2
@@ -20,8 +21,8 @@ def lines_of(block: Block, multiply: Multiply) -> Lines:
     for axis in block.axes:
         pitch = known(axis.pitch)
         extents += [(known(axis.pieces), known(axis.gap) * pitch), (known(axis.length), known(axis.step) * pitch)]
-    run, outer = block.element.bytes, []  # what lies in a row is one run
-    for count, step in sorted(((count, step * block.element.bytes) for count, step in extents if count > 1), key=_step):
+    run, outer = block.element.bytes, list[Array]()  # what lies in a row is one run
+    for step, count in sorted((step * block.element.bytes, count) for count, step in extents if count > 1):
         if step <= max(run, CACHE_LINE) and not outer:
             run += (count - 1) * step
         else:
@@ -30,7 +31,3 @@ def lines_of(block: Block, multiply: Multiply) -> Lines:
     offsets = outer_sum(terms) if np.prod([len(term) for term in terms]) <= _MOST_LINES else np.zeros(1)
     tiles = known(multiply.panel_count) * ceil_div(known(multiply.row_ends[-1]), multiply.tile.rows)
     return Lines(Table(offsets), Late(len(offsets)), Late(min(ceil_div(len(offsets), tiles), _MOST_AT_ONCE)))
-
-
-def _step(extent: tuple[int, int]) -> int:
-    return extent[1]

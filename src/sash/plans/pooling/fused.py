@@ -1,15 +1,17 @@
 """The schedule of the fused strategy."""
 
 import functools
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
 from sash.geometry.axes import Axis, ceil_div
 from sash.jit.target import Target
 from sash.kernels.pooling.axes import MOST_UNROLLED, Slide
+from sash.kernels.pooling.bands import Bands
 from sash.kernels.pooling.frame import Frame
 from sash.kernels.pooling.fused import Fused
+from sash.kernels.rows import Row
 from sash.kernels.schedule import Late, Table
 from sash.plans import rows
 from sash.plans.pooling.schedules import TASK_BYTES, lanes_of
@@ -48,13 +50,8 @@ def fused(view: View, target: Target) -> Fused | None:
 
     pairs = down.stride == down.dilation == 1 < min(down.kernel, down.outputs) and reducer.key_type is None
     height = 2 if pairs and taps <= 5 else 1  # more rows would not stay in registers
-    # Vectors that are read, and shifted for a tap. A last vector of channels that overlaps is written out again.
-    vectors = (2 + bool(depth % (2 * lanes))) if across_channels else depth / lanes
-    dense = across.stride if not across_channels and (depth > 1 or across.stride.bit_count() > 1) else 1
-    steps = (
-        sum(taps * block.high + 2 * across.kernel * dense * block.outputs for block in row.blocks) * vectors * height
-    )
-    if steps * (_COST_OF_KEYS if reducer.key_type else 1) > _MOST_STEPS or (dense > 1 and across.kernel > 5):
+    cost = height * (_COST_OF_KEYS if reducer.key_type else 1)
+    if _steps(row, across, depth, lanes, taps) * cost > _MOST_STEPS:
         return None
 
     task_rows = ceil_div(balanced(down.outputs, TASK_BYTES // (row_bytes * down.stride)), height) * height
@@ -65,12 +62,24 @@ def fused(view: View, target: Target) -> Fused | None:
     )  # fmt: skip
     sliders = (*(axis.slider() for axis in view.axes[:-1]), last)
     # Stores that skip the cache must fill one line after another, or each costs a trip to memory.
-    in_sequence = height == 1 and not across_channels and across.outputs * depth % lanes == 0
+    whole_vectors = lanes == lanes_of(reducer, target) and across.outputs * depth % lanes == 0
+    in_sequence = height == 1 and whole_vectors and not across_channels
     streams = view.may_stream and in_sequence and reducer.outputs == (reducer.working,) and not view.accumulate
     frame = Frame(Late(view.outer), sliders, depth, reducer, view.accumulate, streams=streams)
     ahead = 0 if across_channels else _AHEAD_BYTES // reducer.source.bytes
-    return Fused(frame, lanes, across_channels, height, Late(task_rows), row, _zeros(), ahead)
+    return Fused(Bands(frame, height, Late(task_rows), _zeros(), ahead), row, lanes, across_channels)
 
 
 def _is_small(axis: Axis) -> bool:
     return max(axis.kernel, axis.stride) <= MOST_UNROLLED and axis.is_occupied
+
+
+def _steps(row: Row, across: Axis, depth: int, lanes: int, rows: int) -> float:
+    """The size of the code, in vectors that are read, or shifted for a tap."""
+    if depth >= lanes:  # a last vector of channels that overlaps is written out again
+        vectors, windows = 2.0 + bool(depth % (2 * lanes)), 1
+    else:  # an awkward stride computes the windows in between too
+        vectors, windows = depth / lanes, across.stride if depth > 1 or across.stride.bit_count() > 1 else 1
+    if windows > 1 and across.kernel > 5:
+        return inf
+    return vectors * sum(rows * block.high + 2 * across.kernel * windows * block.outputs for block in row.blocks)
