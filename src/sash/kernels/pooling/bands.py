@@ -72,8 +72,8 @@ class Bands:
     def _watch_first_rows(self, source: Source, layers: list[Layer]) -> None:
         """Each band looks for NaN in its new rows alone, and so the first needs this."""
         rows = [row for layer in layers for row, _ in layer[: self._shared_rows]]
-        with source.code.loop(0, width := self.frame.pitch(len(self.frame.axes) - 2), self.lanes) as start:
-            source.read_rows([(row + minimum(start, width - self.lanes), Tap()) for row in rows])
+        with source.code.loop(0, width := self.frame.pitch(len(self.frame.axes) - 2), source.lanes) as start:
+            source.read_rows([(row + minimum(start, width - source.lanes), Tap()) for row in rows])
             source.watch()
 
     def _rows(
