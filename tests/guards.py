@@ -25,7 +25,7 @@ _FIRST_SEED = int(os.environ.get("SASH_TEST_FIRST_SEED", 0))
 SEEDS = range(_FIRST_SEED, _FIRST_SEED + int(os.environ.get("SASH_TEST_SEEDS", 90)))
 SIZES = int(os.environ.get("SASH_TEST_SIZES", 1))  # the cases of each seed, which share their kernels
 TARGETS = [host_target(name) for name in os.environ.get("SASH_TEST_TARGETS", " ".join(SCHEDULES)).split()]
-FILES = sorted(map(str, Path(__file__).parent.glob("test_*strategies.py")))
+FILES = sorted(map(str, Path(__file__).parent.glob("kernels/test_*strategies.py")))
 
 _GUARD = 2**22  # a stray row or plane lands far outside
 _MOST_MISSES = 12

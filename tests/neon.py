@@ -10,17 +10,17 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import platformdirs
 
-PROJECT = Path(__file__).parent.parent
+from tests import ROOT
+
 FOLDER = platformdirs.user_cache_path("sash-neon")
 PYTHON = FOLDER / "python"
 WHEELS = ["numpy", "llvmlite", "ml_dtypes", "platformdirs", "pytest"]
 # Unless they are set. Emulated floats are slow, so convolutions are small.
 SETTINGS = {"SASH_TEST_SEEDS": "6", "SASH_TEST_SIZES": "2", "SASH_TEST_TARGETS": "neon", "SASH_TEST_PRODUCTS": "1e6"}
-TESTS = "tests/test_*strategies.py tests/test_jit.py"  # unless the arguments name others
+TESTS = "tests/kernels/test_*strategies.py tests/jit/test_jit.py"  # unless the arguments name others
 
 
 def unpack_debian(architecture, *packages):
@@ -63,6 +63,6 @@ def fetch():
 if __name__ == "__main__":
     if not PYTHON.exists():
         fetch()
-    environment = {**SETTINGS, **os.environ, "PYTHONPATH": str(PROJECT / "src")}
-    os.chdir(PROJECT)
+    environment = {**SETTINGS, **os.environ, "PYTHONPATH": str(ROOT / "src")}
+    os.chdir(ROOT)
     os.execve(PYTHON, [PYTHON, "-m", "pytest", "-q", "-o", f"testpaths={TESTS}", *sys.argv[1:]], environment)

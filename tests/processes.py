@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
+
+from tests import ROOT
 
 HANG_SECONDS = 120
 
@@ -14,7 +15,7 @@ def start(script, **environment):
     return subprocess.Popen(
         [sys.executable, "-c", f"{prelude}import os, sys, threading, time, numpy as np, sash\n{script}"],
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "SASH_NUM_THREADS": "3"} | environment,
-        cwd=Path(__file__).parent.parent,
+        cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

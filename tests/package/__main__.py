@@ -16,7 +16,8 @@ import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests import ROOT
+
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHONS = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))
 FLOORS = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
@@ -84,7 +85,8 @@ def try_out(folder, python, wheel, pins):
     print("The git URL passes.", flush=True)
     run(folder, python, *PIP, "pytest", "ml_dtypes", *pins)
     tests = shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
-    run(folder, python, "-m", "pytest", "-q", *sorted(tests.glob("test_*strategies.py")), tests / "test_runtime.py")
+    files = *sorted(tests.glob("kernels/test_*strategies.py")), tests / "runtime/test_runtime.py"
+    run(folder, python, "-m", "pytest", "-q", *files)
 
 
 def main():

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from tests import ROOT
 from tests.public import surface
 
 PINNED = Path(__file__).with_name("names.txt").read_text()
 SECTIONS = {title: body.splitlines() for title, body in re.findall(r"^\[(.+)\]\n((?:.+\n)+)", PINNED, re.MULTILINE)}
-REFERENCE = (Path(__file__).parents[2] / "docs/api.md").read_text(encoding="utf-8")
+REFERENCE = (ROOT / "docs/api.md").read_text(encoding="utf-8")
 
 
 def test_the_interface_is_the_pinned_one():
@@ -34,7 +35,7 @@ def test_the_reference_lists_every_name(title):
 
 def test_only_public_modules_declare_names():
     """And `sash.functional`, which hands the plain functions on to `sash`."""
-    source = Path(__file__).parents[2] / "src"
+    source = ROOT / "src"
     paths = [path for path in source.rglob("*.py") if re.search(r"^__all__", path.read_text("utf-8"), re.MULTILINE)]
     modules = {".".join(path.relative_to(source).with_suffix("").parts).removesuffix(".__init__") for path in paths}
     assert modules == {*surface.MODULES, "sash.functional"}

@@ -15,6 +15,7 @@ import numpy as np
 import sash
 from benchmarks.peers.onednn import LIBRARY_VARIABLE, onednn_environment
 from sash.ops.convolution import Convolve
+from tests import ROOT
 
 from . import frameworks
 
@@ -102,7 +103,7 @@ def elsewhere(python, runner, jobs):
         np.savez(folder / "inputs.npz", **arrays)
         environment = os.environ | {"OMP_NUM_THREADS": "1"} | (onednn_environment(ONEDNN) if runner == "onednn" else {})
         command = [python, "-m", frameworks.__name__, runner, name]
-        subprocess.run(command, check=True, env=environment, cwd=Path(__file__).parents[2])
+        subprocess.run(command, check=True, env=environment, cwd=ROOT)
         with np.load(folder / "outputs.npz") as outputs:
             return [
                 count if isinstance(count, str) else [outputs[f"{number}.{place}"] for place in range(count)]

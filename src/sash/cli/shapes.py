@@ -16,13 +16,8 @@ _SYMBOL = re.compile(r"""-1|\?|(['"]?)[A-Za-z_]\w*\1""")
 _EXAMPLE = "Write it like 1,64,112,112 or 1x3x224x224."
 
 
-def parse_shape(text: str) -> Shape:
-    """A first size that is left open, as N, None or -1, counts as 1."""
-    return read_shape(text)[0]
-
-
 def read_shape(text: str) -> tuple[Shape, bool]:
-    """The shape, and whether its first size was left open."""
+    """The shape, and whether its first size was left open, as N, None or -1. That counts as 1."""
     if len(text) > LONGEST_SHAPE:
         raise SashError(f"the shape has {len(text)} characters. Shorten it to at most {LONGEST_SHAPE}.")
     body = " ".join(tidied(text).split()).removesuffix(",")

@@ -3,16 +3,16 @@
 import re
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 
 from sash.onnx import check
 from sash.onnx.departures import DEPARTURES, FUNCTION, INFERENCE, MISLED, OPENVINO, ORT, REFERENCE, VERSIONS
 from sash.onnx.sizes import pattern
-from tests.onnx_models import sweep
-from tests.onnx_models.cases import Case
-from tests.onnx_models.runtimes import runtimes  # noqa: F401
+from tests import ROOT
+from tests.onnx import sweep
+from tests.onnx.cases import Case
+from tests.onnx.runtimes import runtimes  # noqa: F401
 
 
 def pool(op, sizes, kernel, stride=1, *, opset=22, dtype="float32", indices=False, symbolic=(), **attributes):
@@ -106,7 +106,7 @@ def test_the_versions_are_those_that_ran():
 
 
 def test_the_manual_lists_the_table():
-    page = (Path(__file__).parent.parent / "docs/onnx.md").read_text()
+    page = (ROOT / "docs/onnx.md").read_text()
     listed = re.findall(r"^\| (.+ [\d.]+) \| `([\w-]+)` \| (.*) \| (.*) \|$", page, re.MULTILINE)
     rows = [(f"{r.runtime} {VERSIONS[r.runtime]}", r.name, ", ".join(r.ops) or "Any", r.cause) for r in DEPARTURES]
     assert listed == rows

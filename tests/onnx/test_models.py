@@ -14,10 +14,10 @@ from sash import SashError
 from sash.onnx import backend, check, fix, rewriting
 from sash.onnx.nodes import WINDOW_OPS, operation_of
 from sash.reference import evaluate
-from tests.onnx_models.cases import Case, agrees, numbers
-from tests.onnx_models.runtimes import RUNTIMES, runtimes  # noqa: F401
+from tests.onnx.cases import Case, agrees, numbers
+from tests.onnx.runtimes import RUNTIMES, runtimes  # noqa: F401
 
-MODELS = Path(__file__).parent / "onnx_models"
+MODELS = Path(__file__).parent / "models"
 DROPS = "MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>"  # 5 cells give 3, not 4
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from sash import SashError
 from sash.cli.calls import parse_call, parse_layer, parse_module
-from sash.cli.shapes import parse_shape
+from sash.cli.shapes import read_shape
 from sash.dialects import mxnet, onnx, paddle, plain, tensorflow, torch
 from sash.porting.compare import compare
 
@@ -75,7 +75,7 @@ def test_calls(text):
 
 @pytest.mark.parametrize("text", SHAPES)
 def test_shapes(text):
-    assert parse_shape(text) == (1, 3, 224, 224)
+    assert read_shape(text)[0] == (1, 3, 224, 224)
 
 
 @pytest.mark.parametrize(

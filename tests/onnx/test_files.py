@@ -15,9 +15,9 @@ from click.testing import CliRunner
 from sash import SashError
 from sash.cli import main
 from sash.onnx import Evaluator, backend, check, fix
-from tests.onnx_models.cases import Case
+from tests.onnx.cases import Case
 
-MODELS = Path(__file__).parent / "onnx_models"
+MODELS = Path(__file__).parent / "models"
 
 
 def sash(*arguments):

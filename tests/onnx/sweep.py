@@ -1,4 +1,4 @@
-"""Holds the table of departures, and the fixes, to the real runtimes: python -m tests.onnx_models.sweep FIRST LAST"""
+"""Holds the table of departures, and the fixes, to the real runtimes: python -m tests.onnx.sweep FIRST LAST"""
 
 import sys
 from collections import Counter
@@ -9,8 +9,8 @@ import onnx
 from sash.onnx import check, fix
 from sash.onnx.departures import DEPARTURES, INFERENCE, OPENVINO
 from sash.onnx.survey import Survey
-from tests.onnx_models.cases import agrees, random_case
-from tests.onnx_models.runtimes import RUNTIMES, Runtimes
+from tests.onnx.cases import agrees, random_case
+from tests.onnx.runtimes import RUNTIMES, Runtimes
 
 ROWS = {(row.runtime, row.name): row for row in DEPARTURES}
 

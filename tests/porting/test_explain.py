@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from importlib import import_module
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,9 +16,10 @@ from sash.cli import main
 from sash.cli.calls import parse_layer
 from sash.dialects import mxnet, onnx, plain, tensorflow, torch
 from sash.jit.compiler import Library
+from tests import ROOT
 from tests.conformance.cases import read_cases
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = ROOT / "docs"
 PICTURES = {
     "floor": ("torch.avg_pool1d(3, 2, 1)", "1,1,6"),
     "ceil": ("onnx.AveragePool([3], strides=[2], pads=[1, 1], ceil_mode=1, count_include_pad=1)", "1,1,6"),

@@ -11,11 +11,10 @@ from click.testing import CliRunner
 import sash
 from sash.cli import main
 from sash.dialects import plain
+from tests import ROOT
 from tests.processes import run, start
 
-EXTRAS = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"][
-    "optional-dependencies"
-]
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 OPTIONAL = "torch", "ml_dtypes", "onnx", "onnxscript", "dask", "distributed", "zarr"
 POOL, SCHEDULER = "max_pool(2)", ["--scheduler", "inproc://none"]
 

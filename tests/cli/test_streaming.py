@@ -21,7 +21,7 @@ from sash import errors
 from sash.cli import blocks, drafts, main, zarrs
 from sash.cli.calls import parse_call
 from sash.cli.commands import run
-from tests.test_cli import fail, folder, succeed  # noqa: F401
+from tests.cli.test_commands import fail, folder, succeed  # noqa: F401
 
 X = np.random.default_rng(0).integers(-9, 9, (2, 37, 41)).astype(np.float32)
 

@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests import ROOT
+
 LINK = re.compile(r"""(?:\]\(<?|^\[[^\]]+\]: +|\b(?:src|srcset|href)=["'])([^\s)>"']+)""", re.MULTILINE)
 
 

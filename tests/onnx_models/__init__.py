@@ -1,1 +1,0 @@
-"""Models for `sash check` and `sash fix`, and the runtimes that they are held to."""
