@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from sash.errors import SashError
+from sash.jit.binding import lock as _lock
 
 __all__ = [
     "SashError",
@@ -50,12 +51,16 @@ else:
         "translate": "porting.translation",
     }
 
+    def _load(module):
+        with _lock:  # or a child forked meanwhile would wait for ever for the import to end
+            return importlib.import_module(f"sash.{module}")
+
     def __getattr__(name):
-        if name == "reference":
-            return importlib.import_module(f"sash.{name}")
+        if name in ("dialects", "reference"):
+            return _load(name)
         if name not in __all__:
             raise AttributeError(f"module 'sash' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"sash.{_HOMES.get(name, 'functional')}"), name)
+        value = globals()[name] = getattr(_load(_HOMES.get(name, "functional")), name)
         return value
 
     def __dir__():

@@ -83,8 +83,9 @@ print(os.wait()[1])
     assert run(script, SASH_NUM_THREADS="2") == "0"
 
 
-def test_a_fork_while_another_thread_loads_llvm_compiles_and_runs(tmp_path):
-    script = """
+@pytest.mark.parametrize("module", ["sash.functional", "llvmlite"])
+def test_a_fork_while_another_thread_imports_compiles_and_runs(module, tmp_path):
+    script = f"""
 import signal
 x = np.ones((8, 16, 60, 60), np.float32)
 def check(k):
@@ -92,7 +93,7 @@ def check(k):
 
 busy = threading.Thread(target=lambda: [check(k) for k in [2, 3, 4] + [4] * 200])
 busy.start()
-while "llvmlite" not in sys.modules:
+while {module!r} not in sys.modules:
     time.sleep(0.001)
 children = 0
 while children < 6:
@@ -101,9 +102,13 @@ while children < 6:
         os._exit(int(not check(2)))
     children += 1
     time.sleep(0.02)
-print({os.wait()[1] for _ in range(children)})
+print({{os.wait()[1] for _ in range(children)}})
 """
     assert run(script, SASH_CACHE_DIR=str(tmp_path)) == "{0}"
+
+
+def test_importing_sash_is_enough_to_reach_a_dialect():
+    assert run("print(sash.dialects.torch.max_pool1d(2).output_shape((1, 8)))") == "(1, 4)"
 
 
 def test_a_spawned_process_takes_an_operation():
