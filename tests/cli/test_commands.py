@@ -83,7 +83,7 @@ def test_literals():
     ("call", "message"),
     [
         ("max_pool(open('made', 'w'))", "is not a literal"),
-        ("max_pool(1 + 1)", "'1 + 1' is not a literal"),
+        ("max_pool(1 ** 1)", "'1 ** 1' is not a literal"),
         ("max_pool([[[2]]])", "at most 2 deep"),
         ("max_pool(*[2])", "is not a literal"),
         ("max_pool(**{'window': 2})", "Name each argument once"),

@@ -14,7 +14,7 @@ from sash.jit.compiler import Library
 from sash.jit.target import current_target
 from sash.ops import convolution, pooling
 from sash.plans import plan
-from sash.plans.convolution import forward
+from sash.plans.convolution import weights
 from sash.runtime import job
 from sash.runtime.threads import pool
 
@@ -69,7 +69,7 @@ def test_a_plan_may_be_evicted_while_it_runs(threads, monkeypatch):
         calls = [lambda: (sash.conv(x, weight) == 400).all(), lambda: (sash.sum_pool(x, 20, stride=1) == 400).all()]
         results, evictions = [executor.submit(call) for call in calls * 6], 0
         while not all(result.done() for result in results):
-            for cache in convolution._resolved, pooling._pooling_plan, forward._packing_job:
+            for cache in convolution._resolved, pooling._pooling_plan, weights._packing_job:
                 cache.cache_clear()
             gc.collect(1)
             Library("define void @f() { ret void }", current_target(), "f")  # which unmaps what is unused

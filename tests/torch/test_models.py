@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import sash.torch
-from sash.plans.convolution import forward
+from sash.plans.convolution import weights
 from sash.runtime import threads
 from sash.torch import accelerate, eager, restore
 
@@ -99,8 +99,8 @@ def test_weights_are_packed_once_only_if_frozen_and_never_if_computed(monkeypatc
         net.stem[0].weight.data.mul_(2)
     assert_close(model(X), plain(X))
     frozen(X)
-    packs, job = [], forward._packing_job
-    monkeypatch.setattr(forward, "_packing_job", lambda *args: packs.append(1) or job(*args))
+    packs, job = [], weights._packing_job
+    monkeypatch.setattr(weights, "_packing_job", lambda *args: packs.append(1) or job(*args))
     frozen(X)
     assert len(packs) == 1  # the standardised one
     frozen.load_state_dict(plain.state_dict())
