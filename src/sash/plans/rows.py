@@ -26,6 +26,8 @@ def along_lanes(
     """
     unit = lanes // gcd(lanes, depth)  # a block is whole vectors and whole cells
     outputs = unit * ceil_div(max(vectors * lanes // depth, sum(_over_edges(axis))), unit)
+    if reach(axis, min(outputs, axis.outputs)) * depth > _MOST_READS * lanes:  # before any block is listed
+        return None
     is_short = axis.outputs * axis.stride * depth <= _SHORT_ROW
     last = max(outputs, unit * ceil_div(outputs - 1 + _over_edges(axis)[1], unit) * even)
     row = _row(axis, outputs, axis.outputs if is_short else last, depth, counted)
@@ -36,6 +38,8 @@ def along_lanes(
 def across_lanes(axis: Axis, depth: int, outputs: int, counted: tuple[int, int] | None = None) -> Row | None:
     """With a cell's channels in the lanes, and about so many outputs a block."""
     outputs = max(outputs, sum(_over_edges(axis)))
+    if reach(axis, min(outputs, axis.outputs)) > _MOST_READS:
+        return None
     row = _row(axis, outputs, outputs, depth, counted)
     return row if reach(axis, row.blocks[0].outputs) <= _MOST_READS else None
 

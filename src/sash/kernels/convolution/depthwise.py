@@ -24,7 +24,7 @@ _CHAINS = 8  # of additions, side by side, to hide the latency of two FMA units
 
 
 @dataclass(frozen=True)
-class Walk:
+class Slide:
     size: Index
     outputs: Index
     left: Index
@@ -55,7 +55,7 @@ class Depthwise(Schedule):
     planes: Index  # the channels, if they come first; else 1
     depth: int  # the channels, if they come last; else 1
     width: int  # channels of a block of packed weights: (block, tap, channel)
-    axes: tuple[Walk, ...]  # two or more
+    axes: tuple[Slide, ...]  # two or more
     rows: Index  # of a task
     row: Row
     accumulate: bool

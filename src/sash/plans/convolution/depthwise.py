@@ -5,7 +5,7 @@ from math import prod
 
 from sash.geometry.axes import Axis
 from sash.jit.target import Target
-from sash.kernels.convolution.depthwise import Depthwise, Walk
+from sash.kernels.convolution.depthwise import Depthwise, Slide
 from sash.kernels.rows import Row
 from sash.kernels.schedule import Late
 from sash.plans import rows
@@ -78,13 +78,13 @@ class DepthwiseChoice(Choice):
 
     def schedule(self, *, accumulate: bool = False) -> Depthwise:
         contraction, (*_, down, across) = self.contraction, self.axes
-        walks = tuple(
-            Walk(Late(axis.size), Late(axis.outputs), Late(axis.left), axis.kernel, axis.stride, axis.dilation)
+        slides = tuple(
+            Slide(Late(axis.size), Late(axis.outputs), Late(axis.left), axis.kernel, axis.stride, axis.dilation)
             for axis in self.axes
         )
-        walks = (*walks[:-1], replace(walks[-1], left=across.left))
+        slides = (*slides[:-1], replace(slides[-1], left=across.left))
         return Depthwise(
             contraction.element, contraction.working, self.lanes, Late(contraction.lines[0].outputs),
-            Late(contraction.groups // self.depth), self.depth, self.width, walks,
+            Late(contraction.groups // self.depth), self.depth, self.width, slides,
             Late(balanced(down.outputs, _TASK_ELEMENTS // (across.outputs * self.depth))), self.row, accumulate,
         )  # fmt: skip
