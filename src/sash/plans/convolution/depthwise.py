@@ -45,7 +45,9 @@ def choices(contraction: Contraction, target: Target) -> list["DepthwiseChoice"]
         return []
     # Two vectors use a whole cache line at once, but a wide filter gains more from a long block.
     vectors = 2 if groups >= 2 * lanes and across.kernel <= 3 else 1
-    row = rows.across_lanes(across, groups, 7 if vectors == 1 and across.outputs % 7 == 0 else _SUMS // vectors)
+    outputs = 7 if vectors == 1 and across.outputs % 7 == 0 else _SUMS // vectors
+    free = target.registers - across.kernel - (1 if target.fuses else 3)  # beside the weights, a cell and a product
+    row = rows.across_lanes(across, groups, min(outputs, free))
     return [DepthwiseChoice(contraction, axes, row, lanes, groups, vectors * lanes)] if row else []
 
 
