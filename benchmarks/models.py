@@ -3,7 +3,6 @@
 import copy
 import statistics
 import tempfile
-import timeit
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -64,20 +63,6 @@ def time_others(name: str) -> list[float]:
         return [inductor, *fastest(run)]
 
 
-def time_tiny_calls() -> list[list[str]]:
-    import torch
-
-    import sash.torch
-
-    x, weight, rows = torch.randn(1, 2, 8, 8), torch.randn(2, 2, 3, 3), []
-    for name, argument in {"max_pool2d": 2, "avg_pool2d": 2, "adaptive_avg_pool2d": 3, "conv2d": weight}.items():
-        calls = [partial(getattr(module, name), x, argument) for module in (torch.nn.functional, sash.torch.functional)]
-        samples = [[timeit.timeit(call, number=500) / 500 for call in calls] for _ in range(40)]
-        theirs, ours = map(min, zip(*samples, strict=True))
-        rows.append([name, f"{theirs * 1e6:.1f}", f"{ours * 1e6:.1f}", f"{ours / theirs:.2f}"])
-    return rows
-
-
 def run(match: str, peers: bool) -> None:
     from .networks import NETWORKS
 
@@ -88,22 +73,12 @@ def run(match: str, peers: bool) -> None:
             in_process = partial(in_fresh_process, environment={"SASH_CACHE_DIR": cache})
             cold, eager, ours = in_process(time_sash, name)
             (warm,) = in_process(partial(time_sash, only_first=True), name)
-        others = [f"{seconds * 1e3:.1f}" for seconds in in_fresh_process(time_others, name)] if peers else ["", ""]
+        others = [f"{seconds * 1e3:.1f}" for seconds in in_fresh_process(time_others, name)] if peers else []
         ratios.append(eager / ours)
         times = f"{eager * 1e3:.1f}", f"{ours * 1e3:.1f}", f"{ratios[-1]:.2f}"
         rows.append([name, *times, *others, f"{cold * 1e3:,.0f}", f"{warm * 1e3:,.0f}"])
-    header = [
-        "Model",
-        "PyTorch",
-        "sash",
-        "Ratio",
-        "torch.compile",
-        "ONNX Runtime",
-        "First call, cold",
-        "First call, warm",
-    ]
+    others = ["torch.compile", "ONNX Runtime"] * peers
+    header = ["Model", "PyTorch", "sash", "Ratio", *others, "First call, cold", "First call, warm"]
     caption = "Milliseconds for one 224x224 image, with `frozen=True`. Cold and warm refer to the code cache."
     report.print_table(caption, header, rows)
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}.")
-    caption = "Microseconds for a direct call on a 1x2x8x8 tensor."
-    report.print_table(caption, ["Function", "PyTorch", "sash", "sash / PyTorch"], in_fresh_process(time_tiny_calls))
