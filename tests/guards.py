@@ -63,7 +63,8 @@ def guarded_input(values, dense=None):
     """Writing to it is a crash too."""
     array = guarded(dense or layout.Dense.ordered(values.shape, values.dtype, range(values.ndim)), values)
     offset = array.ctypes.data % mmap.PAGESIZE
-    _protect(array.ctypes.data - offset, array.nbytes and offset + array.nbytes, mmap.PROT_READ)
+    if array.nbytes:
+        _protect(array.ctypes.data - offset, offset + array.nbytes, mmap.PROT_READ)
     return array
 
 

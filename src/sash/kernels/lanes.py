@@ -47,9 +47,12 @@ def phase(groups: Sequence[Vectors], remainder: int) -> tuple[Vectors, list[int]
 
 def in_order(vectors: Vectors, order: list[int]) -> Vectors:
     """Sort what was combined from phases. Unfenced, LLVM would sort each phase before combining them."""
-    if order == sorted(order):
-        return vectors
-    return shuffled(tuple(own if own.type.is_integer else own.intrinsic("arithmetic.fence") for own in vectors), order)
+    return vectors if order == sorted(order) else shuffled(fenced(vectors), order)
+
+
+def fenced(vectors: Vectors) -> Vectors:
+    """LLVM moves no shuffle of these floats into the arithmetic that made them."""
+    return tuple(own if own.type.is_integer else own.intrinsic("arithmetic.fence") for own in vectors)
 
 
 def transposed(rows: Sequence[Value], side: int) -> list[Value]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from sash.jit.builder import Builder, Chunk
 from sash.jit.values import Index, divide_up, maximum, minimum
-from sash.kernels.lanes import Vectors, joined, phase, shuffled
+from sash.kernels.lanes import Vectors, fenced, joined, phase, shuffled
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +110,8 @@ class Stretch:
 
     def _padded(self, start: int, first: Vectors, picks: list[int], second: Vectors | None) -> Vectors:
         lanes = len(picks)
+        if len(set(picks)) == 1:  # or LLVM would reduce that lane apart, in scalar code
+            first = fenced(first)
         vectors = first if picks == list(range(lanes)) else shuffled(first, picks, second)
         kept = [lane + lanes * (cell != start + lane) for lane, cell in enumerate(self._nearest(start))]
         return vectors if self.repeats or max(kept) < lanes else shuffled(vectors, kept, self.padding)
