@@ -143,7 +143,7 @@ def _run_at_length(cases, *options):
     sizes, sample = int(os.environ.get("SASH_TEST_SIZES", 16)), 12
     pytest = [sys.executable, "-m", "pytest", "-q", *FILES]
     listed = subprocess.check_output([*pytest, "--collect-only"], env=os.environ | {"SASH_TEST_SEEDS": str(sample)})
-    seeds = -(-int(cases) * sample // (sizes * listed.count(b"::")))
+    seeds = int(cases) * sample // (sizes * listed.count(b"::")) + sample // 2  # a few tests take no seed
     settings = {"SASH_TEST_SEEDS": str(seeds), "SASH_TEST_SIZES": str(sizes)}
     return subprocess.call([*pytest, "-n", "auto", *options], env=os.environ | settings)
 
