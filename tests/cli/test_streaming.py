@@ -199,7 +199,7 @@ def test_a_full_disk(monkeypatch, output):
 
 # The real command, which signals itself once it has written its third block.
 SIGNALLED = """
-import itertools, os, sys
+import itertools, os, signal, sys
 from sash.cli import blocks, main, streaming
 from sash.cli.commands import run
 run.STREAMED_FROM_BYTES, blocks.BLOCK_BYTES, blocks._SHORTEST_READ = 0, 500, 16
@@ -209,6 +209,7 @@ def signalling(*arguments):
     if next(count) == 2:
         os.kill(os.getpid(), int(sys.argv[1]))
 streaming._write = signalling
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits that it is ignored
 main(["run", "max_pool(2, return_indices=True)", "in.npy", "-o", "out.npy", "-o", "old.zarr"])
 """
 
