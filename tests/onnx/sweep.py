@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import onnx
 
+from sash.jit.target import host_target
 from sash.onnx import check, fix
 from sash.onnx.departures import DEPARTURES, INFERENCE, OPENVINO
 from sash.onnx.survey import Survey
@@ -13,6 +14,10 @@ from tests.onnx.cases import agrees, random_case
 from tests.onnx.runtimes import RUNTIMES, Runtimes
 
 ROWS = {(row.runtime, row.name): row for row in DEPARTURES}
+
+
+def occurs_here(row):
+    return not row.cpus or host_target().name in row.cpus
 
 
 def infers(model, shape):
@@ -53,7 +58,7 @@ def faults_of_check(runtimes, case, samples):
             ]
             if not right and not rows and not (runtime == OPENVINO and under_one_window(window.site, shape)):
                 yield f"miss: {runtime} at {shape}"
-            shown = [row.name for row in rows if row.shows(window.site)]
+            shown = [row.name for row in rows if row.shows(window.site) and occurs_here(row)]
             # A small input may hide a shifted window by luck, so other values are tried.
             others = [case.sample(shape, seed) for seed in range(8)] if right and shown else []
             varies = any(not agrees(others[0][1], expected) for _, expected in others)  # not the bias alone

@@ -84,7 +84,7 @@ def test_a_row_is_true_and_can_be_fixed(runtimes, runtime, name):  # noqa: F811
     case = PROOFS[runtime, name]
     samples = [case.sample()]
     assert [finding.departure for finding in check(case.model) if finding.runtime == runtime] == [name]
-    assert sweep.outcomes(runtimes, runtime, case.model, samples) == [False]
+    assert sweep.outcomes(runtimes, runtime, case.model, samples) == [not sweep.occurs_here(sweep.ROWS[runtime, name])]
     assert not list(sweep.faults_of_fix(runtimes, case, samples))
 
 
@@ -108,7 +108,10 @@ def test_the_versions_are_those_that_ran():
 def test_the_manual_lists_the_table():
     page = (ROOT / "docs/onnx.md").read_text()
     listed = re.findall(r"^\| (.+ [\d.]+) \| `([\w-]+)` \| (.*) \| (.*) \|$", page, re.MULTILINE)
-    rows = [(f"{r.runtime} {VERSIONS[r.runtime]}", r.name, ", ".join(r.ops) or "Any", r.cause) for r in DEPARTURES]
+    rows = [
+        (f"{row.runtime} {VERSIONS[row.runtime]}", row.name, ", ".join(row.ops) or "Any", row.description)
+        for row in DEPARTURES
+    ]
     assert listed == rows
 
 

@@ -26,6 +26,12 @@ class Departure:
     axis: Callable[[Site, Along], object] | None = None
     # False where the values in the input, or the sizes of other axes, may hide it.
     shows: Callable[[Site], object] = lambda site: True
+    # The targets of the CPUs on which it occurs, if not all. It is reported on any host, because models travel.
+    cpus: tuple[str, ...] = ()
+
+    @property
+    def description(self) -> str:
+        return self.cause + f" It occurs on CPUs whose widest vectors are {' or '.join(self.cpus)}." * bool(self.cpus)
 
     def affected(self, site: Site) -> tuple[Sizes, ...] | None:
         """None if the node is spared, and empty if the size does not matter."""
@@ -194,6 +200,7 @@ DEPARTURES = (
         lambda site: site.rank > 1 and (site.weight or ())[:2] == (1, 1) and max(site.strides) == 1,
         lambda site, along: along.entry == site.rank - 1
         and max(along.placed.left, along.placed.right) > along.placed.kernel * along.placed.dilation,
+        cpus=("avx2",),
     ),
     Departure(
         OPENVINO, "transposed-same", TRANSPOSED,

@@ -57,7 +57,7 @@ def findings_of(survey: Survey, calls: Sequence[tuple[str, str]] = ()) -> Iterat
 
 
 def _finding(node: str, op_type: str, within: str, row: Departure, sizes: tuple[Sizes, ...]) -> Finding:
-    return Finding(node, op_type, within, row.runtime, VERSIONS[row.runtime], row.name, row.cause, sizes)
+    return Finding(node, op_type, within, row.runtime, VERSIONS[row.runtime], row.name, row.description, sizes)
 
 
 def _text(dims: Dims | None) -> str:
