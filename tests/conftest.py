@@ -13,13 +13,18 @@ os.environ["SASH_CACHE_DIR"] = _cache.name
 
 @pytest.fixture
 def cases(record_property):
-    """`check_sizes`, with its count of cases sent to the summary."""
+    """`check_sizes`, with its counts of cases sent to the summary."""
     return lambda *arguments: record_property("cases", check_sizes(*arguments))
 
 
 def pytest_terminal_summary(terminalreporter):
-    if count := sum(dict(test.user_properties).get("cases", 0) for test in terminalreporter.stats.get("passed", [])):
-        terminalreporter.write_line(f"{count:,} cases passed between guard pages, in three placements each")
+    counts = [dict(test.user_properties).get("cases") for test in terminalreporter.stats.get("passed", [])]
+    if any(counts):
+        total, reused = map(sum, zip(*filter(None, counts), strict=True))
+        terminalreporter.write_line(
+            f"{total:,} cases passed between guard pages, in three placements each; "
+            f"{reused:,} of them ran on the kernels of another size"
+        )
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ PYTHON = FOLDER / "python"
 WHEELS = ["numpy", "llvmlite", "ml_dtypes", "platformdirs", "pytest"]
 # Unless they are set. Emulated floats are slow, so convolutions are small.
 SETTINGS = {"SASH_TEST_SEEDS": "6", "SASH_TEST_SIZES": "2", "SASH_TEST_TARGETS": "neon", "SASH_TEST_PRODUCTS": "1e6"}
-TESTS = "tests/kernels/test_*strategies.py tests/jit/test_jit.py"  # unless the arguments name others
+TESTS = "tests/strategies/test_*strategies.py tests/jit/test_jit.py"  # unless the arguments name others
 
 
 def unpack_debian(architecture, *packages):

@@ -1,21 +1,93 @@
-"""Seeded random pooling problems, and the comparison of a plan with the reference."""
+"""Seeded random problems, layouts and epilogues, and the comparison of a pooling with the reference."""
 
 from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 
+from sash.epilogue import PLAIN, Activation, Epilogue
 from sash.geometry import rules
 from sash.geometry.axes import Axis, adaptive
+from sash.geometry.borders import Border
 from sash.geometry.policies import Extremum, Numbering, Total
 from sash.problems import Pooling, is_float
+from sash.reference.epilogue import apply_epilogue
 from sash.reference.pooling import pool
+from sash.runtime.layout import Layout
 
 FLOATS = ["float32"] * 5 + ["float64", "float16", ml_dtypes.bfloat16]
 INTEGERS = ["uint8", "uint8", "int8", "uint16", "int16", "int32", "uint32", "int64", "uint64", "bool"]
 
 # The documented bound on a sum's error, as a share of the sum of its terms' sizes, beyond the last rounding.
 SUM_BOUND = {4: 2e-5, 8: 1e-12}
+
+
+# The documented bound on an activation's error, as a share of its input's size or of 1, whichever is larger.
+ACTIVATION_BOUND = 2e-7
+
+ACTIVATIONS = [
+    Activation("clip", -0.5, 1.25),
+    Activation("leaky_relu", 0.1),
+    Activation("elu", 0.75),
+    Activation("hard_sigmoid", 1 / 6, 0.5),
+    *map(Activation, ["relu", "prelu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "hard_swish"]),
+]
+
+
+def random_epilogue(random, *dtypes):
+    """Half are plain. The types are those that the arithmetic must be wide enough for."""
+    if random.random() < 0.5 or not all(map(is_float, dtypes)):
+        return PLAIN
+    is_double = any(dtype.itemsize == 8 for dtype in dtypes)
+    activations = [own for own in ACTIVATIONS if not (is_double and own.is_transcendental)]
+    return Epilogue(*(random.random() < 0.5 for _ in range(3)), random.choice([None, None, *activations]))
+
+
+def epilogue_inputs(random, epilogue, residual, channel_axis, dtype):
+    """The layout and the values of each operand. `residual` is that one's layout, and the others have the type."""
+    numbers, channels = (
+        np.random.default_rng(random.getrandbits(32)),
+        Layout.dense((residual.shape[channel_axis],), dtype),
+    )
+    layouts = {name: residual if name == "residual" else channels for name in epilogue.operands}
+    return {name: (own, numbers.uniform(-1, 1, own.shape).astype(own.dtype)) for name, own in layouts.items()}
+
+
+def bound_after(epilogue, results, bound, operands, channel_axis, itemsize):
+    """What an error of `bound` in the results may become, with the epilogue's own roundings in floats of that size."""
+    if not epilogue.changes_values:
+        return bound
+    sizes = {name: abs(values.astype(float)) for name, values in operands.items()}
+    largest = apply_epilogue(replace(epilogue, activation=None), abs(results), sizes, channel_axis)
+    # No scale is larger than 1, and no activation is steeper than hard swish.
+    rounding = 3 * float(np.finfo(f"f{itemsize}").eps) * largest
+    return 1.5 * (bound + rounding) + bool(epilogue.activation) * (
+        ACTIVATION_BOUND if itemsize == 4 else 1e-15
+    ) * np.maximum(largest, 1)
+
+
+def random_border(random, axis, dtype):
+    """A border, a crop, both or neither."""
+    if not isinstance(axis, Axis):
+        return axis
+    left, right = (random.choice([side, side, side, -random.randint(1, 3)]) for side in (axis.left, axis.right))
+    constant = Border("constant", random.choice([0, 1] + [-2.5] * is_float(dtype)))
+    border = random.choice([None, constant, *map(Border, ["reflect", "symmetric", "edge", "wrap"])])
+    other = replace(axis, left=left, right=right, overhang=axis.overhang * (right >= 0), border=border)
+    return other if other.outputs > 0 else axis
+
+
+class Gaps:
+    """Makes layouts that are views of larger arrays, in the same way for every size."""
+
+    def __init__(self, random, rank, share=0.25):
+        has_gaps = random.random() < share
+        self._extra = [has_gaps * random.choice([0, 0, 1, 5]) for _ in range(rank)]
+        self._step = 2 if has_gaps and random.random() < 0.15 else 1
+
+    def layout(self, shape, dtype, order=None):
+        larger = Layout.dense(tuple(map(sum, zip(shape, self._extra, strict=True))), dtype, order)
+        return Layout(shape, dtype, tuple(pitch * self._step for pitch in larger.pitches))
 
 
 def random_windows(random, size, widest):
@@ -72,9 +144,13 @@ def random_problem(random, *, inner=None, whole=False, dtypes=(*FLOATS, *FLOATS,
     return problem if _is_quick(windows) else random_problem(random, inner=inner, whole=whole, dtypes=dtypes)
 
 
+def with_borders(random, problem):
+    return replace(problem, windows=tuple(random_border(random, axis, problem.dtype) for axis in problem.windows))
+
+
 def _is_quick(windows):
     """For the reference."""
-    taps = np.prod([axis.outputs * min(axis.kernel, axis.size) for axis in windows])
+    taps = np.prod([axis.outputs * (axis.kernel if axis.border else min(axis.kernel, axis.size)) for axis in windows])
     return taps <= 12_000 and np.prod([axis.outputs for axis in windows]) <= 2500
 
 
@@ -89,8 +165,10 @@ def _resized_windows(random, axis):
         return adaptive(size, nearby(random, axis.outputs))
     if axis == adaptive(axis.size, 1):
         return adaptive(size, 1)
-    left, right = (random.choice([side, side, side, random.randint(0, side + 2)]) for side in (axis.left, axis.right))
-    return replace(axis, size=size, left=left, right=right)
+    left, right = (
+        random.choice([side, side, side, random.randint(0, abs(side) + 2)]) for side in (axis.left, axis.right)
+    )
+    return replace(axis, size=size, left=left, right=right, overhang=axis.overhang * (right >= 0))
 
 
 def resized(random, problem):
@@ -117,21 +195,35 @@ def random_input(random, shape, dtype):
     return x.astype(dtype)
 
 
-def assert_matches_reference(problem, x, results):
-    expected = pool(problem, x)
+def assert_matches_reference(problem, x, results, **operands):
+    expected = pool(problem, x, **operands)
     expected = expected if isinstance(expected, tuple) else (expected,)
     assert [(a.shape, a.dtype) for a in results] == [(a.shape, a.dtype) for a in expected]
     if not is_float(problem.result_dtype):
         np.testing.assert_array_equal(results[0], expected[0])
-    elif isinstance(problem.reduction, Extremum):
+    elif isinstance(problem.reduction, Extremum) and not problem.epilogue.changes_values:
         np.testing.assert_array_equal(results[0].astype(float), expected[0].astype(float))
     else:
-        sizes = pool(problem, np.abs(x.astype(float))).astype(float)
-        limits = ml_dtypes.finfo(problem.result_dtype)
-        bound = SUM_BOUND[max(problem.result_dtype.itemsize, 4)] + float(limits.eps)
-        assert_within(results[0], expected[0], bound * np.abs(sizes) + float(limits.smallest_subnormal))
+        limits, itemsize = ml_dtypes.finfo(problem.result_dtype), max(problem.result_dtype.itemsize, 4)
+        plain = replace(problem, epilogue=PLAIN, numbering=None, result_dtype=np.dtype(float))
+        is_exact = isinstance(problem.reduction, Extremum)
+        sizes = np.abs(pool(plain, x) if is_exact else pool(_of_sizes(plain), np.abs(x.astype(float))))
+        with np.errstate(invalid="ignore"):
+            bound = 0 if is_exact else SUM_BOUND[itemsize] * sizes
+            bound = bound_after(problem.epilogue, sizes, bound, operands, problem.channel_axis, itemsize)
+        rounded = np.abs(expected[0].astype(float)) if problem.epilogue.changes_values else sizes
+        assert_within(results[0], expected[0], bound + float(limits.eps) * rounded + float(limits.smallest_subnormal))
     for indices, expected_indices in zip(results[1:], expected[1:], strict=True):
         np.testing.assert_array_equal(indices, expected_indices)
+
+
+def _of_sizes(problem):
+    """The problem with the size of each constant border's value."""
+    windows = [
+        replace(axis, border=replace(axis.border, value=abs(axis.border.value))) if axis.border else axis
+        for axis in problem.windows
+    ]
+    return replace(problem, windows=tuple(windows))
 
 
 def assert_within(got, expected, bound):

@@ -2,11 +2,12 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sash.epilogue import PLAIN, Epilogue
 from sash.geometry.axes import Axis, Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction, Total
 
@@ -23,6 +24,8 @@ class Pooling:
     numbering: Numbering | None  # None: no indices
     dtype: DType
     result_dtype: DType
+    epilogue: Epilogue = PLAIN  # One that changes values needs a float input.
+    channel_axis: int = 1  # The epilogue's bias, scale and slopes lie along it. It is not pooled.
 
     @property
     def output_shape(self) -> Shape:
@@ -47,12 +50,18 @@ class Unpooling:
     axes: tuple[int, ...]  # those that the indices count in, ascending
     output_shape: Shape
     dtype: DType
+    epilogue: Epilogue = PLAIN  # It may accumulate, and do nothing else.
 
 
 @functools.cache
 def is_float(dtype: DType) -> bool:
     """NumPy has no bfloat16 of its own, so that one (from ml_dtypes) is known by name."""
     return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def arithmetic_dtype(*dtypes: DType) -> DType:
+    """The type in which floats of these types are computed with. There is no arithmetic in 16 bits."""
+    return np.dtype(np.float64 if any(is_float(dtype) and dtype.itemsize == 8 for dtype in dtypes) else np.float32)
 
 
 def starting_value(extremum: Extremum, dtype: DType) -> float:
@@ -70,22 +79,42 @@ def starting_value(extremum: Extremum, dtype: DType) -> float:
     return float(np.finfo(np.float32 if extremum.floor == "float32" and dtype.itemsize > 4 else dtype).min)
 
 
+class ConvolutionTypes(NamedTuple):
+    source: DType
+    weights: DType
+    accumulator: DType  # Products are summed in it, and the weights are packed in it.
+    destination: DType
+
+    @staticmethod
+    @functools.cache
+    def uniform(dtype: DType) -> "ConvolutionTypes":
+        """All arrays have one type."""
+        return ConvolutionTypes(dtype, dtype, arithmetic_dtype(dtype), dtype)
+
+
 @dataclass(frozen=True, slots=True)
 class Convolution:
     """Described as the forward convolution from an image to features. Transposed, it runs from features to image.
 
     The image is (batch, groups * channels, *sizes), the features are (batch, groups * filters, *outputs), and the
     weights are (groups, filters, channels, *kernel).
+
+    A border is made of the image's cells. Transposed, what falls on the border is therefore added to those cells.
     """
 
     batch: int
     groups: int
     channels: int  # of one group
     filters: int  # of one group
-    windows: tuple[Axis, ...]  # `size` is the image's and `outputs` the features'; `right` may be negative
+    windows: tuple[Axis, ...]  # `size` is the image's and `outputs` the features'
     transposed: bool
-    has_bias: bool
-    dtype: DType
+    types: ConvolutionTypes
+    epilogue: Epilogue = PLAIN
+
+    @property
+    def dtype(self) -> DType:
+        """The input's type, as in the other problems."""
+        return self.types.source
 
     @property
     def image_shape(self) -> Shape:
@@ -94,11 +123,6 @@ class Convolution:
     @property
     def features_shape(self) -> Shape:
         return (self.batch, self.groups * self.filters, *(axis.outputs for axis in self.windows))
-
-    @property
-    def working_dtype(self) -> DType:
-        """Of the sums, the packed weights and the bias."""
-        return np.dtype(np.float64 if self.dtype.itemsize == 8 else np.float32)
 
     @property
     def weight_shape(self) -> Shape:

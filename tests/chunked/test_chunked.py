@@ -18,8 +18,8 @@ import sash
 from sash.chunked import rereading
 from sash.chunked.pooling import pool
 from sash.dialects import onnx, paddle, plain, tensorflow, torch
-from sash.runtime import job
-from sash.runtime.threads import Pool
+from sash.runtime import program
+from sash.runtime.threads import ThreadPool
 from tests.conformance.cases import read_cases
 from tests.conformance.test_recorded import check
 from tests.problems import assert_matches_reference, random_input, random_problem
@@ -323,9 +323,9 @@ def test_refusals(call, message):
 
 def test_a_task_uses_one_thread(monkeypatch, threads):
     threads(2)
-    monkeypatch.setattr(job, "WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr(program, "_CYCLES_FOR_A_THREAD", 1)
     woken = []
-    monkeypatch.setattr(Pool, "wake", lambda self, count, available: woken.append(count))
+    monkeypatch.setattr(ThreadPool, "wake", lambda self, count, available: woken.append(count))
     x = np.ones((4, 1, 211, 223), np.float32)
     for apply in (lambda x: sash.max_pool(x, 2), lambda x: sash.conv(x, np.ones((1, 1, 1, 1), np.float32))):
         compute(apply(da.from_array(x, (2, 1, -1, -1))))

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import stat
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 
 from sash.jit import binding, cache, compiler
 from sash.jit.target import current_target, host_target
+from tests import ROOT
 from tests.processes import finish, run, start
 
 SCRIPT = """
@@ -34,7 +36,8 @@ def compiles(monkeypatch):
 
     def load(number=7, target=None):
         sources.clear()
-        library = compiler.Library(f"define i32 @f() nounwind {{ ret i32 {number} }}", target or current_target(), "f")
+        source = f"define i32 @f() nounwind {{ ret i32 {number} }}"
+        library = compiler.Library(f"returns {number}", lambda: source, target or current_target(), "f")
         assert ctypes.CFUNCTYPE(ctypes.c_int)(library.addresses[0])() == number
         return bool(sources)
 
@@ -84,6 +87,28 @@ def test_code_for_another_cpu_or_from_another_llvm_is_not_used(folder, compiles,
         assert [compiles(target=other), compiles(target=other)] == [True, False]
     monkeypatch.setattr(binding.load(), "llvm_version_info", (1, 0, 0))
     assert compiles(target=target)
+
+
+def test_a_warm_start_writes_no_ir(folder):
+    script = """
+from sash.jit.builder import Builder
+begin, modules = Builder.__init__, []
+Builder.__init__ = lambda *args: modules.append(1) or begin(*args)
+x, weight = np.ones((1, 32, 20, 20), np.float32), np.ones((32, 32, 3, 3), np.float32)
+sash.dialects.torch.conv2d().backward(sash.max_pool(sash.conv(x, weight), 1), x, weight)
+print(len(modules))
+"""
+    assert int(run(script)) > 0
+    assert run(script) == "0"
+
+
+def test_a_change_to_any_generator_changes_the_key(folder, tmp_path):
+    package = shutil.copytree(ROOT / "src/sash", tmp_path / "sash", ignore=shutil.ignore_patterns("__pycache__"))
+    assert [run(SCRIPT, PYTHONPATH=str(tmp_path)) for _ in range(2)] == ["2", "0"]
+    for name in "pooling/strategies/fused/bands.py", "convolution/microkernel.py", "copying/strips.py", "epilogue.py":
+        with (package / name).open("a") as file:
+            file.write("# changed")
+        assert run(SCRIPT, PYTHONPATH=str(tmp_path)) == "2", name
 
 
 @pytest.mark.parametrize("path", ["file/code", "~no such user/code"])

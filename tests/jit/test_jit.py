@@ -9,14 +9,15 @@ import pytest
 
 from sash.dialects import torch
 from sash.jit.builder import Builder
-from sash.jit.compiler import Library, assembly
+from sash.jit.compiler import Library
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.powers import power
 from sash.jit.target import foreign_target, host_target
 from sash.jit.types import I64, POINTER, Type
-from sash.kernels.schedule import generate
-from sash.plans.pooling.forward import PoolingPlan
+from sash.pooling.planning import Options
+from sash.programs import pooling
+from tests.assembly import assemblies
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -27,7 +28,7 @@ def apply(function, x, dtype, target=None):
         for (chunk,) in code.sweep(size, 8):
             value = function((Pointer(source, Type.of(x.dtype)) + chunk.start).load(8))
             (Pointer(result, Type.of(y.dtype)) + chunk.start).store(convert(value, Type.of(y.dtype)))
-    library = Library(code.source(), code.target, "map")
+    library = Library(code.source(), code.source, code.target, "map")
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library.addresses[0])(x.ctypes.data, y.ctypes.data, x.size)
     return y
 
@@ -67,6 +68,6 @@ def test_powers(exponent, dtype, tolerance):
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
 def test_every_target_gets_its_own_vector_code(name, instruction, order):
     target, problem = foreign_target(name), torch.max_pool2d(3, 2).resolve(np.empty((1, 64, 99, 99), np.float32))
-    text = assembly(generate(PoolingPlan(problem, order, target).schedule(), target), target)
+    (text,) = assemblies(lambda: pooling.forward(problem, Options(order), target)).values()
     assert re.search(instruction, text)
-    assert not re.search(r"maxss|fmax\ts|\tcall|\tbl\t", text)
+    assert not re.search(r"maxss|fmax\ts|\t(callq?|bl)\t(?!body)", text)

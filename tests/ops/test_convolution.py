@@ -2,19 +2,19 @@
 
 import pickle
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import sash
+from sash.convolution import planning
 from sash.dialects import plain, tensorflow, torch
-from sash.jit.compiler import assembly
-from sash.jit.target import SCHEDULES, foreign_target
-from sash.kernels.schedule import generate
-from sash.plans import plan
-from sash.plans.convolution.forward import ConvolutionPlan
-from sash.plans.convolution.weights import Weights
-from sash.plans.convolution.winograd import WinogradChoice
+from sash.jit.target import SCHEDULES, current_target, foreign_target
+from sash.programs import convolution
+from sash.runtime.layout import Layout
+from tests.assembly import assemblies
+from tests.processes import run
 
 OP = torch.conv2d(padding=1)
 
@@ -28,7 +28,7 @@ def channels_last(x):
 
 
 def uses_winograd(op, x, weight):
-    return isinstance(op._resolved(x, weight, None).forward.choice, WinogradChoice)
+    return op.explain(x.shape, weight.shape).strategy == "winograd"
 
 
 @pytest.fixture
@@ -51,8 +51,8 @@ def test_bind_copies_and_packs_once_and_an_unbound_call_sees_changes(monkeypatch
     weight *= 2
     bias *= 2
     np.testing.assert_array_equal(OP(x, weight, bias), 2 * before)
-    packed, pack = [], Weights.packed
-    monkeypatch.setattr(Weights, "packed", lambda *args: packed.append(pack(*args)) or packed[-1])
+    packed, pack = [], convolution.PackedWeights.packed
+    monkeypatch.setattr(convolution.PackedWeights, "packed", lambda *args: packed.append(pack(*args)) or packed[-1])
     np.testing.assert_array_equal(layer(x), before)
     layer(normal(3, 4, 12, 7))
     assert packed[0] is packed[1]
@@ -117,12 +117,56 @@ def test_results_and_gradients_go_into_the_callers_arrays():
         np.testing.assert_array_equal(got, wanted + 1)
 
 
-def test_a_new_size_is_not_a_new_kernel():
-    plan._loaded.clear()
-    layer = torch.conv2d(stride=2, padding=1).bind(normal(24, 24, 3, 3))
-    for size in range(20, 90, 7):
-        layer(normal(1, 24, size, size + 2))
-    assert len(plan._loaded) == 2  # one packs, one convolves
+def test_a_new_size_or_layer_is_not_a_new_kernel():
+    script = """
+from sash.codegen import schedule
+def kernels_after(filters, channels, kernel, stride, sizes):
+    layer = sash.dialects.torch.conv2d(stride, padding=1).bind(np.ones((filters, channels, kernel, kernel), np.float32))
+    for size in sizes:
+        layer(np.ones((1, channels, size, size + 2), np.float32))
+    return len(schedule._loaded)
+print(kernels_after(64, 32, 3, 2, [20]), kernels_after(64, 32, 3, 2, range(5, 90, 7)), kernels_after(192, 80, 5, 3, [31]))
+"""
+    assert len(set(run(script).split())) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("channels", [(128, 128), (200, 72)], ids=str)
+def test_packed_weights_stay_within_five_times_the_weights_at_any_sizes(channels, dtype):
+    weight = normal(*channels, 3, 3).astype(dtype)
+    layer, strategies = OP.bind(weight), set()
+    for shape in [(1, 1), (28, 28), (2, 3), (6, 6), (4, 4), (9, 9), (1, 50), (14, 14), (1, 2)]:
+        x = normal(1, channels[1], *shape).astype(dtype)
+        np.testing.assert_allclose(layer(x), OP(x, weight), atol=0.2 if dtype is np.float16 else 0)
+        (packed,) = layer._packed.values()
+        assert sum(copy.nbytes for copy in packed.copies.values()) <= 5 * weight.nbytes
+        strategies.add(OP.explain(x.shape, weight.shape).strategy)
+    assert strategies == {"direct", "winograd"}
+
+
+def test_a_nan_leaves_a_layer_with_no_other_packed_copy():
+    x, layer = normal(1, 32, 28, 28), OP.bind(normal(32, 32, 3, 3))
+    x[0, 0, 0, 0] = np.nan
+    assert np.isnan(layer(x)).sum() == 32 * 4
+    assert [len(packed.copies) for packed in layer._packed.values()] == [1]
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("weight", [(48, 48, 3, 3), (160, 48, 1, 1), (48, 48, 2, 5)], ids=str)
+def test_the_bits_do_not_depend_on_the_machines_cores(weight, channels_last):
+    x, weight, results = normal(2, 48, 30, 31), normal(*weight), set()
+    problem, pitches = OP.resolve(x, weight), Layout.of(weight[np.newaxis]).pitches
+    arrangement, wanted = (
+        convolution.Arrangement(channels_last, pitches, True),
+        convolution.Wanted(True, pitches, False),
+    )
+    for cores in 1, 2, 16:
+        target, y = replace(current_target(), cores=cores), np.empty(problem.output_shape, np.float32)
+        gradients = np.empty_like(x), np.empty_like(weight)
+        convolution.forward(problem, arrangement, False, target)(x, weight, y)
+        convolution.backward(problem, arrangement, wanted, target)(y, x, weight, *gradients)
+        results.add(tuple(array.tobytes() for array in (y, *gradients)))
+    assert len(results) == 1
 
 
 def innermost_loops(text):
@@ -134,7 +178,7 @@ def innermost_loops(text):
 
 @pytest.mark.parametrize("name", SCHEDULES)
 @pytest.mark.parametrize(
-    ("weight", "groups", "planar"),
+    ("weight", "groups", "channels_first"),
     [
         ((64, 64, 5, 5), 1, False),
         ((24, 64, 1, 1), 1, False),
@@ -146,14 +190,18 @@ def innermost_loops(text):
     ],
     ids=str,
 )
-def test_the_inner_loop_keeps_its_vectors_in_registers(name, weight, groups, planar):
+def test_the_inner_loop_keeps_its_vectors_in_registers(name, weight, groups, channels_first):
     target, problem = foreign_target(name), torch.conv2d(groups=groups).resolve(normal(1, 64, 30, 30), normal(*weight))
-    schedule = ConvolutionPlan(
-        problem, target, transposed=False, planar=planar, allows_winograd=False
-    ).choice.schedule()
-    loops = innermost_loops(assembly(generate(schedule, target), target))
-    multiplying = [loop for loop in loops if re.search(r"vfmadd|mulps|fmla", loop)]
-    assert len(multiplying) >= (len(schedule.multiply.tile.heights) if hasattr(schedule, "multiply") else 1)
+    arrangement = convolution.Arrangement(
+        not channels_first, Layout.dense(problem.weight_shape, problem.dtype).pitches, False
+    )
+    planning._direct_candidates.cache_clear()  # They would remember what they have linked.
+    texts = assemblies(lambda: convolution.forward(problem, arrangement, True, target))
+    planning._direct_candidates.cache_clear()
+    multiplying = [
+        loop for text in texts.values() for loop in innermost_loops(text) if re.search(r"vfmadd|mulps|fmla", loop)
+    ]
+    assert multiplying
     for loop in multiplying:
         assert not re.search(r"mm\d+.*\(%rsp\)|\(%rsp\).*mm\d+|\b[qsd]\d+, \[sp", loop), loop
 

@@ -9,7 +9,7 @@ import pytest
 
 import sash
 from sash.dialects import onnx, plain, torch
-from sash.plans.layout import Dense
+from sash.runtime.layout import ArrayForm
 
 POOL = torch.max_pool2d(3, stride=2, ceil_mode=True)
 X = np.random.default_rng(0).standard_normal((2, 32, 11, 13), np.float32)
@@ -26,8 +26,8 @@ def blocked(x, block):
 
 @pytest.mark.parametrize("x", [X, channels_last(X), blocked(X, 8), blocked(X, 16), np.asfortranarray(X)])
 def test_dense_memory_is_used_in_place_and_the_result_takes_its_order(x, monkeypatch):
-    adopted, adopt = [], Dense.adopt
-    monkeypatch.setattr(Dense, "adopt", lambda dense, array: adopted.append(adopt(dense, array)) or adopted[-1])
+    adopted, adopt = [], ArrayForm.adopt
+    monkeypatch.setattr(ArrayForm, "adopt", lambda dense, array: adopted.append(adopt(dense, array)) or adopted[-1])
     y = sash.max_pool(x, 3, stride=2, ceil_mode=True)
     assert [array is x for array in adopted] == [True]
     assert np.argsort(y.strides).tolist() == np.argsort(x.strides).tolist()

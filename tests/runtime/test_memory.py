@@ -11,7 +11,7 @@ import pytest
 from sash.dialects import torch
 from sash.jit import compiler
 from sash.jit.target import current_target
-from sash.ops.operation import MOST_PLANS
+from sash.programs.factory import MOST_PROGRAMS
 from tests.processes import run
 
 
@@ -30,7 +30,7 @@ def test_calls_keep_nothing():
     assert -blocks_after(20) + blocks_after(2000) < 200  # 100,000 calls
 
 
-def test_thousands_of_operations_keep_no_more_than_one_thousand():
+def test_thousands_of_operations_keep_no_more_than_the_cache_holds():
     script = f"""
 import gc
 x = np.ones(200, np.float32)
@@ -40,7 +40,7 @@ def blocks_after(numbers):
     gc.collect()
     return sys.getallocatedblocks()
 
-print(-blocks_after(range({MOST_PLANS} + 100)) + blocks_after(range({MOST_PLANS} + 100, {MOST_PLANS} + 2100)))
+print(-blocks_after(range({MOST_PROGRAMS} + 100)) + blocks_after(range({MOST_PROGRAMS} + 100, {MOST_PROGRAMS} + 2100)))
 """
     assert int(run(script)) < 1000
 
@@ -56,7 +56,7 @@ def test_unused_code_is_unmapped_and_its_linker_freed():
 
     def load(times):
         for _ in range(times):
-            compiler.Library("define void @f() nounwind { ret void }", current_target(), "f")
+            compiler.Library("nothing", lambda: "define void @f() nounwind { ret void }", current_target(), "f")
             linkers.add(compiler._unused[-1].linker)
 
     gc.collect()

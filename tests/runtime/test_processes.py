@@ -166,12 +166,12 @@ import ctypes, mmap
 from sash.jit.compiler import Library
 from sash.jit.target import current_target
 source = "define double @f(double %x) nounwind { %y = fadd double %x, 1.25  ret double %y }"
-first = Library(source, current_target(), "f")
+first = Library(source, lambda: source, current_target(), "f")
 large, pages = np.frombuffer(mmap.mmap(-1, 5 * 2**30, mmap.MAP_PRIVATE, mmap.PROT_READ)), []
 while len(pages) < 30_000 and (not pages or pages[-1].ctypes.data > large.ctypes.data):
     pages.append(np.frombuffer(mmap.mmap(-1, mmap.PAGESIZE)))
 del pages[0]
-second = Library(source, current_target(), "f")
+second = Library(source, lambda: source, current_target(), "f")
 print(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(second.addresses[0])(1))
 """
     assert run(script) == "2.25"

@@ -1,4 +1,4 @@
-"""Threads, and the caches of plans and code."""
+"""Threads, and the caches of programs and code."""
 
 import gc
 import itertools
@@ -10,29 +10,34 @@ import numpy as np
 import pytest
 
 import sash
+from sash.codegen import schedule
+from sash.convolution import packing, planning
 from sash.jit.compiler import Library
 from sash.jit.target import current_target
 from sash.ops import convolution, pooling
-from sash.plans import plan
-from sash.plans.convolution import weights
-from sash.runtime import job
+from sash.programs import factory
 from sash.runtime.threads import pool
 
 
+def forget_programs():
+    for cache in convolution._forward, pooling._forward, factory._cached, packing._step, planning._direct_candidates:
+        cache.cache_clear()
+
+
 def test_a_new_size_is_not_a_new_kernel():
-    plan._loaded.clear()
+    schedule._loaded.clear()
     for size in range(70, 200, 7):
         sash.max_pool(np.zeros((2, 5, size + 3, size), np.float32), 3, stride=2, padding=1, ceil_mode=True)
-    assert len(plan._loaded) == 2  # one for each shape of the right edge, which a stride of 2 has two of
+    assert len(schedule._loaded) == 2  # one for each shape of the right edge, which a stride of 2 has two of
 
 
 def test_loaded_kernels_are_bounded(monkeypatch):
-    plan._loaded.clear()
-    monkeypatch.setattr(plan, "MOST_LOADED", 2)
+    schedule._loaded.clear()
+    monkeypatch.setattr(schedule, "MOST_LOADED", 2)
     x = np.arange(97, dtype=np.int16)
     for window in [*range(2, 7)] * 2:
         assert sash.max_pool(x, window)[0] == window - 1
-    assert len(plan._loaded) == 2
+    assert len(schedule._loaded) == 2
 
 
 def test_python_threads_may_call_at_once(threads):
@@ -46,9 +51,9 @@ def test_python_threads_may_call_at_once(threads):
 
 def test_eight_threads_compile_at_once_and_each_kernel_once(threads, monkeypatch):
     threads(3)
-    plan._loaded.clear()
-    generate, generated, gate = plan.generate, [], threading.Barrier(8)
-    monkeypatch.setattr(plan, "generate", lambda *args: generated.append(args) or generate(*args))
+    schedule._loaded.clear()
+    generate, generated, gate = schedule.generate, [], threading.Barrier(8)
+    monkeypatch.setattr(schedule, "generate", lambda *args: generated.append(args) or generate(*args))
     x = np.random.default_rng(0).integers(0, 999, (8, 16, 60, 60), np.uint32)
 
     def check(k):
@@ -60,27 +65,28 @@ def test_eight_threads_compile_at_once_and_each_kernel_once(threads, monkeypatch
     assert len(generated) == 4
 
 
-def test_a_plan_may_be_evicted_while_it_runs(threads, monkeypatch):
+def test_a_program_may_be_evicted_while_it_runs(threads, monkeypatch):
     threads(3)
-    monkeypatch.setattr(plan, "MOST_LOADED", 0)
-    plan._loaded.clear()
+    monkeypatch.setattr(schedule, "MOST_LOADED", 0)
+    schedule._loaded.clear()
     x, weight = np.ones((2, 16, 90, 90), np.float32), np.ones((16, 16, 5, 5), np.float32)
     with ThreadPoolExecutor(2) as executor:
         calls = [lambda: (sash.conv(x, weight) == 400).all(), lambda: (sash.sum_pool(x, 20, stride=1) == 400).all()]
         results, evictions = [executor.submit(call) for call in calls * 6], 0
         while not all(result.done() for result in results):
-            for cache in convolution._resolved, pooling._pooling_plan, weights._packing_job:
-                cache.cache_clear()
+            forget_programs()
             gc.collect(1)
-            Library("define void @f() { ret void }", current_target(), "f")  # which unmaps what is unused
+            Library(
+                "empty", lambda: "define void @f() { ret void }", current_target(), "f"
+            )  # which unmaps what is unused
             evictions += 1
     assert evictions and all(result.result() for result in results)
 
 
-def test_a_job_is_cut_into_rounds_only_until_it_is_known_to_be_short(monkeypatch):
+def test_a_program_is_cut_into_rounds_only_until_it_is_known_to_be_short(monkeypatch):
     workers, rounds, ticks = pool(), [], itertools.count()
     monkeypatch.setattr(workers, "run", lambda *args, run=workers.run: rounds.append(1) or run(*args))
-    monkeypatch.setattr(job, "time", SimpleNamespace(perf_counter=lambda: next(ticks) * 1e-3))
+    monkeypatch.setattr(program, "time", SimpleNamespace(perf_counter=lambda: next(ticks) * 1e-3))
     x, counts = np.ones((67, 61, 32, 32), np.float32), []
     for _ in range(2):
         rounds.clear()

@@ -15,8 +15,8 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import sash.torch
-from sash.plans.convolution import weights
 from sash.runtime import threads
+from sash.runtime.program import Program
 from sash.torch import accelerate, eager, restore
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -99,9 +99,11 @@ def test_weights_are_packed_once_only_if_frozen_and_never_if_computed(monkeypatc
         net.stem[0].weight.data.mul_(2)
     assert_close(model(X), plain(X))
     frozen(X)
-    packs, job = [], weights._packing_job
-    monkeypatch.setattr(weights, "_packing_job", lambda *args: packs.append(1) or job(*args))
+    programs, run = [], Program.__call__
+    monkeypatch.setattr(Program, "__call__", lambda own, *operands: programs.append(own) or run(own, *operands))
     frozen(X)
+    # Only a step that packs has the weights, a program's one array of five axes, as an operand.
+    packs = [step for own in programs for step in own.steps if len(step.operands[0].layout.shape) == 5]
     assert len(packs) == 1  # the standardised one
     frozen.load_state_dict(plain.state_dict())
     assert_close(frozen(X), plain(X))

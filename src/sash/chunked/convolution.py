@@ -2,7 +2,6 @@
 
 # mypy: allow-untyped-calls
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,16 +9,15 @@ from typing import Any
 import numpy as np
 from dask.task_spec import TaskRef
 
-from sash.chunked.cuts import ALWAYS_GATHERED, section, sliding, spreading, taps_on, unchanged, with_taps
+from sash.chunked.cuts import ALWAYS_GATHERED, sliding, spreading, taps_on, unchanged, with_taps
 from sash.chunked.graphs import Graph, Lazy, blocks, empty
 from sash.chunked.tasks import along, one_thread, region_of
-from sash.geometry.axes import Axis, ceil_div
-from sash.jit.target import current_target
-from sash.plans.convolution.forward import ConvolutionPlan
-from sash.plans.layout import is_planar
+from sash.epilogue import Epilogue
+from sash.geometry.axes import Axis
 from sash.problems import Array, Convolution
-
-_plan = functools.lru_cache(maxsize=256)(ConvolutionPlan)
+from sash.programs.arrays import ArrayProgram
+from sash.programs.convolution import Arrangement, forward
+from sash.runtime.layout import Layout, has_channels_last
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +48,7 @@ def convolve(job: Convolving, x: Lazy, weight: Lazy, bias: Lazy | None, canonica
     windows = dict(zip(job.spatial_axes(x.ndim), problem.windows, strict=True))
     if 0 in problem.output_shape:
         sizes = dict(zip([channel_axis, *windows], problem.output_shape[1:], strict=True))
-        return empty(tuple(sizes.get(axis, problem.batch) for axis in range(x.ndim)), problem.dtype)
+        return empty(tuple(sizes.get(axis, problem.batch) for axis in range(x.ndim)), problem.types.destination)
     parameters = [canonical(weight.rechunk(-1)).rechunk(-1)] + ([] if bias is None else [bias.rechunk(-1)])
     references = [TaskRef((array.name, *[0] * array.ndim)) for array in parameters]
     graph, pieces = Graph("sash-convolve", [x, *parameters], job), []
@@ -72,7 +70,7 @@ def convolve(job: Convolving, x: Lazy, weight: Lazy, bias: Lazy | None, canonica
             for number, source in enumerate(sources)
         ]
         graph.add("", at, _finish, job, outputs[channel_axis], graph.merged(at, _add, partials), *references[1:])
-    return graph.result(pieces, problem.dtype)
+    return graph.result(pieces, problem.types.destination)
 
 
 def _times(groups: range, channels: int) -> range:
@@ -100,41 +98,23 @@ def _convolve(
     for number, axis in zip(job.spatial_axes(x.ndim), problem.windows, strict=True):
         features, image = (cells[number], outputs[number]) if problem.transposed else (outputs[number], cells[number])
         taps.append(taps_on(axis, features, image) if partial else range(axis.kernel))
-        local = section(with_taps(axis, taps[-1]), features, image)
-        x, local = _from_the_edge(x, number, local, transposed=problem.transposed)
-        windows.append(local)
+        windows.append(with_taps(axis, taps[-1]).section(features, image))
 
-    dtype = np.dtype(np.float32) if partial and problem.dtype.itemsize < 4 else problem.dtype
-    weight = weight[region_of([groups, *sides, *taps])].astype(dtype, copy=False)
+    types = problem.types._replace(destination=problem.types.accumulator) if partial else problem.types
+    weight = np.require(weight[region_of([groups, *sides, *taps])], types.weights, "A")
+    parameters = [weight] if bias is None else [weight, bias[made.start : made.stop]]
     batched = x.ndim > len(windows) + 1
     x = np.moveaxis(x, channel_axis, 1) if batched else x[np.newaxis]
     _, filters, channels, *_ = weight.shape
-    local_problem = Convolution(len(x), len(groups), channels, filters, tuple(windows), problem.transposed, True, dtype)
-    plan = _plan(
-        local_problem,
-        current_target(),
-        transposed=problem.transposed,
-        planar=is_planar(x.shape, x.strides, by_default=not job.channels_last),
-        allows_winograd=job.allows_winograd,
+    epilogue = Epilogue(bias=bias is not None)
+    local = Convolution(len(x), len(groups), channels, filters, tuple(windows), problem.transposed, types, epilogue)
+    channels_last = has_channels_last(x.shape, x.strides, by_default=job.channels_last)
+    program = ArrayProgram(
+        forward, local, Arrangement(channels_last, Layout.of(weight).pitches, job.allows_winograd), False
     )
-    result, offsets = plan.output.new(), plan.bias(None if bias is None else bias[made.start : made.stop])
     with one_thread():
-        plan.fill(plan.input.adopt(x), plan.weights(weight), offsets, result, False)
+        (result,) = program.run(x, *parameters)
     return np.moveaxis(result, 1, channel_axis) if batched else result[0]
-
-
-def _from_the_edge(x: Array, number: int, axis: Axis, *, transposed: bool) -> tuple[Array, Axis]:
-    """Plans take no negative left padding: drop the cells before the first window, or add windows of zeros."""
-    if axis.left >= 0:
-        return x, axis
-    if not transposed:
-        dropped = min(-axis.left, axis.size)
-        x = x[(slice(None),) * number + (slice(dropped, None),)] if dropped < axis.size else np.zeros_like(x)
-        size = x.shape[number]
-        return x, replace(axis, size=size, left=0, right=axis.padded - size)
-    added = ceil_div(-axis.left, axis.stride)
-    x = np.pad(x, [(added * (other == number), 0) for other in range(x.ndim)])
-    return x, replace(axis, left=axis.left + added * axis.stride)
 
 
 @np.errstate(all="ignore")
@@ -150,4 +130,4 @@ def _finish(job: Convolving, channels: range, total: Array, bias: Array | None =
     if bias is not None:
         offsets = bias[channels.start : channels.stop].astype(np.float64)
         total = total + along(offsets, job.channel_axis(total.ndim), total.ndim)
-    return total.astype(job.problem.dtype)
+    return total.astype(job.problem.types.destination)

@@ -7,7 +7,7 @@ from fractions import Fraction
 from itertools import accumulate, pairwise
 from math import ceil
 
-from sash.geometry.axes import AdaptiveAxis, Axis, Windows, ceil_div, inside
+from sash.geometry.axes import AdaptiveAxis, Axis, Windows, ceil_div, hull, inside
 
 # A window longer than this, and than a chunk, is reduced in stages. A shorter one is cheaper to gather.
 ALWAYS_GATHERED = 4
@@ -96,7 +96,7 @@ def spreading(chunking: Chunking, axis: Axis) -> list[Piece]:
     staged = ceil_div(axis.span, axis.stride) > max(chunking.longest, ALWAYS_GATHERED)
     pieces = []
     for cells in between(chunking.scaled(axis.size, Fraction(axis.stride)), axis.size):
-        windows = inside(_windows_near(axis, cells), 0, axis.outputs) or range(1)
+        windows = axis.windows_over(cells) or range(1)
         whole = chunking.reach(windows, lambda part: meet(axis, part, cells))  # noqa: B023
         pieces.append(_staged(cells, whole, 1) if staged else Piece(cells, (whole,)))
     return pieces
@@ -113,22 +113,11 @@ def _staged(outputs: range, whole: Reach, least: int) -> Piece:
     return Piece(outputs, tuple(stages) or (Reach(whole.cells[:1], ()),), staged=stages != [whole])
 
 
-def hull(axis: Windows, outputs: range) -> range:
-    """From the first tap of some windows to their last, padding included."""
-    return range(axis.window(outputs[0]).start, axis.window(outputs[-1]).stop)
-
-
-def _windows_near(axis: Axis, cells: range) -> range:
-    """Those whose span overlaps the cells."""
-    first = ceil_div(cells.start + axis.left - axis.span + 1, axis.stride)
-    return range(first, (cells[-1] + axis.left) // axis.stride + 1)
-
-
 def meet(axis: Windows, outputs: range, cells: range) -> bool:
     """Whether one of the windows has a tap on one of the cells, which lie within their hull."""
     if isinstance(axis, AdaptiveAxis):
         return True
-    near = inside(_windows_near(axis, cells), outputs.start, outputs.stop)
+    near = inside(axis.windows_over(cells), outputs.start, outputs.stop)
     return any(inside(axis.window(output), cells.start, cells.stop) for output in near)
 
 
@@ -140,13 +129,6 @@ def taps_on(axis: Axis, outputs: range, cells: range) -> range:
 
 
 def with_taps(axis: Axis, taps: range) -> Axis:
-    """The same windows with only some of their taps. The padding may turn negative: this is for `section`."""
+    """The same windows with only some of their taps. The padding may turn negative: this is for `Axis.section`."""
     before, after = taps.start * axis.dilation, (axis.kernel - taps.stop) * axis.dilation
     return replace(axis, kernel=len(taps), left=axis.left - before, right=axis.right - after)
-
-
-def section(axis: Axis, outputs: range, cells: range) -> Axis:
-    """Some windows over some cells, as an axis of its own. All that they cover besides is padding."""
-    covered = hull(axis, outputs)
-    left, right = cells.start - covered.start, covered.stop - cells.stop
-    return Axis(len(cells), axis.kernel, axis.stride, axis.dilation, left, right)

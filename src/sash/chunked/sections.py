@@ -1,6 +1,5 @@
-"""Pooling one block of a larger array, with the plans that pool an array in memory."""
+"""Pooling one block of a larger array, with the programs that pool an array in memory."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -9,20 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sash.chunked.cuts import hull, section, taps_on, with_taps
+from sash.chunked.cuts import taps_on, with_taps
 from sash.chunked.tasks import along, one_thread
-from sash.geometry.axes import AdaptiveAxis, Axis, Shape, Windows, inside
+from sash.geometry.axes import AdaptiveAxis, Axis, Shape, Windows, hull, inside
 from sash.geometry.policies import Extremum, Numbering, Total
-from sash.jit.target import Target, current_target
-from sash.plans.pooling.forward import STRATEGIES, PoolingPlan, order_for
+from sash.pooling.planning import Options, choose, order_for
+from sash.pooling.strategies import direct
 from sash.problems import Array, Pooling, starting_value
+from sash.programs import pooling
+from sash.programs.arrays import ArrayProgram
+from sash.runtime.program import Program
 
 # The other strategies compile a kernel for each width of a narrow block. With so few taps, that never pays.
 _FEW_TAPS = 2**15
 
 
 class Run(NamedTuple):
-    """Windows of one axis that a plan can take together. Positions count from the block's corner."""
+    """Windows of one axis that a program can take together. Positions count from the block's corner."""
 
     outputs: range | Array
     cells: range | Array
@@ -76,12 +78,12 @@ def _runs(axis: Windows, outputs: range, cells: range, counted_to: int | None, p
         covered = hull(axis, outputs)
         if not (used := inside(cells, covered.start, covered.stop)):
             return []
-    local = section(axis, outputs, used)
-    beyond = max(local.right, 0)
+    local = axis.section(outputs, used)
+    beyond = max(local.right + local.overhang, 0)
     right = beyond if counted_to is None else min(beyond, max(counted_to - used.stop, 0))
     local = replace(local, right=right, overhang=beyond - right)
     if local.outputs == 1 and local.kernel == local.size == local.padded + local.overhang:
-        local = Axis(local.size, local.size, local.size)  # as plans know a global pool
+        local = Axis(local.size, local.size, local.size)  # as the planner knows a global pool
     return [Run(range(len(outputs)), range(used.start - cells.start, used.stop - cells.start), local)]
 
 
@@ -107,7 +109,7 @@ def _pool_runs(problem: Pooling, runs: Sequence[Run], cells: Sequence[range], x:
             x = x.take(taken, number)
     local = replace(problem, shape=x.shape, windows=tuple(run.windows for run in runs))
     with one_thread():
-        results = _plan(local, x.strides, current_target()).run(x)
+        results = _program(local, x.strides).run(x)
     if problem.numbering:
         steps = Numbering().steps(problem.shape, problem.axes)
         names = [
@@ -147,8 +149,9 @@ def in_dialect(problem: Pooling, outputs: Sequence[range], indices: Array) -> Ar
     return np.where(indices < 0, -1, named).astype(problem.numbering.dtype, copy=False)
 
 
-@functools.lru_cache(maxsize=256)
-def _plan(problem: Pooling, strides: Shape, target: Target) -> PoolingPlan:
+def _program(problem: Pooling, strides: Shape) -> ArrayProgram[Program]:
     taps = prod(problem.output_shape) * prod(min(axis.kernel, axis.size) for axis in problem.windows)
     order = order_for(problem, strides, has_winners=problem.numbering is not None)
-    return PoolingPlan(problem, order, target, STRATEGIES[-1:] if taps <= _FEW_TAPS else STRATEGIES)
+    return ArrayProgram(
+        pooling.forward, problem, Options(order, chooser=direct.schedule if taps <= _FEW_TAPS else choose)
+    )

@@ -17,11 +17,10 @@ from sash.chunked.cuts import Chunking, Piece, between, unchanged
 from sash.chunked.graphs import Graph, Lazy, blocks, empty
 from sash.chunked.tasks import along, one_thread
 from sash.geometry.axes import Shape, ceil_div, inside
-from sash.jit.target import current_target
-from sash.plans.pooling.unpool import UnpoolingPlan
+from sash.pooling.strategies.unpool import order_for
 from sash.problems import Array, DType, Unpooling
-
-_plan = functools.lru_cache(maxsize=256)(UnpoolingPlan)
+from sash.programs.arrays import ArrayProgram
+from sash.programs.pooling import unpooling
 
 _MARGIN = 2  # values beyond a chunk's share of an axis that it still takes directly: enough for the usual windows
 
@@ -136,8 +135,9 @@ def _unpool(
 
     def scatter(values: Array, dtype: DType, places: Array) -> Array:
         local = Unpooling(x.shape, problem.axes, shape, dtype)
+        program = ArrayProgram(unpooling, local, order_for(local, values.strides), np.dtype(np.int64), False)
         with one_thread():
-            return _plan(local, values.strides, np.dtype(np.int64), current_target()).run(values, places)[0]
+            return program.run(values, places)[0]
 
     if strays is None:  # whole planes
         check(indices)

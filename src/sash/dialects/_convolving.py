@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sash.dialects._arguments import Pairs, refusal
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Rule, Window, floor, require_cells
 from sash.errors import SashError
 from sash.geometry import rules
 from sash.geometry.axes import Axis, Shape
 from sash.ops.convolution import Place
-from sash.ops.weights import Bank
+from sash.ops.weights import WeightSizes
 
 # Transposes the axis with this entry in the arguments. It is given an axis whose size is that of the features.
 Growth = Callable[[int, Axis], Axis]
@@ -23,11 +23,11 @@ def open_window(stride: Shape, padding: Pairs | None, dilation: Shape, rule: Rul
     return Window(KERNEL, (1,) * len(stride), stride, padding, dilation, rule)
 
 
-def sliding(layout: Layout, window: Window) -> Place:
+def sliding(layout: DataFormat, window: Window) -> Place:
     return lambda shape, kernel: tuple(replace(window, kernel=kernel).over(shape, layout.axes(shape)).values())
 
 
-def spreading(layout: Layout, window: Window, grow: Growth) -> Place:
+def spreading(layout: DataFormat, window: Window, grow: Growth) -> Place:
     """A transposed convolution. The window's rule is left to `grow`."""
 
     def place(shape: Shape, kernel: Shape) -> tuple[Axis, ...]:
@@ -89,6 +89,8 @@ def require_under(name: str, value: object, extra: Shape, window: Window, *, or_
         raise refusal(name, value, f"must be under {bound}. Pass at most {most}.")
 
 
-def require_kernel(name: str, kernel: Shape, bank: Bank) -> None:
-    if kernel != bank.kernel:
-        raise refusal(name, kernel, f"contradicts the weight. Pass {bank.kernel}, or a weight with that kernel.")
+def require_kernel(name: str, kernel: Shape, weight_sizes: WeightSizes) -> None:
+    if kernel != weight_sizes.kernel:
+        raise refusal(
+            name, kernel, f"contradicts the weight. Pass {weight_sizes.kernel}, or a weight with that kernel."
+        )

@@ -8,13 +8,13 @@ from sash.geometry.axes import Shape
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class DataFormat:
     rank: int  # how many axes the window slides along
     channels_last: bool = False
     batch_optional: bool = False
 
     @classmethod
-    def named(cls, name: str, value: object, rank: int, line: str = "W") -> "Layout":
+    def named(cls, name: str, value: object, rank: int, line: str = "W") -> "DataFormat":
         """From text such as "NHWC". `line` is the framework's letter for the axis in 1-D."""
         letters = line if rank == 1 else "DHW"[-rank:]
         return cls(rank, channels_last=choice(name, value, (f"NC{letters}", f"N{letters}C")).endswith("C"))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sash.dialects._arguments import Pairs, both_sides, per_axis, refusal, sizes, spread, wholes
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.errors import SashError
 from sash.geometry import rules
 from sash.geometry.axes import Axis, Shape, Windows, adaptive
@@ -50,7 +50,7 @@ class Window:
                 raise self.too_wide(number, axis)
         return placed
 
-    def on(self, layout: Layout) -> Place:
+    def on(self, layout: DataFormat) -> Place:
         return lambda shape: self.over(shape, layout.axes(shape))
 
     def too_wide(self, number: int, axis: Axis) -> SashError:
@@ -104,18 +104,18 @@ def shared_out(shape: Shape, axes: Sequence[int], outputs: Sequence[int | None])
     return {number: adaptive(shape[number], count) for number, count in zip(axes, counts, strict=True)}
 
 
-def adaptive_on(layout: Layout, output_size: object, least: int) -> Place:
+def adaptive_on(layout: DataFormat, output_size: object, least: int) -> Place:
     if layout.rank == 1:
         wholes("output_size", output_size, least)  # no framework takes None for the only axis
     outputs = spread("output_size", output_size, sizes("output_size", output_size, least), layout.rank)
     return lambda shape: shared_out(shape, layout.axes(shape), outputs)
 
 
-def global_on(layout: Layout) -> Place:
+def global_on(layout: DataFormat) -> Place:
     return adaptive_on(layout, 1, least=1)
 
 
-def unpool_on(layout: Layout, kernel_size: object, stride: object, padding: object, output_size: object) -> Unpool:
+def unpool_on(layout: DataFormat, kernel_size: object, stride: object, padding: object, output_size: object) -> Unpool:
     """The unpooling that PyTorch and Paddle share. `output_size` lists the pooled axes, or is a whole shape."""
     kernel = per_axis("kernel_size", kernel_size, layout.rank)
     steps = kernel if stride is None else per_axis("stride", stride, layout.rank)

@@ -106,7 +106,7 @@ def of_convolution(
         call,
         shapes,
         output_shape,
-        f"{action}, from {inputs} to {outputs}{grouping}{', plus a bias' * problem.has_bias}",
+        f"{action}, from {inputs} to {outputs}{grouping}{', plus a bias' * problem.epilogue.bias}",
         tuple(describe(number, axis) for number, axis in enumerate(problem.windows, first_axis)),
         problem.transposed,
     )

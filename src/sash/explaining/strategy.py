@@ -2,11 +2,15 @@
 
 from math import prod
 
+from sash.convolution import planning as convolution_planning
+from sash.convolution.contraction import describe
 from sash.geometry.axes import AdaptiveAxis
 from sash.jit.target import current_target
-from sash.plans.convolution.forward import ConvolutionPlan
-from sash.plans.pooling.forward import PoolingPlan
-from sash.problems import Pooling, Problem, Unpooling
+from sash.pooling import planning as pooling_planning
+from sash.problems import Convolution, Pooling, Problem, Unpooling
+from sash.programs.factory import numbered
+from sash.programs.pooling import result_layouts
+from sash.runtime.layout import Layout, order_of
 
 # A plan holds tables of taps and of irregular windows, which a mere explanation should not wait for.
 _LARGEST_TABLE = 2**14
@@ -24,10 +28,25 @@ def strategy(problem: Problem, *, channels_last: bool = False, allows_winograd: 
     if isinstance(problem, Pooling):
         if any(isinstance(axis, AdaptiveAxis) and axis.outputs > _LARGEST_TABLE for axis in problem.windows):
             return None
-        chosen: object = PoolingPlan(problem, tuple(range(len(problem.shape))), current_target()).schedule()
-    elif prod(axis.kernel * axis.stride for axis in problem.windows) > _LARGEST_TABLE:
+        return _of_pooling(problem)
+    if prod(axis.kernel * axis.stride for axis in problem.windows) > _LARGEST_TABLE:
         return None
-    else:
-        options = {"transposed": problem.transposed, "planar": not channels_last, "allows_winograd": allows_winograd}
-        chosen = ConvolutionPlan(problem, current_target(), choose=None, **options).choice
-    return type(chosen).__name__.removesuffix("Choice").lower()
+    return _of_convolution(problem, channels_last, allows_winograd)
+
+
+def _of_pooling(problem: Pooling) -> str:
+    options, target = pooling_planning.Options(tuple(range(len(problem.shape)))), current_target()
+    operands = numbered({"source": Layout.dense(problem.shape, problem.dtype)}, result_layouts(problem, options.order))
+    view = pooling_planning.view_of(problem, operands, target, options)
+    return type(pooling_planning.choose(view, target)).__name__.lower()
+
+
+def _of_convolution(problem: Convolution, channels_last: bool, allows_winograd: bool) -> str:
+    order, types = order_of(2 + len(problem.windows), channels_last=channels_last), problem.types
+    inputs = {
+        "source": Layout.dense(problem.input_shape, types.source, order),
+        "bias": Layout.dense(problem.output_shape[1:2], types.weights),
+    }
+    operands = numbered(inputs, {"destination": Layout.dense(problem.output_shape, types.destination, order)})
+    options = convolution_planning.Options(allows_winograd)
+    return convolution_planning.choose(problem, *describe(problem, operands), current_target(), options).name

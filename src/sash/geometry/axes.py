@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from sash.geometry.borders import Border
+
 Shape = tuple[int, ...]
 
 
@@ -11,7 +13,11 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Axis:
-    """Evenly spaced windows: tap t of output o reads cell o * stride + t * dilation - left."""
+    """Evenly spaced windows: tap t of output o reads cell o * stride + t * dilation - left.
+
+    Negative padding crops the axis. A border on the other side repeats cells of the whole axis all the same. An
+    axis that is cropped on the right has no overhang.
+    """
 
     size: int
     kernel: int
@@ -20,6 +26,7 @@ class Axis:
     left: int = 0
     right: int = 0
     overhang: int = 0  # room after `right` for a last, partial window
+    border: Border | None = None  # None: the padding is empty, as the overhang always is
 
     @property
     def span(self) -> int:
@@ -43,6 +50,18 @@ class Axis:
         """Whether every window is sure to hold a real cell."""
         return self.left < self.span and self.end - self.span < self.size and self.dilation <= self.size
 
+    def windows_over(self, cells: range) -> range:
+        """The windows whose span meets some consecutive positions."""
+        first = ceil_div(cells.start + self.left - self.span + 1, self.stride)
+        return range(max(first, 0), min(ceil_div(cells.stop + self.left, self.stride), self.outputs))
+
+    def section(self, outputs: range, cells: range) -> "Axis":
+        """Some windows over some positions, as an axis of its own. All that they cover besides is padding."""
+        covered = hull(self, outputs)
+        right = min(covered.stop, self.size + self.right) - cells.stop
+        left, overhang = cells.start - covered.start, covered.stop - cells.stop - right
+        return replace(self, size=len(cells), left=left, right=right, overhang=overhang)
+
     def window(self, output: int) -> range:
         """The positions of one window's taps, those in the padding included."""
         start = output * self.stride - self.left
@@ -59,6 +78,8 @@ class AdaptiveAxis:
 
     size: int
     outputs: int
+
+    border = None
 
     @property
     def kernel(self) -> int:
@@ -97,6 +118,11 @@ def adaptive(size: int, outputs: int) -> Windows:
         inside(candidate.window(output), 0, size) == windows(output) for output in ends if 0 <= output < outputs
     )
     return candidate if same else irregular
+
+
+def hull(axis: Windows, outputs: range) -> range:
+    """The positions from the first tap of some consecutive windows to their last, padding included."""
+    return range(axis.window(outputs[0]).start, axis.window(outputs[-1]).stop)
 
 
 def inside(window: range, low: int, high: int) -> range:

@@ -23,7 +23,7 @@ class Extremum:
 
 
 # Which taps an average counts: those on real cells; those on cells or declared padding; the same with the left
-# padding taken for both sides; or all of them, the overhang too.
+# padding taken for both sides; or all of them, the overhang too. The cells of a border always count.
 Counted = Literal["real", "padded", "mirrored", "all"]
 
 
@@ -43,9 +43,9 @@ class Total:
 
     def counted_range(self, axis: Windows) -> tuple[int, int]:
         """The positions [low, high) at which a tap is counted."""
-        if isinstance(axis, AdaptiveAxis) or self.counted == "real":
+        if isinstance(axis, AdaptiveAxis) or (self.counted == "real" and not axis.border):
             return 0, axis.size
-        if self.counted == "padded":
+        if self.counted == "padded" or (axis.border and self.counted != "all"):
             return -axis.left, axis.size + axis.right
         if self.counted == "mirrored":
             return -axis.left, axis.size + axis.left

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sash.jit.memory import Pointer
 from sash.jit.target import Target
-from sash.jit.types import I32, I64, POINTER, U32, Type
+from sash.jit.types import I32, I64, POINTER, U8, U32, Type
 from sash.jit.values import Index, Operand, Value, as_value, clamp, constant, minimum, select, vector
 
 
@@ -111,6 +112,15 @@ class Builder:
         variable = Variable(slot, value.type)
         variable.set(value)
         return variable
+
+    def stack(self, words: int) -> Pointer:
+        """Words on the stack. Keep them few: on Windows, a frame larger than a page needs a library call."""
+        slot = Value(self, POINTER, f"%{self._name()}")
+        self._slots.append(f"{slot.name} = alloca [{words} x i64]")
+        return Pointer(slot, I64)
+
+    def pointer(self, address: Index, element: Type = U8) -> Pointer:
+        return Pointer(self.emit(POINTER, f"inttoptr {as_value(self, address)} to ptr"), element)
 
     def _branch(self, condition: Index, chosen: str, other: str) -> None:
         test = condition.name if isinstance(condition, Value) else int(condition)

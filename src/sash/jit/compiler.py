@@ -3,8 +3,11 @@
 import functools
 import hashlib
 import itertools
+import os
 import sys
 import weakref
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from sash.jit import cache
@@ -21,11 +24,31 @@ _library_numbers = itertools.count()
 # Code that nothing uses. The collector may run anywhere, so it cannot wait for the lock: the next load unmaps these.
 _unused: list[Any] = []
 
+# The source files that can affect generated code: the layers up to the strategies.
+_SOURCES = (
+    "*.py",
+    *(f"{layer}/**/*.py" for layer in ("geometry", "jit", "runtime", "codegen", "copying", "convolution", "pooling")),
+)
+
+
+def _generators_digest() -> str:
+    """Cached code is found without writing its IR, so any change to the generators must change its key."""
+    package = Path(__file__).parents[1]
+    sources = [path.read_bytes() for pattern in _SOURCES for path in sorted(package.glob(pattern))]
+    # An application that is bundled without its sources cannot tell one release from another, so it shares no code.
+    return hashlib.sha256(b"".join(sources) or os.urandom(16)).hexdigest()
+
+
+_GENERATORS = _generators_digest()
+
 
 @functools.cache
-def _machine(target: Target) -> Any:
-    family = load().Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+def _machine(triple: str, cpu: str, features: str) -> Any:
+    return load().Target.from_triple(triple).create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+
+
+def _machine_for(target: Target) -> Any:
+    return _machine(target.triple, target.cpu, target.features)
 
 
 @functools.lru_cache(maxsize=1)
@@ -44,7 +67,7 @@ def _passes() -> Any:
 
 
 def _optimised(source: str, target: Target) -> Any:
-    llvm, machine = load(), _machine(target)
+    llvm, machine = load(), _machine_for(target)
     module = llvm.parse_assembly(source, llvm.create_context())  # the shared context would only grow
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()  # a malformed module would abort the process later
@@ -54,14 +77,16 @@ def _optimised(source: str, target: Target) -> Any:
 
 def assembly(source: str, target: Target) -> str:
     with lock:
-        return str(_machine(target).emit_assembly(_optimised(source, target)))
+        return str(_machine_for(target).emit_assembly(_optimised(source, target)))
 
 
-def _object_code(source: str, target: Target) -> bytes:
-    key = hashlib.sha256(f"{load().llvm_version_info} {_PASSES} {target} {source}".encode()).hexdigest()
+def _object_code(name: str, write: Callable[[], str], target: Target) -> bytes:
+    key = hashlib.sha256(
+        f"{load().llvm_version_info} {_GENERATORS} {target.instruction_set} {name}".encode()
+    ).hexdigest()
     code = cache.read(key)
     if code is None:
-        code = _machine(target).emit_object(_optimised(source, target))
+        code = _machine_for(target).emit_object(_optimised(write(), target))
         cache.write(key, code)
     return code
 
@@ -69,16 +94,17 @@ def _object_code(source: str, target: Target) -> bytes:
 class Library:
     """Loaded code. It may be unmapped once this object goes, so a caller holds it while the code runs."""
 
-    def __init__(self, source: str, target: Target, *exports: str) -> None:
+    def __init__(self, name: str, write: Callable[[], str], target: Target, *exports: str) -> None:
+        """`write` gives the LLVM IR, which the name must determine. It is called only if the cache lacks the code."""
         with lock:
             while _unused:
                 _unused.pop().close()
-            builder = load().JITLibraryBuilder().add_object_img(_object_code(source, target))
-            for name in exports:
-                builder.export_symbol(name)
+            builder = load().JITLibraryBuilder().add_object_img(_object_code(name, write, target))
+            for symbol in exports:
+                builder.export_symbol(symbol)
             number = next(_library_numbers)
             linker = _linker(number // _LIBRARIES_OF_A_LINKER)
             code = builder.link(linker, f"sash{number}")
             code.linker = linker  # which must outlive it, and llvmlite does not see to that
             weakref.finalize(self, _unused.append, code).atexit = False
-            self.addresses: list[int] = [code[name] for name in exports]
+            self.addresses: list[int] = [code[symbol] for symbol in exports]

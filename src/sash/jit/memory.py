@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sash.jit.types import I32, MASK, POINTER, Type
+from sash.jit.types import I32, I64, MASK, POINTER, Type
 from sash.jit.values import Index, Operand, Value, as_value, constant
 
 
@@ -22,6 +22,9 @@ class Pointer:
 
     def of(self, element: Type) -> "Pointer":
         return Pointer(self.address, element)
+
+    def as_integer(self) -> Value:
+        return self.address.code.emit(I64, f"ptrtoint {self.address} to i64")
 
     def load(self, lanes: int = 0, mask: Value | None = None) -> Value:
         """Lanes outside the mask are not touched, and give 0."""

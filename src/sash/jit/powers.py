@@ -36,7 +36,8 @@ def _whole_power(base: Value, exponent: int) -> Value:
     return half * half * base if exponent % 2 else half * half
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """By Horner's rule. The coefficients run from the constant term up."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.intrinsic("fmuladd", x, coefficient)
@@ -53,13 +54,13 @@ def _log2(x: Value, terms: int) -> Value:
     biased = (bits >> 52 | 1075 << 52).bits_as(F64) - 2.0**52  # the exponent, set into the mantissa of 2**52
     exponent = biased - select(tiny, x.like(1123.0), 1023.0) + select(high, x.like(1.0), 0.0)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    return ratio * _polynomial(ratio * ratio, [2 / log(2) / (2 * n + 1) for n in range(terms)]) + exponent
+    return ratio * polynomial(ratio * ratio, [2 / log(2) / (2 * n + 1) for n in range(terms)]) + exponent
 
 
 def _exp2(x: Value, terms: int) -> Value:
     x = minimum(maximum(x, -1100.0), 1100.0)
     whole = round_to_even(x)
-    result = _polynomial(x - whole, [log(2) ** n / factorial(n) for n in range(terms)])
+    result = polynomial(x - whole, [log(2) ** n / factorial(n) for n in range(terms)])
     half = round_to_even(whole * 0.5)  # in two steps, so that each factor is a normal number
     for part in (half, whole - half):
         result = result * ((part + (2.0**52 + 1023)).bits_as(I64) << 52).bits_as(F64)

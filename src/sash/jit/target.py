@@ -19,12 +19,36 @@ _WITHHELD = {
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """`name` picks the schedule, the rest the instructions. LLVM splits vectors that are too wide for the CPU."""
+    """`name` picks the schedule, the rest the instructions. LLVM splits vectors that are too wide for the CPU.
+
+    The cache sizes and the costs are those of a modest CPU, not measured on the host. They decide the order in which
+    sums are taken, so fixing them gives the same bits on every machine that has the same schedule.
+    """
 
     name: str
     triple: str
     cpu: str
     features: str
+
+    # Tiles are cut so that each core has several. That changes no sum's order, so this may follow the host.
+    cores: int = min(os.cpu_count() or 1, 16)
+
+    l1_bytes: int = 32 * 2**10  # The data cache of Zen, Skylake and Cortex-A cores.
+    l2_bytes: int = 512 * 2**10  # Zen 3 has this much, and later cores more.
+    l3_bytes: int = 16 * 2**20  # The share of a small group of cores.
+    page_bytes: int = 4096  # The hardware's prefetcher stops at the end of a page.
+    prefetch_streams: int = 16  # It follows about so many streams at once.
+
+    # Costs in cycles. They only rank strategies against each other, and say how many threads a step is worth.
+    fma_cycles: float = 0.5  # Two units each start one vector multiply-add in a cycle.
+    copy_cycles: float = 2.5  # A vector is loaded from L2 and stored, with its share of a transposition.
+    register_tile_cycles: float = 30  # A register tile finds its rows, waits for its last products, and is stored.
+    l3_bytes_a_cycle: float = 12  # One core streams about 35 GB/s from L3 at 3 GHz.
+
+    @property
+    def instruction_set(self) -> tuple[str, str, str, str]:
+        """All that the generators and LLVM read. Targets that agree in it share their code."""
+        return self.name, self.triple, self.cpu, self.features
 
     @property
     def vector_bytes(self) -> int:

@@ -214,6 +214,10 @@ def clamp(value: Index, low: Index, high: Index) -> Index:
     return minimum(maximum(value, low), high)
 
 
+@overload
+def divide_up(dividend: int, divisor: int) -> int: ...
+@overload
+def divide_up(dividend: Index, divisor: Index) -> Index: ...
 def divide_up(dividend: Index, divisor: Index) -> Index:
     """Round up; 0 for a negative dividend."""
     return (maximum(dividend, 0) + (divisor - 1)) // divisor

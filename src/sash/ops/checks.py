@@ -12,14 +12,18 @@ from numpy.typing import ArrayLike
 from sash.chunked import any_lazy
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape, Windows
-from sash.plans.layout import Dense
 from sash.problems import Array, DType, Pooling, is_float
+from sash.runtime.layout import ArrayForm
 
 # Far above real use, and low enough that positions and offsets stay within 64 bits.
 LONGEST_AXIS = 2**40
 LARGEST_DILATION = 2**31
 MOST_NUMBERED_TAPS = 2**56
 LARGEST_OUTPUT = 2**38
+
+# These bound the shapes that may be explained without arrays. NumPy 1 has as many axes.
+MOST_AXES = 32
+LARGEST_INPUT = 2**56
 
 
 def as_array(value: ArrayLike | None, name: str = "the input") -> Array:
@@ -72,6 +76,17 @@ def as_shape(shape: Sequence[int]) -> Shape:
     return sizes
 
 
+def as_shapes(given: Sequence[Sequence[int] | None], counts: tuple[int, ...], wanted: str) -> tuple[Shape, ...]:
+    """One shape for each input of an operation, which takes one of `counts` of them."""
+    if len(given) not in counts:
+        raise SashError(f"it takes {wanted}, not {len(given)} arguments. Pass each as a tuple, such as x.shape.")
+    shapes = tuple(as_shape(shape) for shape in given)  # type: ignore[arg-type]  # It refuses None.
+    for shape in shapes:
+        if len(shape) > MOST_AXES or prod(max(size, 1) for size in shape) > LARGEST_INPUT:
+            raise SashError(f"the shape {shape!s:.80} is past the limit of {MOST_AXES} axes or 2**56 cells.")
+    return shapes
+
+
 def supported(dtype: DType) -> DType:
     """The type in this machine's byte order."""
     if not ((is_float(dtype) and dtype.itemsize > 1) or dtype.kind in "iub") or dtype.itemsize > 8:
@@ -104,7 +119,7 @@ def require_indices_fit(problem: Pooling) -> None:
             )
 
 
-def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list[Array | None]:
+def as_outputs(out: object, expected: Sequence[ArrayForm], accumulate: bool) -> list[Array | None]:
     """`out` as one entry for each output: an array for the first, or a tuple in which None asks for a new one."""
     given: list[Any] = [*out] if isinstance(out, tuple) else [out] + [None] * (len(expected) - 1)
     if len(given) != len(expected):
@@ -115,17 +130,17 @@ def as_outputs(out: object, expected: Sequence[Dense], accumulate: bool) -> list
         raise SashError("accumulate=True cannot add bools. Write `out |= result`, or pool x.astype('uint8').")
     if accumulate and all(array is None for array in given):
         raise SashError("accumulate=True adds into out, which is missing. Pass out=, an array of the result's shape.")
-    for array, dense in zip(given, expected, strict=True):
+    for array, form in zip(given, expected, strict=True):
         if array is None:
             continue
-        wanted = f"Pass np.empty({dense.shape}, '{dense.dtype}')."
+        wanted = f"Pass np.empty({form.shape}, '{form.dtype}')."
         if not isinstance(array, np.ndarray) or hasattr(array, "mask"):
             raise SashError(f"out must be a plain NumPy array, not a {type(array).__name__}. {wanted}")
-        if array.shape != dense.shape or array.dtype.name != dense.dtype.name:
+        if array.shape != form.shape or array.dtype.name != form.dtype.name:
             raise SashError(
-                f"out is {array.shape} {array.dtype}, but the result is {dense.shape} {dense.dtype}. {wanted}"
+                f"out is {array.shape} {array.dtype}, but the result is {form.shape} {form.dtype}. {wanted}"
             )
-        if not array.flags.writeable or (array.strides != dense.strides and _overlaps_itself(array)):
+        if not array.flags.writeable or (array.strides != form.strides and _overlaps_itself(array)):
             raise SashError(f"out is read-only, broadcast or overlaps itself, so it cannot hold the result. {wanted}")
     if any(np.shares_memory(*pair) for pair in combinations([array for array in given if array is not None], 2)):
         raise SashError("two entries of out share memory. Pass a separate array for each result.")

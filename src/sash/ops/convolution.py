@@ -3,32 +3,39 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sash.chunked import any_lazy
+from sash.epilogue import PLAIN, Epilogue
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
 from sash.jit.binding import lock
 from sash.ops import lazy
-from sash.ops.checks import as_shape, require_within_limits, supported
-from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
-from sash.ops.weights import Bank, WeightLayout
-from sash.plans.layout import is_planar, stand_in
-from sash.problems import Array, Convolution, DType, is_float
+from sash.ops.checks import as_shape, as_shapes, require_within_limits, supported
+from sash.ops.operation import Gradients, Operation, Out, Pullback, blaming
+from sash.ops.weights import WeightFormat, WeightSizes
+from sash.problems import Array, Convolution, ConvolutionTypes, DType, is_float
+from sash.programs.arrays import ArrayProgram
+from sash.programs.factory import MOST_PROGRAMS
+from sash.runtime.layout import Layout
+from sash.runtime.program import Program
 
 if TYPE_CHECKING:
-    from sash.ops.resolved import Forward, Resolved
-    from sash.plans.convolution.weights import Weights
+    from sash.explaining.explanation import Explanation
+    from sash.ops.arranging import ArrangedConvolution
+    from sash.programs.convolution import ForwardProgram, PackedWeights
+
+_WITH_BIAS = Epilogue(bias=True)
 
 # From the input's shape and the kernel: the windows over the image, or the dialect's refusal.
 Place = Callable[[Shape, Shape], tuple[Axis, ...]]
 
 
-def accept(bank: Bank, has_bias: bool) -> None:
+def accept(weight_sizes: WeightSizes, has_bias: bool) -> None:
     """For dialects whose arguments repeat nothing that the weights say."""
 
 
@@ -37,21 +44,18 @@ class Convolve(Operation):
     """Sums each window's cells, times the weights, over the channels of a group; or the transpose of that."""
 
     place: Place
-    weights: WeightLayout
+    weights: WeightFormat
     transposed: bool = False
     channels_last: bool = False
     rank: int | None = None  # of the kernel; None where the weight decides
-    agree: Callable[[Bank, bool], None] = accept  # refuses weights, or a bias, that contradict the arguments
+    agree: Callable[[WeightSizes, bool], None] = accept  # refuses weights, or a bias, that contradict the arguments
 
     def __call__(self, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False) -> Array:
         """Takes the input, the weight and perhaps a bias. The weights are packed anew each time: see `bind`."""
         if any_lazy(inputs):
             return cast(Array, self._lazily(inputs, out, accumulate))
-        x, weight, bias = self._operands(inputs)
-        resolved = self._resolved(x, weight, bias)
-        if out is not None and any(np.may_share_memory(weight, array) for array in _arrays_in(out)):
-            weight = weight.copy()  # it may be packed again after a part of the result is written
-        return self._run(resolved.bound(resolved.parameters(weight, bias)), x, out, accumulate)
+        arrays = self._operands(inputs)
+        return self._run(_forward(self, *_described(*arrays), False), arrays, out, accumulate)
 
     def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
         from sash.chunked.convolution import Convolving, convolve
@@ -84,19 +88,35 @@ class Convolve(Operation):
 
     def _pullback(self, inputs: Sequence[ArrayLike | None]) -> Pullback:
         lazy.refuse(self, inputs, "a gradient")
-        x, weight, bias = self._operands(inputs)
-        return Pullback(self, self._resolved(x, weight, bias).backward(weight.shape), [x, weight], len(inputs))
+        arrays = self._operands(inputs)
+        return Pullback(self, _backward(self, *_described(*arrays)), arrays[:2], len(inputs))
 
-    def _operands(self, inputs: Sequence[ArrayLike | None]) -> tuple[Array, Array, Array | None]:
-        x, weight, *rest = self._arrays(inputs, 2, 3)
-        return x, weight, rest[0] if rest else None
+    def _operands(self, inputs: Sequence[ArrayLike | None]) -> list[Array]:
+        """The input, the weight, and the bias if there is one. Weights are read where they lie, if a kernel can."""
+        arrays = self._arrays(inputs, 2, 3)
+        arrays[1] = _readable(arrays[1])
+        return arrays
 
-    def _resolved(self, x: Array, weight: Array, bias: Array | None) -> "Resolved":
-        described = [None if array is None else (array.shape, array.dtype) for array in (x, weight, bias)]
-        return _resolved(self, *described, x.strides, winograd_setting.allowed)
+    def _run(self, program: ArrayProgram[Any], arrays: Sequence[Array], out: Out, accumulate: bool) -> Array:
+        return (
+            program.run(*arrays) if out is None and not accumulate else self._run_into(program, arrays, out, accumulate)
+        )[0]
 
-    def _run(self, plan: "Forward", x: Array, out: Out, accumulate: bool) -> Array:
-        return plan.values(x) if out is None and not accumulate else self._run_into(plan, [x], out, accumulate)[0]
+    def checked_shapes(self, given: Sequence[Sequence[int] | None]) -> tuple[Shape, ...]:
+        given = given[:2] if len(given) == 3 and given[2] is None else given
+        with blaming(self):
+            return as_shapes(given, (2, 3), "the shapes of the input, the weight and perhaps the bias")
+
+    def _explanation(self, shapes: tuple[Shape, ...]) -> "Explanation":
+        with lock:
+            from sash.explaining.explanation import of_convolution
+            from sash.explaining.strategy import strategy
+        problem = self.resolve_shapes(shapes[0], shapes[1], shapes[2] if shapes[2:] else None, np.dtype(np.float32))
+        first_axis = len(shapes[0]) - len(problem.windows) - self.channels_last
+        chosen = strategy(problem, channels_last=self.channels_last, allows_winograd=winograd_setting.allowed)
+        return replace(
+            of_convolution(str(self), problem, shapes, self.output_shape(*shapes), first_axis), strategy=chosen
+        )
 
     def output_shape(
         self, x_shape: Sequence[int], weight_shape: Sequence[int], bias_shape: Sequence[int] | None = None
@@ -106,7 +126,8 @@ class Convolve(Operation):
         return self._arranged(self.resolve_shapes(*shapes, np.dtype(np.float32)).output_shape, len(x_shape))
 
     def resolve(self, *inputs: ArrayLike | None) -> Convolution:
-        x, weight, bias = self._operands(lazy.outlined(self, inputs))
+        x, weight, bias = [*self._arrays(lazy.outlined(self, inputs), 2, 3), None][:3]
+        assert x is not None and weight is not None
         dtype = self.common_type(x.dtype, weight.dtype, None if bias is None else bias.dtype)
         return self.resolve_shapes(x.shape, weight.shape, None if bias is None else bias.shape, dtype)
 
@@ -127,19 +148,19 @@ class Convolve(Operation):
             windows = self.place(x_shape, self.weights.read(weight_shape, None).kernel)
             batch = x_shape[0] if len(x_shape) == len(windows) + 2 else 1
             given = x_shape[-1 if self.channels_last else -1 - len(windows)]
-            bank = self.weights.read(weight_shape, given)
+            weight_sizes = self.weights.read(weight_shape, given)
             problem = Convolution(
                 batch,
-                bank.groups,
-                bank.channels,
-                bank.filters,
+                weight_sizes.groups,
+                weight_sizes.channels,
+                weight_sizes.filters,
                 windows,
                 self.transposed,
-                bias_shape is not None,
-                _floating(dtype),
+                ConvolutionTypes.uniform(_floating(dtype)),
+                PLAIN if bias_shape is None else _WITH_BIAS,
             )
             if given != (taken := problem.input_shape[1]):
-                grouping = f" with {self.weights.grouping(bank)}" if bank.groups > 1 else ""
+                grouping = f" with {self.weights.grouping(weight_sizes)}" if weight_sizes.groups > 1 else ""
                 raise SashError(
                     f"the input, of shape {x_shape}, has {given} channels, but a weight of shape {weight_shape}"
                     f"{grouping} takes {taken}. Pass an input with {taken}, or a weight for {given}."
@@ -150,9 +171,9 @@ class Convolve(Operation):
     def check_weights(self, weight_shape: Shape, bias_shape: Shape | None) -> None:
         """Refuse weights that would suit no input."""
         with blaming(self):
-            bank = self.weights.read(weight_shape, None)
-            self.agree(bank, bias_shape is not None)
-            outputs = bank.outputs(self.transposed)
+            weight_sizes = self.weights.read(weight_shape, None)
+            self.agree(weight_sizes, bias_shape is not None)
+            outputs = weight_sizes.outputs(self.transposed)
             if bias_shape not in (None, (outputs,)):
                 raise SashError(
                     f"the bias has shape {bias_shape}, but a weight of shape {weight_shape} gives {outputs} channels. "
@@ -173,11 +194,17 @@ class Convolve(Operation):
 
     def canonical_weight(self, weight: Array, problem: Convolution) -> Array:
         """A view as (groups, filters, channels, *kernel), writable if the weight is."""
-        return self.weights.view(weight, problem)
+        return self.weights.view(weight, problem.weight_shape)
 
     def _arranged(self, shape: Shape, ndim: int) -> Shape:
         """What `from_canonical` does to a shape."""
         return (shape[0], *shape[2:], shape[1]) if self.channels_last else shape[-ndim:]
+
+
+class _Bound(NamedTuple):
+    key: object
+    program: "ArrayProgram[ForwardProgram]"
+    parameters: list[Array]  # These are the program's inputs after the first.
 
 
 class Layer:
@@ -185,9 +212,9 @@ class Layer:
 
     def __init__(self, op: Convolve, weight: Array, bias: Array | None = None) -> None:
         self._op, self._weight, self._bias = op, weight, bias
-        # By canonical shape: TensorFlow infers the groups from the input.
-        self._parameters: dict[Shape, tuple[Weights, Array]] = {}
-        self._latest: tuple[object, Forward] | None = None  # a layer mostly sees one shape again and again
+        self._parameters = [_readable(weight)] if bias is None else [_readable(weight), bias]
+        self._packed: dict[Shape, PackedWeights] = {}  # TensorFlow infers the groups from the input, hence the shape.
+        self._latest: _Bound | None = None  # A layer mostly sees one shape again and again.
 
     def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
         op = self._op
@@ -195,13 +222,22 @@ class Layer:
             if any_lazy([x]):
                 return op(x, self._weight, self._bias, out=out, accumulate=accumulate)
             (x,) = op._arrays([x], 1)
-        latest, key = self._latest, (x.shape, x.strides, x.dtype, winograd_setting.allowed)
-        if latest is None or latest[0] != key:
-            resolved = op._resolved(x, self._weight, self._bias)
-            if resolved.weight_shape not in self._parameters:
-                self._parameters[resolved.weight_shape] = resolved.parameters(self._weight, self._bias)
-            latest = self._latest = key, resolved.bound(self._parameters[resolved.weight_shape])
-        return op._run(latest[1], x, out, accumulate)
+        latest, key = self._latest, (x.shape, x.strides, x.dtype, winograd_setting.allowed and not accumulate)
+        if latest is None or latest.key != key:
+            latest = self._latest = self._bind(x, key)
+        return op._run(latest.program, [x, *latest.parameters], out, accumulate)
+
+    def _bind(self, x: Array, key: tuple[Shape, Shape, DType, bool]) -> "_Bound":
+        """Accumulating rules Winograd out, and so does the key then: the plain program must have the same packing."""
+        program = _forward(self._op, *_described(x, *self._parameters)[:-1], key[-1], True)
+        packing, weights = program.program.packing, program.program.inputs[1]
+        if packing is None:  # The output is empty.
+            return _Bound(key, program, [*self._parameters, program.inputs[-1].new()])
+        if weights.shape not in self._packed:
+            from sash.programs.convolution import PackedWeights  # Making the program has loaded it.
+
+            self._packed[weights.shape] = PackedWeights(self._parameters[0], weights)
+        return _Bound(key, program, [*self._parameters, self._packed[weights.shape].packed(packing)])
 
     def __reduce__(self) -> tuple[Callable[[Convolve], "Layer"], tuple[Convolve]]:
         return operator.methodcaller("bind", self._weight, self._bias), (self._op,)
@@ -225,24 +261,49 @@ def set_winograd(allowed: bool) -> None:
     winograd_setting.allowed = bool(allowed)
 
 
-Described = tuple[Shape, DType]
+Described = tuple[Shape, Shape, DType]  # These are an array's shape, strides and type.
 
 
-@functools.lru_cache(maxsize=MOST_PLANS)
-def _resolved(
-    op: Convolve, x: Described, weight: Described, bias: Described | None, strides: Shape, allows_winograd: bool
-) -> "Resolved":
-    dtype = op.common_type(x[1], weight[1], bias and bias[1])
+def _readable(weight: Array) -> Array:
+    return weight if weight.dtype.isnative and weight.flags.aligned else weight.astype(weight.dtype.newbyteorder("="))
+
+
+def _described(
+    x: Array, weight: Array, bias: Array | None = None
+) -> tuple[Described, Described, Described | None, bool]:
+    """All that a call's program depends on, beside the operation."""
+    own = None if bias is None else (bias.shape, (), bias.dtype)
+    return (x.shape, x.strides, x.dtype), (weight.shape, weight.strides, weight.dtype), own, winograd_setting.allowed
+
+
+def _arranged(
+    op: Convolve, x: Described, weight: Described, bias: Described | None, allows_winograd: bool
+) -> "ArrangedConvolution":
+    dtype = op.common_type(x[2], weight[2], bias and bias[2])
     problem = op.resolve_shapes(x[0], weight[0], bias and bias[0], dtype)
-    canonical = op.to_canonical(stand_in(x[0], strides), problem)
-    planar = is_planar(canonical.shape, canonical.strides, by_default=not op.channels_last)
-    with lock:  # as for pooling
-        from sash.ops.resolved import Resolved
-    return Resolved(op, problem, len(x[0]), planar, allows_winograd)
+    with lock:  # Planners and generators are imported when first needed, and the lock keeps a fork out of that.
+        from sash.ops.arranging import ArrangedConvolution
+    weights = Layout(weight[0], dtype, tuple([stride // dtype.itemsize for stride in weight[1]]))
+    return ArrangedConvolution(
+        problem, x[1], op.weights, weights, channels_last=op.channels_last, allows_winograd=allows_winograd
+    )
 
 
-def _arrays_in(out: Out) -> list[Array]:
-    return [array for array in (out if isinstance(out, tuple) else [out]) if isinstance(array, np.ndarray)]
+# These two remember which program a call's arguments resolve to.
+
+
+@functools.lru_cache(maxsize=MOST_PROGRAMS)
+def _forward(
+    op: Convolve, x: Described, weight: Described, bias: Described | None, allows_winograd: bool, is_frozen: bool
+) -> "ArrayProgram[ForwardProgram]":
+    return _arranged(op, x, weight, bias, allows_winograd).forward(is_frozen=is_frozen)
+
+
+@functools.lru_cache(maxsize=MOST_PROGRAMS)
+def _backward(
+    op: Convolve, x: Described, weight: Described, bias: Described | None, allows_winograd: bool
+) -> ArrayProgram[Program]:
+    return _arranged(op, x, weight, bias, allows_winograd).backward()
 
 
 def _floating(dtype: DType, name: str = "input") -> DType:

@@ -13,14 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sash.errors import SashError
+from sash.geometry.axes import Shape
 from sash.ops.checks import as_array, as_gradient, as_outputs
 from sash.problems import Array
 
 if TYPE_CHECKING:
     from sash.explaining.explanation import Explanation
-    from sash.plans.plan import Plan
-
-MOST_PLANS = 1024  # kept for each kind of operation; one is a few kilobytes, and shares its code with others
+    from sash.programs.arrays import ArrayProgram
 
 Gradients = tuple[Array | None, ...]
 Out = Array | tuple[Array | None, ...] | None
@@ -35,30 +34,44 @@ class Call:
     text: str
 
 
+_NO_CALL = Call(lambda: Operation(), (), "operation")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Operation:
     """A frozen, hashable, picklable description of a window operation. Call it on arrays."""
 
-    call: Call = field(default=Call(lambda: Operation(), (), "operation"), kw_only=True)
+    # Only a dialect's function sets this. So an operation that is made by `dataclasses.replace` does not pass for the
+    # one that it was made from.
+    call: Call = field(default=_NO_CALL, init=False)
 
     def __repr__(self) -> str:
         return self.call.text
 
     def __hash__(self) -> int:
-        return hash(self.call.text)
+        return id(self) if self.call is _NO_CALL else hash(self.call.text)
 
     def __eq__(self, other: object) -> bool:
+        if self.call is _NO_CALL:
+            return self is other
         return isinstance(other, Operation) and self.call.text == other.call.text
 
     def __reduce__(self) -> tuple[Callable[[], "Operation"], tuple[()]]:
+        if self.call is _NO_CALL:
+            raise SashError("only an operation that a dialect's function returned can be pickled, not a changed copy.")
         # A pickle names the public function and its arguments alone, so every later release can open it.
         return functools.partial(self.call.function, **dict(self.call.arguments)), ()
 
     def explain(self, *shapes: Sequence[int] | None) -> "Explanation":
         """Where the windows fall, given one shape an input: text if printed, a picture in a notebook."""
-        from sash.ops.explained import explain  # late, to keep `import sash` quick
+        return self._explanation(self.checked_shapes(shapes))
 
-        return explain(self, shapes)
+    def checked_shapes(self, given: Sequence[Sequence[int] | None]) -> tuple[Shape, ...]:
+        """One shape for each input, or a refusal."""
+        raise NotImplementedError
+
+    def _explanation(self, shapes: tuple[Shape, ...]) -> "Explanation":
+        raise NotImplementedError
 
     def _arrays(self, inputs: Sequence[Any], least: int, most: int = 0) -> list[Array]:
         """An optional last input may be None."""
@@ -72,10 +85,12 @@ class Operation:
                 raise SashError(f"it takes {expected}, not {len(arrays)}. {advice}")
             return [as_array(value) for value in arrays]
 
-    def _run_into(self, plan: "Plan", inputs: Sequence[Array], out: Out, accumulate: bool) -> list[Array]:
+    def _run_into(
+        self, program: "ArrayProgram[Any]", inputs: Sequence[Array], out: Out, accumulate: bool
+    ) -> list[Array]:
         with blaming(self):
-            given = as_outputs(out, plan.outputs, accumulate)
-        return plan.run_into(inputs, given, accumulate)
+            given = as_outputs(out, program.outputs, accumulate)
+        return program.run_into(inputs, given, accumulate)
 
 
 class Pullback:
@@ -84,19 +99,19 @@ class Pullback:
     It holds what `vjp` saved, and may be called any number of times.
     """
 
-    def __init__(self, op: Operation, plan: "Plan", saved: Sequence[Array], inputs: int) -> None:
-        self._op, self._plan, self._saved, self._inputs = op, plan, saved, inputs
+    def __init__(self, op: Operation, program: "ArrayProgram[Any]", saved: Sequence[Array], inputs: int) -> None:
+        self._op, self._program, self._saved, self._inputs = op, program, saved, inputs
 
     def __call__(self, grad: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Gradients:
-        plan, expected, unused = self._plan, self._plan.inputs[0], self._inputs - len(self._plan.outputs)
+        program, expected, unused = self._program, self._program.inputs[0], self._inputs - len(self._program.outputs)
         if type(grad) is not np.ndarray or grad.shape != expected.shape or grad.dtype != expected.dtype:
             with blaming(self._op):
                 grad = as_gradient(grad, expected.shape, expected.dtype)
         if out is None and not accumulate:
-            return *plan.run(grad, *self._saved), *[None] * unused
+            return *program.run(grad, *self._saved), *[None] * unused
         if isinstance(out, tuple) and unused and len(out) == self._inputs and all(a is None for a in out[-unused:]):
             out = out[:-unused]
-        return *self._op._run_into(plan, [grad, *self._saved], out, accumulate), *[None] * unused
+        return *self._op._run_into(program, [grad, *self._saved], out, accumulate), *[None] * unused
 
 
 @contextmanager
@@ -131,7 +146,8 @@ def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
             (key, given[key]) for key in given if repr(given[key]) != repr(signature.parameters[key].default)
         )
         text = f"{name}({', '.join(f'{key}={value!r}' for key, value in chosen)})"
-        return replace(made, call=Call(public, chosen, text))
+        object.__setattr__(made := replace(made), "call", Call(public, chosen, text))
+        return made
 
     def from_any(*args: Any, **keywords: Any) -> Made:
         try:

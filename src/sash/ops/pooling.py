@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,23 +14,25 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.jit.binding import lock
-from sash.jit.target import current_target
 from sash.ops import lazy
 from sash.ops.checks import (
     MOST_NUMBERED_TAPS,
     as_shape,
+    as_shapes,
     require_differentiable,
     require_indices_fit,
     require_within_limits,
     supported,
 )
-from sash.ops.operation import MOST_PLANS, Gradients, Operation, Out, Pullback, blaming
+from sash.ops.operation import Gradients, Operation, Out, Pullback, blaming
 from sash.problems import Array, DType, Pooling, Unpooling
+from sash.programs.arrays import ArrayProgram
+from sash.programs.factory import MOST_PROGRAMS
+from sash.runtime.layout import ArrayForm
+from sash.runtime.program import Program
 
 if TYPE_CHECKING:
-    from sash.plans.plan import Plan
-    from sash.plans.pooling.backward import GradientPlan
-    from sash.plans.pooling.forward import PoolingPlan
+    from sash.explaining.explanation import Explanation
 
 
 def same_type(dtype: DType, cells: int) -> DType:
@@ -52,10 +54,8 @@ class Pool(Operation):
             if any_lazy((x, *others)):
                 return self._lazily((x, *others), out, accumulate)
             x = self._arrays((x, *others), 1)[0]
-        plan = _pooling_plan(self, x.shape, x.strides, x.dtype)
-        if out is None and not accumulate:
-            return plan.values(x) if self.numbering is None else tuple(plan.run(x))
-        results = self._run_into(plan, [x], out, accumulate)
+        program = _forward(self, x.shape, x.strides, x.dtype)
+        results = program.run(x) if out is None and not accumulate else self._run_into(program, [x], out, accumulate)
         return results[0] if self.numbering is None else tuple(results)
 
     def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
@@ -82,9 +82,22 @@ class Pool(Operation):
         else:
             lazy.refuse(self, inputs, "a gradient")
             (x,) = self._arrays(inputs, 1)
-        plan = _gradient_plan(self, x.shape, x.strides, x.dtype)
-        outputs, saved = plan.forward(x, results=results)
-        return outputs, Pullback(self, plan, saved, inputs=1)
+        saving, backward = _training(self, x.shape, x.strides, x.dtype, results)
+        outputs, count = saving.run(x) if saving.outputs else [], results * (1 + (self.numbering is not None))
+        saved = [*outputs[count:], x][: len(backward.inputs) - 1]  # The input comes last, if it is needed at all.
+        return outputs[:count], Pullback(self, backward, saved, inputs=1)
+
+    def checked_shapes(self, given: Sequence[Sequence[int] | None]) -> tuple[Shape, ...]:
+        with blaming(self):
+            return as_shapes(given, (1,), "the input's shape")
+
+    def _explanation(self, shapes: tuple[Shape, ...]) -> "Explanation":
+        with lock:
+            from sash.explaining.explanation import of_pooling
+            from sash.explaining.strategy import strategy
+        problem = self.resolve_shape(shapes[0], np.dtype(np.float32))
+        ceil_mode = bool(dict(self.call.arguments).get("ceil_mode"))
+        return replace(of_pooling(str(self), problem, ceil_mode=ceil_mode), strategy=strategy(problem))
 
     def output_shape(self, shape: Sequence[int]) -> Shape:
         with blaming(self):
@@ -92,8 +105,11 @@ class Pool(Operation):
 
     def resolve(self, *inputs: Array) -> Pooling:
         (x,) = self._arrays(lazy.outlined(self, inputs), 1)
+        return self.resolve_shape(x.shape, x.dtype)
+
+    def resolve_shape(self, shape: Shape, dtype: DType) -> Pooling:
         with blaming(self):
-            return self._resolve(x.shape, supported(x.dtype), self.result_type)
+            return self._resolve(shape, supported(dtype), self.result_type)
 
     def _resolve(self, shape: Shape, dtype: DType, result_type: Callable[[DType, int], DType]) -> Pooling:
         placed = self.place(shape)
@@ -125,8 +141,8 @@ class Unpool(Operation):
 
     def _run(self, problem: Unpooling, arrays: Sequence[Array], out: Out, accumulate: bool) -> Array:
         x, indices = arrays[:2]
-        plan = _unpooling_plan(problem, x.strides, indices.dtype, gradient=False)
-        return self._run_into(plan, [x, indices], out, accumulate)[0]
+        program = _unpooling(problem, x.strides, indices.dtype, is_gradient=False)
+        return self._run_into(program, [x, indices], out, accumulate)[0]
 
     def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
         from sash.chunked.unpooling import unpool
@@ -150,8 +166,20 @@ class Unpool(Operation):
         problem, (x, indices) = self.resolve(*arrays), arrays[:2]
         with blaming(self):
             require_differentiable(problem.dtype)
-        plan = _unpooling_plan(problem, x.strides, indices.dtype, gradient=True)
-        return problem, arrays, Pullback(self, plan, [indices], len(arrays))
+        program = _unpooling(problem, x.strides, indices.dtype, is_gradient=True)
+        return problem, arrays, Pullback(self, program, [indices], len(arrays))
+
+    def checked_shapes(self, given: Sequence[Sequence[int] | None]) -> tuple[Shape, ...]:
+        with blaming(self):
+            return as_shapes(given, (2,), "the shapes of the values and the indices")
+
+    def _explanation(self, shapes: tuple[Shape, ...]) -> "Explanation":
+        with lock:
+            from sash.explaining.explanation import of_unpooling
+            from sash.explaining.strategy import strategy
+        output_shape = self.output_shape(*shapes)
+        problem = Unpooling(shapes[0], self.place(shapes[0], None)[0], output_shape, np.dtype(np.float32))
+        return replace(of_unpooling(str(self), problem), strategy=strategy(problem))
 
     def output_shape(self, shape: Sequence[int], indices_shape: Sequence[int]) -> Shape:
         with blaming(self):
@@ -178,40 +206,47 @@ class Unpool(Operation):
         return Unpooling(shape, axes, output_shape, dtype)
 
 
-# Planners and generators are most of sash, so they are imported when first needed. The lock keeps a fork out of that.
+# These remember which program a call's arguments resolve to. Planners and generators are most of sash, so they are
+# imported when first needed, under the lock that keeps a fork out of that.
 
 
-@functools.lru_cache(maxsize=MOST_PLANS)
-def _pooling_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> "PoolingPlan":
-    with blaming(op):
-        problem = op._resolve(shape, supported(dtype), op.result_type)
-    return _forward(problem, strides, has_winners=op.numbering is not None)
-
-
-def _forward(problem: Pooling, strides: Shape, *, has_winners: bool) -> "PoolingPlan":
+@functools.lru_cache(maxsize=MOST_PROGRAMS)
+def _forward(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> ArrayProgram[Program]:
+    problem = op.resolve_shape(shape, dtype)
     with lock:
-        from sash.plans.pooling.forward import PoolingPlan, order_for
-    return PoolingPlan(problem, order_for(problem, strides, has_winners=has_winners), current_target())
+        from sash.pooling.planning import Options, order_for
+        from sash.programs import pooling
+    order = order_for(problem, strides, has_winners=op.numbering is not None)
+    return ArrayProgram(pooling.forward, problem, Options(order))
 
 
-@functools.lru_cache(maxsize=MOST_PLANS)
-def _gradient_plan(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> "GradientPlan":
+@functools.lru_cache(maxsize=MOST_PROGRAMS)
+def _training(
+    op: Pool, shape: Shape, strides: Shape, dtype: DType, wants_results: bool
+) -> tuple[ArrayProgram[Program], ArrayProgram[Program]]:
+    """The forward pass that saves what the gradient needs, and the gradient."""
+    problem = op.resolve_shape(shape, dtype)
     with blaming(op):
-        problem = op._resolve(shape, supported(dtype), op.result_type)
         require_differentiable(problem.dtype)
         has_winners, taps = isinstance(op.reduction, Extremum), prod(axis.kernel for axis in problem.windows)
         if has_winners and taps > MOST_NUMBERED_TAPS:
             raise SashError(f"a window of {taps} cells is past the limit of 2**56 for a gradient. Shrink it.")
     with lock:
-        from sash.plans.pooling.backward import GradientPlan
-    return GradientPlan(_forward(problem, strides, has_winners=has_winners))
+        from sash.pooling.planning import order_for
+        from sash.pooling.view import WINNERS_MARGIN
+        from sash.programs import pooling
+    order = order_for(problem, strides, has_winners=has_winners)
+    saving = ArrayProgram(pooling.saving, problem, order, wants_results)
+    if has_winners:
+        saving.outputs[-1] = ArrayForm(saving.program.outputs[-1], WINNERS_MARGIN)
+    return saving, ArrayProgram(pooling.backward, problem, order)
 
 
-@functools.lru_cache(maxsize=MOST_PLANS)
-def _unpooling_plan(problem: Unpooling, strides: Shape, index: DType, *, gradient: bool) -> "Plan":
+def _unpooling(problem: Unpooling, strides: Shape, index: DType, *, is_gradient: bool) -> ArrayProgram[Program]:
     with lock:
-        from sash.plans.pooling.unpool import UnpoolingGradientPlan, UnpoolingPlan
-    return (UnpoolingGradientPlan if gradient else UnpoolingPlan)(problem, strides, supported(index), current_target())
+        from sash.pooling.strategies.unpool import order_for
+        from sash.programs import pooling
+    return ArrayProgram(pooling.unpooling, problem, order_for(problem, strides), supported(index), is_gradient)
 
 
 def _require_inside(op: Unpool, problem: Unpooling, indices: Array) -> None:

@@ -11,10 +11,10 @@ import numpy as np
 
 from sash.errors import SashError
 from sash.geometry.axes import Shape
-from sash.problems import Array, Convolution
+from sash.problems import Array
 
 
-class Bank(NamedTuple):
+class WeightSizes(NamedTuple):
     """What a weight's shape says."""
 
     groups: int
@@ -27,52 +27,52 @@ class Bank(NamedTuple):
         return self.groups * (self.channels if transposed else self.filters)
 
 
-class WeightLayout(ABC):
+class WeightFormat(ABC):
     @abstractmethod
-    def read(self, shape: Shape, input_channels: int | None) -> Bank:
-        """The bank, or a refusal. The input's channels are None before there is an input."""
+    def read(self, shape: Shape, input_channels: int | None) -> WeightSizes:
+        """Give the sizes, or refuse the shape. The input's channels are None before there is an input."""
 
     @abstractmethod
-    def view(self, weight: Array, problem: Convolution) -> Array:
-        """As (groups, filters, channels, *kernel). Axes are only moved, added or split, which never copies."""
+    def view(self, weight: Array, shape: Shape) -> Array:
+        """View the weight in the shape (groups, filters, channels, *kernel). Axes are only moved, added or split, which never copies."""
 
-    def grouping(self, bank: Bank) -> str:
+    def grouping(self, weight_sizes: WeightSizes) -> str:
         """The groups as the caller gave them, for a message."""
-        return f"{bank.groups} groups"
+        return f"{weight_sizes.groups} groups"
 
 
 @dataclass(frozen=True, slots=True)
-class KernelLast(WeightLayout):
+class KernelLast(WeightFormat):
     """(groups * filters, channels, *kernel): PyTorch, ONNX, MXNet and Paddle, in both directions."""
 
     rank: int | None  # None: the weight decides
     name: str  # the dialect's word for the groups
     groups: int
 
-    def read(self, shape: Shape, input_channels: int | None) -> Bank:
+    def read(self, shape: Shape, input_channels: int | None) -> WeightSizes:
         _require_axes(shape, self.rank, "two of channels, then the kernel")
         if shape[0] % self.groups:
             raise SashError(
                 f"{self.name}={self.groups} does not divide the first axis of the weight, of shape {shape}. "
                 f"Pass a divisor of {shape[0]}."
             )
-        return Bank(self.groups, shape[0] // self.groups, shape[1], shape[2:])
+        return WeightSizes(self.groups, shape[0] // self.groups, shape[1], shape[2:])
 
-    def view(self, weight: Array, problem: Convolution) -> Array:
-        return weight.reshape(problem.weight_shape)
+    def view(self, weight: Array, shape: Shape) -> Array:
+        return weight.reshape(shape)
 
-    def grouping(self, bank: Bank) -> str:
+    def grouping(self, weight_sizes: WeightSizes) -> str:
         return f"{self.name}={self.groups}"
 
 
 @dataclass(frozen=True, slots=True)
-class KernelFirst(WeightLayout):
+class KernelFirst(WeightFormat):
     """(*kernel, channels, groups * filters): TensorFlow, where the input's channels tell how many groups there are."""
 
     rank: int | None
     grouped: bool
 
-    def read(self, shape: Shape, input_channels: int | None) -> Bank:
+    def read(self, shape: Shape, input_channels: int | None) -> WeightSizes:
         _require_axes(shape, self.rank, "the kernel, then two of channels")
         channels, filters = shape[-2:]
         groups = max(1, input_channels // channels) if self.grouped and input_channels else 1
@@ -81,40 +81,40 @@ class KernelFirst(WeightLayout):
                 f"the input's {input_channels} channels make {groups} groups of {channels}, which cannot share the "
                 f"{filters} filters of a weight of shape {shape}. Make its last axis a multiple of {groups}."
             )
-        return Bank(groups, filters // groups, channels, shape[:-2])
+        return WeightSizes(groups, filters // groups, channels, shape[:-2])
 
-    def view(self, weight: Array, problem: Convolution) -> Array:
-        return np.moveaxis(weight, (-1, -2), (0, 1)).reshape(problem.weight_shape)
+    def view(self, weight: Array, shape: Shape) -> Array:
+        return np.moveaxis(weight, (-1, -2), (0, 1)).reshape(shape)
 
 
 @dataclass(frozen=True, slots=True)
-class Depthwise(WeightLayout):
+class Depthwise(WeightFormat):
     """(*kernel, groups, filters), with one channel a group: TensorFlow."""
 
     rank: int
 
-    def read(self, shape: Shape, input_channels: int | None) -> Bank:
+    def read(self, shape: Shape, input_channels: int | None) -> WeightSizes:
         _require_axes(shape, self.rank, "the kernel, the input's channels, then the multiplier")
-        return Bank(shape[-2], shape[-1], 1, shape[:-2])
+        return WeightSizes(shape[-2], shape[-1], 1, shape[:-2])
 
-    def view(self, weight: Array, problem: Convolution) -> Array:
+    def view(self, weight: Array, shape: Shape) -> Array:
         return np.moveaxis(weight, (-2, -1), (0, 1))[:, :, np.newaxis]
 
 
 @dataclass(frozen=True, slots=True)
-class GroupsFirst(WeightLayout):
+class GroupsFirst(WeightFormat):
     """(groups, outputs, inputs, *kernel), with the groups optional: oneDNN, in both directions."""
 
     rank: int
     transposed: bool
 
-    def read(self, shape: Shape, input_channels: int | None) -> Bank:
+    def read(self, shape: Shape, input_channels: int | None) -> WeightSizes:
         _require_axes(shape, self.rank, "optional groups, outputs, inputs, then the kernel", optional=1)
         groups, outputs, inputs = (1, *shape[: -self.rank])[-3:]
         filters, channels = (inputs, outputs) if self.transposed else (outputs, inputs)
-        return Bank(groups, filters, channels, shape[-self.rank :])
+        return WeightSizes(groups, filters, channels, shape[-self.rank :])
 
-    def view(self, weight: Array, problem: Convolution) -> Array:
+    def view(self, weight: Array, shape: Shape) -> Array:
         grouped = weight if weight.ndim == self.rank + 3 else weight[np.newaxis]
         return grouped.swapaxes(1, 2) if self.transposed else grouped
 

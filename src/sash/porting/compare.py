@@ -9,10 +9,9 @@ from sash.explaining import words
 from sash.geometry.axes import Axis, Shape
 from sash.geometry.policies import Extremum
 from sash.ops.convolution import Convolve
-from sash.ops.explained import checked_shapes
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool, Unpool
-from sash.ops.weights import Bank, Depthwise, GroupsFirst, KernelFirst, KernelLast
+from sash.ops.weights import Depthwise, GroupsFirst, KernelFirst, KernelLast, WeightSizes
 from sash.porting.compare_sides import Side, paired, sliding_axes
 from sash.porting.compare_sizes import AxisSizes, sizes
 from sash.porting.compare_windows import Difference, differences
@@ -79,9 +78,9 @@ def compare(
     """
     if _kind(first) != _kind(second):
         raise SashError(f"{first} is {_kind(first)}, but {second} is {_kind(second)}. Compare two of one kind.")
-    shape, *rest = checked_shapes(first, shapes)
+    shape, *rest = first.checked_shapes(shapes)
     axes = tuple(range(len(shape)))
-    own = checked_shapes(second, [shape, *second_parameters])[1:] if second_parameters else ()
+    own = second.checked_shapes([shape, *second_parameters])[1:] if second_parameters else ()
     one = Side(first, tuple(rest) if isinstance(first, Convolve) else (), axes)
     if isinstance(first, Convolve):
         first.check_weights(rest[0], rest[1] if rest[1:] else None)
@@ -132,9 +131,9 @@ def _suits(side: Side, shape: Shape) -> bool:
 
 
 def _of_weights(sides: tuple[Side, Side], shape: Shape) -> Iterator[Difference]:
-    one, other = (side.bank(shape) for side in sides)
+    one, other = (side.weight_sizes(shape) for side in sides)
     if one != other and one and other:
-        yield Difference("weights", "the weights", _bank(one), _bank(other))
+        yield Difference("weights", "the weights", _weights_text(one), _weights_text(other))
     # TensorFlow always adds a bias in a step of its own, so there the lack of one is a caveat.
     if not any(
         isinstance(side.op, Convolve) and isinstance(side.op.weights, KernelFirst | Depthwise) for side in sides
@@ -142,9 +141,11 @@ def _of_weights(sides: tuple[Side, Side], shape: Shape) -> Iterator[Difference]:
         yield from _of_bias(sides)
 
 
-def _bank(bank: Bank) -> str:
-    filters, channels = words.plural(bank.filters, "filter"), words.plural(bank.channels, "channel")
-    return f"{words.plural(bank.groups, 'group')} of {filters} over {channels}, with kernel {bank.kernel}"
+def _weights_text(weight_sizes: WeightSizes) -> str:
+    filters, channels = words.plural(weight_sizes.filters, "filter"), words.plural(weight_sizes.channels, "channel")
+    return (
+        f"{words.plural(weight_sizes.groups, 'group')} of {filters} over {channels}, with kernel {weight_sizes.kernel}"
+    )
 
 
 def _of_bias(sides: tuple[Side, Side]) -> Iterator[Difference]:

@@ -10,7 +10,7 @@ from sash.geometry.policies import Numbering
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
-from sash.ops.weights import Bank, Depthwise, GroupsFirst, KernelFirst
+from sash.ops.weights import Depthwise, GroupsFirst, KernelFirst, WeightSizes
 
 _ROOMY = 2**12  # cells, so that a window fits
 
@@ -19,7 +19,7 @@ _ROOMY = 2**12  # cells, so that a window fits
 class Placement:
     """An operation on one shape."""
 
-    output_shape: Shape  # for a convolution, with the input's channels: its bank tells the output's
+    output_shape: Shape  # for a convolution, with the input's channels: its weights tell the output's
     windows: dict[int, Windows]  # none for an unpooling
     index_steps: Shape | None = None  # what a step along each axis adds to an index
 
@@ -66,7 +66,7 @@ class Side:
             steps = self.shared(tuple(step * (size > 1) for step, size in zip(steps, numbered, strict=True)))
         return Placement(self.shared(output_shape), {self.order[number]: own[number] for number in own}, steps)
 
-    def bank(self, shape: Shape) -> Bank | None:
+    def weight_sizes(self, shape: Shape) -> WeightSizes | None:
         if not isinstance(self.op, Convolve):
             return None
         with blaming(self.op):
@@ -79,7 +79,11 @@ def sliding_axes(side: Side, shape: Shape) -> tuple[int, ...]:
     """In the side's own order. It is asked on other sizes too, as it may refuse these."""
     op = side.op
     if isinstance(op, Convolve):
-        rank = op.rank or (len(bank.kernel) if side.parameters and (bank := side.bank(shape)) else len(shape) - 2)
+        rank = op.rank or (
+            len(weight_sizes.kernel)
+            if side.parameters and (weight_sizes := side.weight_sizes(shape))
+            else len(shape) - 2
+        )
         return tuple(range(len(shape))[slice(1, -1) if op.channels_last else slice(-rank, None)])
     for trial in (shape, _moved(shape, last=True), _moved(shape, last=False), (1, *[_ROOMY] * (len(shape) - 1))):
         try:
@@ -98,14 +102,14 @@ def paired(first: Side, second: Side, shape: Shape) -> tuple[Side, Side]:
     layouts = sliding_axes(first, shape), sliding_axes(second, shape)
     if len(shape) > 2 and set(layouts) == {axes[2:], axes[1:-1]}:
         second = replace(second, order=_moved(axes, last=layouts[1] == axes[1:-1]))
-    if isinstance(second.op, Convolve) and not second.parameters and (bank := first.bank(shape)):
-        second = replace(second, parameters=parameters_for(second.op, bank, has_bias=len(first.parameters) > 1))
+    if isinstance(second.op, Convolve) and not second.parameters and (weight_sizes := first.weight_sizes(shape)):
+        second = replace(second, parameters=parameters_for(second.op, weight_sizes, has_bias=len(first.parameters) > 1))
     return first, second
 
 
-def parameters_for(op: Convolve, bank: Bank, *, has_bias: bool) -> tuple[Shape, ...]:
+def parameters_for(op: Convolve, weight_sizes: WeightSizes, *, has_bias: bool) -> tuple[Shape, ...]:
     """The shapes in which `op` takes these weights, with a bias or without as it demands."""
-    groups, filters, channels, kernel = bank
+    groups, filters, channels, kernel = weight_sizes
     match op.weights:
         case KernelFirst():
             weight = (*kernel, channels, groups * filters)
@@ -115,7 +119,7 @@ def parameters_for(op: Convolve, bank: Bank, *, has_bias: bool) -> tuple[Shape, 
             weight = (groups, *((channels, filters) if op.transposed else (filters, channels)), *kernel)
         case _:
             weight = (groups * filters, channels, *kernel)
-    bias = (bank.outputs(op.transposed),)
+    bias = (weight_sizes.outputs(op.transposed),)
     for wanted in (has_bias, not has_bias):
         try:
             op.check_weights(weight, bias if wanted else None)

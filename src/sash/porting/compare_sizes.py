@@ -160,8 +160,10 @@ def _horizon(first: Side, second: Side, shape: Shape, axis: int) -> tuple[int, i
 def _trend(side: Side, shape: Shape, axis: int) -> _Trend:
     # Every number in the geometry comes from these; a span is the product of two.
     arguments = repr([value for name, value in side.op.call.arguments if name not in ("name", "workspace")])
-    bank = side.bank(shape)
-    largest = max([1, *map(int, re.findall(r"(?<![\w.])\d+", arguments)), *(bank.kernel if bank else ())])
+    weight_sizes = side.weight_sizes(shape)
+    largest = max(
+        [1, *map(int, re.findall(r"(?<![\w.])\d+", arguments)), *(weight_sizes.kernel if weight_sizes else ())]
+    )
     long = 64 * largest * (largest + 1)
     near, far = (_placed(side, resized(shape, [axis], [size])) for size in (long, 2 * long))
     if near is None or far is None:  # it takes only sizes that give the output asked for

@@ -14,7 +14,6 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.ops.checks import as_shape
 from sash.ops.convolution import Convolve
-from sash.ops.explained import checked_shapes
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
 from sash.porting import convolution, layouts, pooling
@@ -75,7 +74,7 @@ def translate(op: Operation, *shapes: Sequence[int] | None, to: str) -> Translat
             "Make one with a dialect, as in sash.dialects.torch.max_pool2d(3, 2)."
         )
     target: Target = import_module(f"sash.porting.targets.{to}").TARGET
-    given = checked_shapes(op, shapes)
+    given = op.checked_shapes(shapes)
     result = op.output_shape(*given)
     with blaming(op):
         if isinstance(op, Pool):

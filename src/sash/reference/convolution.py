@@ -1,16 +1,20 @@
 """The three contractions of convolution, in float64, on arrays in the order that `Convolution` describes.
 
-Each tap visits only the cells that it reaches, so padding contributes nothing, even under an infinite weight.
+Each tap visits only the cells that it reaches, so empty padding contributes nothing, even under an infinite weight.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from types import EllipsisType
 from typing import Protocol
 
 import numpy as np
 
 from sash.geometry.axes import Axis, inside
+from sash.geometry.borders import Border
 from sash.problems import Array, Convolution
+from sash.reference.borders import border_widths, folded, with_borders
+from sash.reference.epilogue import apply_epilogue
 
 Selector = tuple[EllipsisType | slice | int, ...]
 
@@ -28,13 +32,13 @@ def convolve(op: Arranged, problem: Convolution, x: Array, weight: Array, bias: 
     """The whole operation, in its framework's layouts and rounded once to its type."""
     contract = transposed if problem.transposed else forward
     result = contract(problem, op.to_canonical(x, problem), op.canonical_weight(weight, problem))
-    if bias is not None:
-        result += np.asarray(bias, np.float64).reshape(-1, *(1 for _ in problem.windows))
-    return op.from_canonical(result.astype(problem.dtype), x.ndim)
+    result = apply_epilogue(problem.epilogue, result, {} if bias is None else {"bias": bias})
+    return op.from_canonical(result.astype(problem.types.destination), x.ndim)
 
 
 @np.errstate(all="ignore")
 def forward(problem: Convolution, image: Array, weight: Array) -> Array:
+    problem, image = _padded(problem), with_borders(np.asarray(image, np.float64), _bordered_axes(problem))
     image, weight = _grouped(problem, image), np.asarray(weight, np.float64)
     features = _grouped(problem, np.zeros(problem.features_shape))
     for tap, cells, outputs in _taps(problem):
@@ -44,21 +48,40 @@ def forward(problem: Convolution, image: Array, weight: Array) -> Array:
 
 @np.errstate(all="ignore")
 def transposed(problem: Convolution, features: Array, weight: Array) -> Array:
+    problem, axes = _padded(problem), _bordered_axes(problem)
     features, weight = _grouped(problem, features), np.asarray(weight, np.float64)
     image = _grouped(problem, np.zeros(problem.image_shape))
     for tap, cells, outputs in _taps(problem):
         image[cells] += np.einsum("ngf...,gfc->ngc...", features[outputs], weight[tap])
-    return image.reshape(problem.image_shape)
+    return folded(image.reshape(problem.image_shape), axes)
 
 
 @np.errstate(all="ignore")
 def weight_gradient(problem: Convolution, image: Array, features: Array) -> Array:
+    problem, image = _padded(problem), with_borders(np.asarray(image, np.float64), _bordered_axes(problem))
     image, features = _grouped(problem, image), _grouped(problem, features)
     gradient = np.zeros(problem.weight_shape)
     space = "xyz"[: len(problem.windows)]
     for tap, cells, outputs in _taps(problem):
         gradient[tap] = np.einsum(f"ngc{space},ngf{space}->gfc", image[cells], features[outputs])
     return gradient
+
+
+def _bordered_axes(problem: Convolution) -> dict[int, Axis]:
+    """Beside a border, empty padding is a constant border of zeros, which matters in the corners."""
+    if not any(axis.border for axis in problem.windows):
+        return {}
+    return {2 + n: replace(axis, border=axis.border or Border("constant")) for n, axis in enumerate(problem.windows)}
+
+
+def _padded(problem: Convolution) -> Convolution:
+    """The same problem over an image that includes its borders."""
+    windows = [*problem.windows]
+    for number, axis in _bordered_axes(problem).items():
+        left, right = border_widths(axis)
+        sizes = {"size": left + axis.size + right, "left": axis.left - left, "right": axis.right - right}
+        windows[number - 2] = replace(axis, **sizes, border=None)
+    return replace(problem, windows=tuple(windows))
 
 
 def _grouped(problem: Convolution, array: Array) -> Array:

@@ -1,26 +1,30 @@
 """Pooling and unpooling."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
-from sash.geometry.axes import inside
+from sash.geometry.axes import Windows, inside
 from sash.geometry.policies import Extremum, Numbering, Total
 from sash.problems import Array, DType, Pooling, Unpooling, is_float, starting_value
+from sash.reference.borders import border_widths, with_borders
+from sash.reference.epilogue import apply_epilogue
 
 Selector = tuple[slice | int, ...]
 
 
 def windows(problem: Pooling) -> Iterator[tuple[tuple[int, ...], Selector, Selector]]:
-    """Each window's coordinates, the selector of its output, and the selector of its real cells."""
+    """Each window's coordinates, the selector of its output, and that of its cells in the input with its borders."""
     for position in np.ndindex(*(axis.outputs for axis in problem.windows)):
         output: list[slice | int] = [slice(None)] * len(problem.shape)
         cells = list(output)
         for number, axis, index in zip(problem.axes, problem.windows, position, strict=True):
-            taps = inside(axis.window(index), 0, axis.size)
+            left, right = border_widths(axis)
+            taps = inside(axis.window(index), -left, axis.size + right)
             output[number] = index
-            cells[number] = slice(taps.start, taps.stop, taps.step) if taps else slice(0)
+            cells[number] = slice(left + taps.start, left + taps.stop, taps.step) if taps else slice(0)
         yield position, tuple(output), tuple(cells)
 
 
@@ -31,20 +35,39 @@ def flatten(array: Array, axes: tuple[int, ...]) -> Array:
     return moved.reshape(*others, prod(array.shape[axis] for axis in axes))
 
 
-def pool(problem: Pooling, x: Array) -> Array | tuple[Array, Array]:
+def by_axis(problem: Pooling) -> dict[int, Windows]:
+    return dict(zip(problem.axes, problem.windows, strict=True))
+
+
+def pool(problem: Pooling, x: Array, **operands: Array) -> Array | tuple[Array, Array]:
+    """The keywords are the epilogue's operands. Accumulating is left to the caller."""
+    x = with_borders(x, by_axis(problem))
+    exact = replace(problem, result_dtype=np.dtype(np.float64)) if problem.epilogue.changes_values else problem
+    values, *indices = _results(exact, x)
+    if problem.epilogue.changes_values:
+        with np.errstate(all="ignore"):
+            values = _rounded(
+                apply_epilogue(problem.epilogue, values, operands, problem.channel_axis), problem.result_dtype
+            )
+    return (values, indices[0]) if indices else values
+
+
+def _results(problem: Pooling, x: Array) -> tuple[Array, ...]:
     if isinstance(problem.reduction, Total):
         if problem.stays_integer:
-            return _integer_totals(problem, problem.reduction, x)
+            return (_integer_totals(problem, problem.reduction, x),)
         with np.errstate(all="ignore"):
-            return _rounded(totals(problem, problem.reduction, x), problem.result_dtype)
+            return (_rounded(totals(problem, problem.reduction, x), problem.result_dtype),)
     values, indices = extrema(problem, problem.reduction, x, problem.numbering or Numbering())
-    return values if problem.numbering is None else (values, indices)
+    return (values,) if problem.numbering is None else (values, indices)
 
 
 def extrema(problem: Pooling, extremum: Extremum, x: Array, numbering: Numbering) -> tuple[Array, Array]:
+    """The input includes its borders. A winner in a constant border has the index -1, as no winner has."""
     x = x.astype(np.float64) if is_float(problem.result_dtype) else x
     x = np.abs(x) if extremum.absolute else x
-    names = np.tensordot(numbering.steps(x.shape, problem.axes), np.indices(x.shape), 1)
+    names = np.tensordot(numbering.steps(problem.shape, problem.axes), np.indices(problem.shape), 1)
+    names = with_borders(names, by_axis(problem), constant=-2)
     start = starting_value(extremum, problem.dtype)
     values = np.full(problem.output_shape, start, x.dtype)
     indices = np.full(problem.output_shape, -1, numbering.dtype)
@@ -54,12 +77,13 @@ def extrema(problem: Pooling, extremum: Extremum, x: Array, numbering: Numbering
             cell, best = cells[..., tap], values[output]
             wins = cell > best if extremum.largest else cell < best
             if extremum.skip_nan:
-                wins = wins | ((indices[output] < 0) & ~np.isnan(cell))
+                wins = wins | ((indices[output] == -1) & ~np.isnan(cell))
             elif extremum.floor is None:
                 wins = wins | (tap == 0) | np.isnan(cell)
             values[output] = np.where(wins, cell, best)
             indices[output] = np.where(wins, cell_names[..., tap], indices[output])
-    return values.astype(problem.result_dtype), indices
+    with np.errstate(over="ignore"):
+        return values.astype(problem.result_dtype), np.maximum(indices, -1)
 
 
 def denominator(problem: Pooling, total: Total, position: tuple[int, ...]) -> float:

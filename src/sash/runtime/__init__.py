@@ -1,1 +1,1 @@
-"""Running kernels: threads, scratch memory and aligned outputs."""
+"""Running programs: their steps, layouts, threads and memory."""

@@ -2,6 +2,8 @@
 
 import ctypes
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from sash.runtime.machine import memory_left
 
 CACHE_LINE = 64
 _TOO_SMALL_TO_ALIGN = 2048
-_KEPT_SCRATCH = 32 * 2**20
+_MOST_KEPT = 32 * 2**20  # bytes of arena, and of scratch, that a thread keeps between calls
 _SURELY_FITS = 128 * 2**20  # asking reads a dozen files, which is too slow for smaller arrays
 
 # In NumPy's ABI the data pointer follows the object's header. Reading it there is ten times as fast as `.ctypes`.
@@ -48,18 +50,33 @@ def allocate_bytes(size: int) -> Array:
     return allocate((size,), _BYTE, None, size)
 
 
-class _Scratch(threading.local):
-    kept = np.empty(0, _BYTE)
+class _Kept(threading.local):
+    arena = scratch = np.empty(0, _BYTE)
 
 
-_scratch = _Scratch()
+_kept = _Kept()
 
 
-def scratch(size: int) -> Array:
-    """Memory for the calling thread's next native call, as the last one left it."""
-    memory: Array = _scratch.kept
-    if len(memory) < size:
-        memory = allocate_bytes(size)
-        if size <= _KEPT_SCRATCH:
-            _scratch.kept = memory
-    return memory
+def workspace(arena_bytes: int, scratch_bytes: int) -> tuple[Array, Array]:
+    """An arena and scratch for the calling thread's next native call, as the last one left them."""
+    arena, scratch = _kept.arena, _kept.scratch
+    if len(arena) < arena_bytes:
+        arena = allocate_bytes(arena_bytes)
+        if arena_bytes <= _MOST_KEPT:
+            _kept.arena = arena
+    if len(scratch) < scratch_bytes:
+        scratch = allocate_bytes(scratch_bytes)
+        if scratch_bytes <= _MOST_KEPT:
+            _kept.scratch = scratch
+    return arena, scratch
+
+
+@contextmanager
+def reserved_workspace(arena_bytes: int, scratch_bytes: int) -> Iterator[tuple[Array, Array]]:
+    """The same for several native calls. A signal handler that calls sash between them gets another arena."""
+    memories = workspace(arena_bytes, scratch_bytes)
+    kept, _kept.arena = _kept.arena, _Kept.arena
+    try:
+        yield memories
+    finally:
+        _kept.arena = kept

@@ -15,7 +15,7 @@ from sash.errors import SashError
 from sash.jit.builder import Builder
 from sash.jit.compiler import Library
 from sash.jit.target import current_target
-from sash.runtime import dispatch, entry
+from sash.runtime import dispatch, entry, interpreter
 from sash.runtime.machine import usable_cpus
 from sash.runtime.memory import address, allocate_bytes
 
@@ -50,14 +50,18 @@ def _default_threads() -> int:
     return min(int(shared) if shared.isdecimal() and int(shared) else usable_cpus(), dispatch.MOST_THREADS)
 
 
-class Pool:
+def _runtime_source() -> str:
+    code = Builder(current_target())
+    for part in dispatch, interpreter, entry:
+        part.emit(code)
+    return code.source()
+
+
+class ThreadPool:
     """Daemon threads that spin briefly in generated code, then come back to Python to sleep."""
 
     def __init__(self) -> None:
-        code = Builder(current_target())
-        dispatch.emit(code)
-        entry.emit(code)
-        self._library = Library(code.source(), code.target, "work", "enter")
+        self._library = Library("runtime", _runtime_source, current_target(), "work", "enter")
         word, (work, enter) = ctypes.c_void_p, self._library.addresses
         self._work = ctypes.CFUNCTYPE(ctypes.c_int64, word, word, word)(work)
         self._words = allocate_bytes(8 * dispatch.POOL_WORDS).view(np.int64)
@@ -98,11 +102,11 @@ class Pool:
             self._awake.add(thread)
             self._work(self._address, thread, self._spins)
             self._awake.discard(thread)
-            if not self._words[share] & dispatch.CHUNKS_LEFT:  # else a job came while this thread waited for the GIL
+            if not self._words[share] & dispatch.CHUNKS_LEFT:  # else a step came while this thread waited for the GIL
                 alarm.acquire()
 
 
-class Borrowed(Pool):
+class Borrowed(ThreadPool):
     """The threads of an OpenMP runtime that is already loaded, given its GOMP_parallel and omp_get_thread_num."""
 
     def __init__(self, parallel: int, thread_number: int) -> None:
@@ -113,19 +117,19 @@ class Borrowed(Pool):
         self._words[dispatch.TEAM] = available  # the whole team, or libgomp would end the threads left out
 
 
-Team = tuple[Pool, int]  # and how many threads it may use
+Team = tuple[ThreadPool, int]  # and how many threads it may use
 
 
 class _Lent(threading.local):
     team: Callable[[], Team] | None = None
 
 
-lent = _Lent()  # while `team` is set, this thread's jobs run on that
+lent = _Lent()  # while `team` is set, this thread's programs run on that
 
 
 @functools.cache
-def pool() -> Pool:
-    return Pool()
+def pool() -> ThreadPool:
+    return ThreadPool()
 
 
 if hasattr(os, "register_at_fork"):

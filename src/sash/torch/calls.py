@@ -9,7 +9,8 @@ from sash.dialects._arguments import nonzero
 from sash.geometry.policies import Total
 
 # The family ("max_pool", "conv", …), the number of dimensions, and the arguments in PyTorch's order. Averages end with
-# divisor_override and dilation in every dimension. A plain tuple, as one is made and hashed on every call.
+# divisor_override and dilation in every dimension, and a module's convolution may end with its padding_mode. It is a
+# plain tuple, as one is made and hashed on every call.
 Call = tuple[str, int, tuple[Any, ...]]
 
 _PADDING_AT = {"max_pool": 2, "avg_pool": 2, "max_unpool": 2, "conv": 1, "conv_transpose": 1}
@@ -32,6 +33,10 @@ def is_paired(padding: Any) -> bool:
     return any(isinstance(entry, list | tuple) for entry in per_axis(padding, 1))
 
 
+def padding_mode(call: Call) -> Any:
+    return call[2][4] if call[0] == "conv" and len(call[2]) > 4 else "zeros"
+
+
 def goes_beyond_pytorch(call: Call) -> bool:
     family, rank, arguments = call
     if family not in _PADDING_AT:
@@ -45,7 +50,9 @@ def goes_beyond_pytorch(call: Call) -> bool:
 
 
 def operation_of(call: Call) -> Any:
+    """The operation leaves any padding mode out."""
     family, rank, arguments = call
+    arguments = arguments[:4] if family == "conv" else arguments
     if not goes_beyond_pytorch(call):
         own = arguments[: 5 if rank == 1 else 6] if family == "avg_pool" else arguments
         return getattr(dialect, name_of(call))(*own)

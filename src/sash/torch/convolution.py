@@ -7,52 +7,69 @@ import torch
 from torch import Tensor
 
 from sash.geometry.axes import Shape
-from sash.ops.convolution import Convolve
-from sash.ops.resolved import Resolved
-from sash.plans.layout import stand_in
-from sash.torch.freezing import weights_of
-from sash.torch.tensors import DTYPES, Form, view
+from sash.ops.arranging import weight_pitches
+from sash.ops.weights import WeightFormat
+from sash.problems import Convolution
+from sash.programs import convolution
+from sash.programs.factory import program_for
+from sash.runtime.layout import Layout
+from sash.runtime.lazy import cached_property
+from sash.torch.freezing import is_frozen, packed_weights
+from sash.torch.tensors import TensorForm
 
 
 class PreparedConvolution:
+    """Its programs are made when first needed, because frozen weights and training need different ones."""
+
     needs_no_threads = False
 
-    def __init__(self, op: Convolve, described: Sequence[Any], channels_last: bool, allows_winograd: bool) -> None:
-        (shape, strides, dtype), (weight_shape, weight_strides, weight_dtype), bias = described
-        common = op.common_type(DTYPES[dtype], DTYPES[weight_dtype], bias and DTYPES[bias[2]])
-        problem = op.resolve_shapes(shape, weight_shape, bias and bias[0], common)
-        self._op, self._resolved = op, Resolved(op, problem, len(shape), not channels_last, allows_winograd)
-        self._input, self._output = Form(self._resolved.input), Form(self._resolved.output)
+    def __init__(
+        self, problem: Convolution, strides: Shape, format: WeightFormat, arrangement: convolution.Arrangement
+    ) -> None:
+        self._problem, self._format, self._arrangement = problem, format, arrangement
+        order, dtype = arrangement.order(problem), problem.types.source
+        self._input = TensorForm(Layout.dense(problem.input_shape, dtype, order), len(strides))
+        self._output = TensorForm(Layout.dense(problem.output_shape, dtype, order), len(strides))
         self._fits = self._input.holds(strides)
-        canonical = op.canonical_weight(stand_in(weight_shape, weight_strides), problem)
-        self._pitches: Shape = (canonical.swapaxes(1, 2) if problem.transposed else canonical).strides
-        self._working = getattr(torch, problem.working_dtype.name)
-        self._no_bias = torch.zeros(problem.output_shape[1], dtype=self._working, device="cpu")
+
+    @cached_property
+    def _frozen(self) -> convolution.ForwardProgram:
+        return program_for(convolution.forward, self._problem, self._arrangement, True)
+
+    @cached_property
+    def _packing_each_time(self) -> convolution.ForwardProgram:
+        return program_for(convolution.forward, self._problem, self._arrangement, False)
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         x, y = x if self._fits else self._input.adopt(x), self._output.new()
-        if bias is None:
-            bias = self._no_bias
-        elif bias.dtype is not self._working or not bias.is_contiguous():
-            bias = bias.detach().to(self._working).contiguous()
-        self._resolved.forward.fill(
-            x.data_ptr(), weights_of(weight, self._pitches), bias.data_ptr(), y.data_ptr(), False
-        )
+        inputs = [x.data_ptr(), weight.data_ptr()]
+        if bias is not None:
+            bias = bias if bias.is_contiguous() else bias.detach().contiguous()
+            inputs.append(bias.data_ptr())
+        if is_frozen(weight):
+            program = self._frozen
+            assert program.packing
+            program(*inputs, packed_weights(weight, program.inputs[1]).packed(program.packing), y.data_ptr())
+        else:
+            self._packing_each_time(*inputs, y.data_ptr())
         return y
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         return self(x, weight, bias), []
 
     def backward(self, grad: Tensor, tensors: Any, saved: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
-        resolved, grad, (x, weight, _) = self._resolved, self._output.adopt(grad), tensors
-        x, grad_view, results = self._input.adopt(x), self._output.view(grad), list[Tensor | None]([None] * 3)
-        if wanted[0]:
-            results[0] = result = self._input.new()
-            resolved.input_gradient(grad_view, view(weight), self._input.view(result), False)
-        if wanted[1]:
-            results[1] = result = torch.empty_like(weight)
-            resolved.weight_gradient(grad_view, self._input.view(x), view(result))
-        if wanted[2]:
-            results[2] = result = weight.new_empty(self._no_bias.shape)
-            resolved.bias_gradient(grad_view, view(result))
+        grad, x, weight = self._output.adopt(grad), self._input.adopt(tensors[0]), tensors[1]
+        results = [
+            self._input.new() if wanted[0] else None,
+            torch.empty_like(weight) if wanted[1] else None,
+            weight.new_empty(self._problem.output_shape[1]) if wanted[2] else None,
+        ]
+        # A hook on saved tensors may hand the weight back with other strides.
+        arrangement = self._arrangement._replace(weight_pitches=self._canonical(weight))
+        request = convolution.Wanted(wanted[0], None if results[1] is None else self._canonical(results[1]), wanted[2])
+        program = program_for(convolution.backward, self._problem, arrangement, request)
+        program(*(tensor.data_ptr() for tensor in (grad, x, weight, *results) if tensor is not None))
         return results
+
+    def _canonical(self, weight: Tensor) -> Shape:
+        return weight_pitches(self._format, weight.shape, weight.stride(), self._problem.weight_shape)

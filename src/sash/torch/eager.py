@@ -11,7 +11,7 @@ from sash.errors import SashError
 from sash.ops.convolution import winograd_setting
 from sash.torch import stock
 from sash.torch.autograd import Windowed
-from sash.torch.calls import Call, goes_beyond_pytorch
+from sash.torch.calls import Call, goes_beyond_pytorch, padding_mode
 from sash.torch.guards import OPAQUE, obstacle
 from sash.torch.preparing import Prepared, prepare
 from sash.torch.threads import on_pytorchs_threads
@@ -56,7 +56,7 @@ def look_up(call: Call, tensors: tuple[Any, ...]) -> Prepared | str:
         except TypeError:  # a list among the arguments
             return prepare(_hashable(call), winograd_setting.allowed, *described)
     except SashError as error:  # never cached: a refused 2.0 has the same key as a valid 2
-        if goes_beyond_pytorch(call):
+        if goes_beyond_pytorch(call) and padding_mode(call) == "zeros":
             raise
         return str(error)  # PyTorch then refuses it in its own words
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from sash.errors import SashError
 from sash.torch import functional
 from sash.torch.calls import is_paired
-from sash.torch.stock import padded_for
 
 Forward = Callable[..., Any]
 
@@ -42,14 +41,10 @@ def _unpooling(rank: int) -> Forward:
     return forward
 
 
-_CONVOLUTIONS = functional.conv1d, functional.conv2d, functional.conv3d
-
-
 def convolve(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-    stride, padding, dilation = module.stride, module.padding, module.dilation
-    if module.padding_mode != "zeros":
-        input, padding = padded_for(input, module.kernel_size, stride, padding, dilation, module.padding_mode), 0
-    return _CONVOLUTIONS[len(module.kernel_size) - 1](input, weight, bias, stride, padding, dilation, module.groups)
+    arguments = module.stride, module.padding, module.dilation, module.groups
+    mode = () if module.padding_mode == "zeros" else (module.padding_mode,)
+    return functional.run_call(("conv", len(module.kernel_size), arguments + mode), input, weight, bias)
 
 
 def _convolution(module: Any, input: Tensor) -> Any:

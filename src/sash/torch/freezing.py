@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from sash.geometry.axes import Shape
-from sash.plans.convolution.weights import Weights
+from sash.programs.convolution import PackedWeights
+from sash.runtime.layout import Layout
 
 
 class _Frozen:
@@ -16,7 +16,7 @@ class _Frozen:
         self.release = weakref.finalize(parameter, _FROZEN.pop, id(parameter), None)
         self.stamp: object = None
         self.storage: object = None
-        self.weights: dict[Shape, Weights] = {}
+        self.weights: dict[Layout, PackedWeights] = {}
 
 
 _FROZEN: dict[int, _Frozen] = {}  # by id: comparing two tensors is elementwise
@@ -34,14 +34,19 @@ def thaw(parameters: Iterable[Tensor]) -> None:
             frozen.release()
 
 
-def weights_of(weight: Tensor, pitches: Shape) -> Weights:
-    """Those packed before, if it is frozen. A new storage or version is noticed, though the promise rules them out."""
+def is_frozen(weight: Tensor) -> bool:
+    return id(weight) in _FROZEN
+
+
+def packed_weights(weight: Tensor, layout: Layout) -> PackedWeights:
+    """The copies that were packed before. A new storage or version is noticed, though the promise rules them out."""
     frozen = _FROZEN.get(id(weight))
-    if frozen is None:
-        return Weights(weight.data_ptr(), pitches)
+    if frozen is None:  # Another thread has just thawed it.
+        return PackedWeights(weight.data_ptr(), layout)
     stamp = weight.data_ptr(), 0 if weight.is_inference() else weight._version
     if stamp != frozen.stamp:
         frozen.stamp, frozen.storage, frozen.weights = stamp, weight.untyped_storage(), {}
-    if pitches not in frozen.weights:
-        frozen.weights[pitches] = Weights(weight.data_ptr(), pitches)
-    return frozen.weights[pitches]
+    packed = frozen.weights.get(layout)
+    if packed is None:
+        packed = frozen.weights[layout] = PackedWeights(weight.data_ptr(), layout)
+    return packed

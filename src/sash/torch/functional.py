@@ -19,7 +19,7 @@ from sash.torch.calls import Call, per_axis
 Function = Callable[..., Any]
 
 
-def _run(call: Call, *tensors: Tensor | None) -> Any:
+def run_call(call: Call, *tensors: Tensor | None) -> Any:
     return compiled.run(call, tensors) if is_compiling() else eager.run(call, tensors)
 
 
@@ -42,7 +42,7 @@ def _max_pool(rank: int, *, with_indices: bool = False) -> Function:
         return_indices: bool = False,
     ) -> Any:
         arguments = kernel_size, stride, padding, dilation, ceil_mode, with_indices or return_indices
-        return _run(("max_pool", rank, arguments), input)
+        return run_call(("max_pool", rank, arguments), input)
 
     return function
 
@@ -60,7 +60,7 @@ def _avg_pool(rank: int) -> Function:
         dilation: Ints = 1,
     ) -> Any:
         arguments = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override, dilation
-        return _run(("avg_pool", rank, arguments), input)
+        return run_call(("avg_pool", rank, arguments), input)
 
     def in_one_dimension(
         input: Tensor,
@@ -83,14 +83,16 @@ def _lp_pool(rank: int) -> Function:
     ) -> Any:
         call = "lp_pool", rank, (norm_type, kernel_size, stride, ceil_mode)
         if not (torch.is_grad_enabled() and input.requires_grad) or norm_type == 0:
-            return _run(call, input)
+            return run_call(call, input)
         if input.is_mkldnn:
             return function(input.to_dense(), norm_type, kernel_size, stride, ceil_mode).to_mkldnn()
         # The powers go through autograd, which differentiates them any number of times.
         if norm_type in (inf, -inf):
             sign = 1 if norm_type > 0 else -1
-            return sign * _run(("max_pool", rank, (kernel_size, stride, 0, 1, ceil_mode, False)), sign * input.abs())
-        mean = _run(("avg_pool", rank, (kernel_size, stride, 0, ceil_mode, True, None, 1)), input.pow(norm_type))
+            return sign * run_call(
+                ("max_pool", rank, (kernel_size, stride, 0, 1, ceil_mode, False)), sign * input.abs()
+            )
+        mean = run_call(("avg_pool", rank, (kernel_size, stride, 0, ceil_mode, True, None, 1)), input.pow(norm_type))
         return (mean.sign() * mean.abs().relu()).mul(prod(per_axis(kernel_size, rank))).pow(1 / norm_type)
 
     return function
@@ -98,14 +100,14 @@ def _lp_pool(rank: int) -> Function:
 
 def _adaptive_avg_pool(rank: int) -> Function:
     def function(input: Tensor, output_size: Sizes) -> Any:
-        return _run(("adaptive_avg_pool", rank, (output_size,)), input)
+        return run_call(("adaptive_avg_pool", rank, (output_size,)), input)
 
     return function
 
 
 def _adaptive_max_pool(rank: int, *, with_indices: bool = False) -> Function:
     def function(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Any:
-        return _run(("adaptive_max_pool", rank, (output_size, with_indices or return_indices)), input)
+        return run_call(("adaptive_max_pool", rank, (output_size, with_indices or return_indices)), input)
 
     return function
 
@@ -119,7 +121,7 @@ def _max_unpool(rank: int) -> Function:
         padding: Padding = 0,
         output_size: Sequence[int] | None = None,
     ) -> Any:
-        return _run(("max_unpool", rank, (kernel_size, stride, padding, output_size)), input, indices)
+        return run_call(("max_unpool", rank, (kernel_size, stride, padding, output_size)), input, indices)
 
     return function
 
@@ -134,7 +136,7 @@ def _conv(rank: int) -> Function:
         dilation: Ints = 1,
         groups: int = 1,
     ) -> Any:
-        return _run(("conv", rank, (stride, padding, dilation, groups)), input, weight, bias)
+        return run_call(("conv", rank, (stride, padding, dilation, groups)), input, weight, bias)
 
     return function
 
@@ -150,7 +152,9 @@ def _conv_transpose(rank: int) -> Function:
         groups: int = 1,
         dilation: Ints = 1,
     ) -> Any:
-        return _run(("conv_transpose", rank, (stride, padding, output_padding, groups, dilation)), input, weight, bias)
+        return run_call(
+            ("conv_transpose", rank, (stride, padding, output_padding, groups, dilation)), input, weight, bias
+        )
 
     return function
 

@@ -3,63 +3,70 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from sash.geometry.axes import Shape
-from sash.jit.target import current_target
-from sash.ops.pooling import Pool, Unpool
-from sash.plans.layout import Dense, order_of
-from sash.plans.pooling.backward import GradientPlan
-from sash.plans.pooling.forward import PoolingPlan
-from sash.runtime.job import WORK_FOR_A_THREAD
+from sash.geometry.policies import Extremum
+from sash.ops.pooling import Unpool
+from sash.pooling.planning import Options
+from sash.pooling.view import WINNERS_MARGIN
+from sash.problems import Pooling
+from sash.programs import pooling
+from sash.programs.factory import program_for
+from sash.runtime.layout import Layout, order_of
 from sash.runtime.lazy import cached_property
-from sash.torch.tensors import DTYPES, Form, view
+from sash.runtime.program import Program
+from sash.torch.tensors import DTYPES, TensorForm, view
 
 
 class PreparedPooling:
-    def __init__(self, op: Pool, shape: Shape, strides: Shape, dtype: torch.dtype, channels_last: bool) -> None:
-        problem = op.resolve(np.broadcast_to(np.empty((), DTYPES[dtype]), shape))
-        channel = problem.axes[0] - 1
-        order = (*range(channel), *problem.axes, channel) if channels_last else tuple(range(len(shape)))
-        self._plan = PoolingPlan(problem, order, current_target())
-        self._input, self._outputs = Form(self._plan.inputs[0]), [*map(Form, self._plan.outputs)]
+    """Its programs are made when first needed, because inference and training need different ones."""
+
+    def __init__(self, problem: Pooling, strides: Shape, channels_last: bool) -> None:
+        self._problem, channel = problem, problem.axes[0] - 1
+        self._order = (*range(channel), *problem.axes, channel) if channels_last else tuple(range(len(strides)))
+        self._input = TensorForm(Layout.dense(problem.shape, problem.dtype, self._order))
+        self._outputs = [*map(TensorForm, pooling.result_layouts(problem, self._order).values())]
         self._fits = self._input.holds(strides)
-        self.needs_no_threads = (
-            sum(dense.size for dense in (*self._plan.inputs, *self._plan.outputs)) < WORK_FOR_A_THREAD
-        )
+
+    @cached_property
+    def _forward(self) -> Program:
+        return program_for(pooling.forward, self._problem, Options(self._order))
+
+    @cached_property
+    def _saving(self) -> Program:
+        return program_for(pooling.saving, self._problem, self._order, True)
+
+    @cached_property
+    def _backward(self) -> Program:
+        return program_for(pooling.backward, self._problem, self._order)
+
+    @cached_property
+    def needs_no_threads(self) -> bool:
+        return not self._forward.wants_threads
 
     def __call__(self, x: Tensor) -> Any:
         x, y = x if self._fits else self._input.adopt(x), self._outputs[0].new()
         if len(self._outputs) == 1:
-            self._plan.compute(x.data_ptr(), y.data_ptr())
+            self._forward(x.data_ptr(), y.data_ptr())
             return y
         indices = self._outputs[1].new()
-        self._plan.compute(x.data_ptr(), y.data_ptr(), indices.data_ptr())
+        self._forward(x.data_ptr(), y.data_ptr(), indices.data_ptr())
         return y, indices
 
-    @cached_property
-    def _gradient(self) -> GradientPlan:
-        return GradientPlan(self._plan)
-
     def forward(self, x: Tensor) -> tuple[Any, list[Tensor]]:
-        """The result, and what `backward` needs beside the inputs: for a maximum, its winning taps."""
-        if len(self._gradient.inputs) == 1:
+        """Give the result, and what `backward` needs beside the inputs: for a maximum, its winning taps."""
+        if not isinstance(self._problem.reduction, Extremum):
             return self(x), []
-        plan, x, y = self._gradient.with_winners, self._input.adopt(x), self._outputs[0].new()
-        dense = plan.outputs[1]
-        winners = torch.empty(dense.size + 2 * dense.margin, dtype=torch.uint8, device=x.device)
-        plan.compute(x.data_ptr(), y.data_ptr(), winners.data_ptr() + dense.margin)
-        return y if len(self._outputs) == 1 else self(x), [winners]
+        x, results = self._input.adopt(x), [form.new() for form in self._outputs]
+        winners = torch.empty(self._saving.outputs[-1].size + 2 * WINNERS_MARGIN, dtype=torch.uint8, device=x.device)
+        self._saving(x.data_ptr(), *map(Tensor.data_ptr, results), winners.data_ptr() + WINNERS_MARGIN)
+        return results[0] if len(results) == 1 else tuple(results), [winners]
 
     def backward(self, grad: Tensor, tensors: Any, saved: Sequence[Tensor], wanted: Any) -> tuple[Tensor]:
         grad, result = self._outputs[0].adopt(grad), self._input.new()
-        inputs = [self._outputs[0].view(grad)]
-        for winners in saved:
-            dense: Dense = self._gradient.with_winners.outputs[1]
-            inputs.append(np.ndarray(dense.shape, dense.dtype, view(winners), dense.margin, dense.strides))
-        self._gradient.fill(inputs, [self._input.view(result)], False)
+        self._backward(grad.data_ptr(), *(winners.data_ptr() + WINNERS_MARGIN for winners in saved), result.data_ptr())
         return (result,)
 
 
@@ -69,9 +76,9 @@ class PreparedUnpooling:
     needs_no_threads = False
 
     def __init__(self, op: Unpool, shape: Shape, indices_shape: Shape, dtype: torch.dtype, channels_last: bool) -> None:
-        self._op, order = op, order_of(len(shape), planar=not channels_last)
+        self._op, order = op, order_of(len(shape), channels_last=channels_last)
         shapes = shape, op.output_shape(shape, indices_shape)
-        self._input, self._output = (Form(Dense.ordered(own, DTYPES[dtype], order)) for own in shapes)
+        self._input, self._output = (TensorForm(Layout.dense(own, DTYPES[dtype], order)) for own in shapes)
 
     def __call__(self, x: Tensor, indices: Tensor) -> Tensor:
         y = self._output.new()

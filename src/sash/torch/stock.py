@@ -9,12 +9,12 @@ from torch.nn import functional
 
 from sash.errors import SashError
 from sash.geometry.rules import ceil_overhang
-from sash.torch.calls import Call, goes_beyond_pytorch, name_of, per_axis, stride_or_kernel
+from sash.torch.calls import Call, goes_beyond_pytorch, name_of, padding_mode, per_axis, stride_or_kernel
 
 
 def run(call: Call, tensors: tuple[Any, ...]) -> Any:
     family, rank, arguments = call
-    if goes_beyond_pytorch(call):
+    if goes_beyond_pytorch(call) or padding_mode(call) != "zeros":
         return _COMPOSED[family](rank, *tensors, *arguments)
     if family == "avg_pool":
         kernel, stride, *rest = arguments[: 5 if rank == 1 else 6]
@@ -55,11 +55,6 @@ def _kernel(weight: Tensor) -> list[int]:
 
 def _pad(x: Tensor, sides: list[tuple[Any, Any]], value: float = 0) -> Tensor:
     return functional.pad(x, [side for pair in reversed(sides) for side in pair], value=value)
-
-
-def padded_for(x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any, mode: str) -> Tensor:
-    sides = _sides(_sizes(x, len(kernel)), kernel, stride, padding, dilation)
-    return functional.pad(x, [side for pair in reversed(sides) for side in pair], mode)
 
 
 def _overhangs(sides: Any, kernel: Any, stride: Any, dilation: Any, ceil_mode: bool) -> list[tuple[Any, Any]]:
@@ -133,9 +128,18 @@ def _max_unpool(rank: int, x: Tensor, indices: Tensor, kernel: Any, stride: Any,
 
 
 def _conv(
-    rank: int, x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    mode: str = "constant",
 ) -> Any:
-    padded = padded_for(x, _kernel(weight), stride, padding, dilation, "constant")
+    sides = _sides(_sizes(x, rank), _kernel(weight), stride, padding, dilation)
+    padded = functional.pad(x, [side for pair in reversed(sides) for side in pair], mode)
     return getattr(functional, f"conv{rank}d")(padded, weight, bias, stride, 0, dilation, groups)
 
 

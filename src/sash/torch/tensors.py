@@ -1,4 +1,4 @@
-"""Tensors as the plans see them. `Tensor.numpy` is slow, refuses bfloat16 and makes a tensor unresizable for good."""
+"""Tensors as programs see them. `Tensor.numpy` is slow, refuses bfloat16 and makes a tensor unresizable for good."""
 
 import ctypes
 from typing import Any
@@ -10,13 +10,14 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from sash.geometry.axes import Shape
-from sash.plans.layout import Dense
 from sash.problems import Array, DType
+from sash.runtime.layout import Layout
 
 FLOATS: dict[torch.dtype, DType] = {
     getattr(torch, dtype.name): dtype for dtype in map(np.dtype, ("float32", "float64", "float16", ml_dtypes.bfloat16))
 }
 DTYPES = FLOATS | {getattr(torch, name): np.dtype(name) for name in ("uint8", "int8", "int16", "int32", "int64")}
+_TORCH_DTYPES = {own: dtype for dtype, own in DTYPES.items()}
 
 
 def is_channels_last(shape: Shape, strides: Shape) -> bool:
@@ -25,12 +26,15 @@ def is_channels_last(shape: Shape, strides: Shape) -> bool:
     return suggest_memory_format(tensor.unsqueeze(-2) if len(shape) == 3 else tensor) != torch.contiguous_format
 
 
-class Form:
-    """The tensors that lie in memory as a plan's dense arrays do."""
+class TensorForm:
+    """The tensors that have a given dense layout."""
 
-    def __init__(self, dense: Dense) -> None:
-        self.dense, self.shape, self.dtype = dense, dense.shape, getattr(torch, dense.dtype.name)
-        self.strides = tuple(stride // dense.dtype.itemsize for stride in dense.strides)
+    __slots__ = ("dtype", "shape", "strides")
+
+    def __init__(self, layout: Layout, dimensions: int | None = None) -> None:
+        """With fewer `dimensions`, the tensors lack the layout's first axis, as those with no batch do."""
+        first = 0 if dimensions is None else -dimensions
+        self.shape, self.strides, self.dtype = layout.shape[first:], layout.pitches[first:], _TORCH_DTYPES[layout.dtype]
 
     def new(self) -> Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=_CPU)
@@ -42,18 +46,14 @@ class Form:
     def adopt(self, tensor: Tensor) -> Tensor:
         return tensor if self.holds(tensor.stride()) else self.new().copy_(tensor.detach())
 
-    def view(self, tensor: Tensor) -> Array:
-        """The caller keeps the tensor alive."""
-        return view(tensor, self.dense.strides)
-
 
 _CPU = torch.device("cpu")
 
 
-def view(tensor: Tensor, strides: Shape | None = None) -> Array:
+def view(tensor: Tensor) -> Array:
     """The caller keeps the tensor alive. It must not be empty."""
     dtype = DTYPES[tensor.dtype]
-    strides = strides or tuple(stride * dtype.itemsize for stride in tensor.stride())
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
     return np.ndarray(tensor.shape, dtype, _Unbounded.from_address(tensor.data_ptr()), 0, strides)
 
 

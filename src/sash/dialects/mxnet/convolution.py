@@ -13,13 +13,13 @@ from sash.dialects._convolving import (
     sliding,
     spreading,
 )
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Window
 from sash.dialects.mxnet._text import from_text
 from sash.geometry.axes import Axis, Shape, ceil_div
 from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
-from sash.ops.weights import Bank, KernelLast
+from sash.ops.weights import KernelLast, WeightSizes
 
 _LAYOUTS = {1: "NCW", 2: "NCHW", 3: "NCDHW"}
 
@@ -97,10 +97,10 @@ def _window(kernel: object, stride: object, dilate: object, pad: object) -> Wind
     return Window("kernel", sizes, steps, both_sides(_per_axis("pad", pad, rank, default=0)), gaps)
 
 
-def _layout(layout: object, window: Window) -> Layout:
+def _layout(layout: object, window: Window) -> DataFormat:
     """On the CPU, MXNet convolves channels first only."""
     choice("layout", from_text(layout), (None, _LAYOUTS[len(window.kernel)]))
-    return Layout(len(window.kernel))
+    return DataFormat(len(window.kernel))
 
 
 def _to_target(target: Shape) -> Growth:
@@ -130,9 +130,9 @@ def _operation(
     if outputs % groups:
         raise refusal("num_group", num_group, f"does not divide num_filter. Pass a divisor of {outputs}.")
 
-    def agree(bank: Bank, has_bias: bool) -> None:
-        require_kernel("kernel", window.kernel, bank)
-        if outputs != (given := bank.outputs(transposed)):
+    def agree(weight_sizes: WeightSizes, has_bias: bool) -> None:
+        require_kernel("kernel", window.kernel, weight_sizes)
+        if outputs != (given := weight_sizes.outputs(transposed)):
             raise refusal("num_filter", num_filter, f"contradicts the weight, which gives {given}. Pass that number.")
         if has_bias == unbiased:
             fix = "but there is a bias. Drop it" if has_bias else "but there is no bias. Give one"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sash.dialects._arguments import Ints, both_sides, choice, flag, refusal, spread, unwrapped, wholes
-from sash.dialects._layout import Layout, rank_of
+from sash.dialects._layout import DataFormat, rank_of
 from sash.dialects._placing import Place, Rule, Window, adaptive_on, floor, global_on
 from sash.dialects._types import floats
 from sash.dialects.mxnet._text import from_text
@@ -63,11 +63,11 @@ def Pooling(
 def AdaptiveAvgPooling2D(output_size: Ints | str = (), name: str | None = None) -> Pool:
     """The means of 2-D windows that share out the input. No size means 1."""
     size = wholes("output_size", from_text(output_size))
-    return Pool(adaptive_on(Layout(2), unwrapped(size or 1), least=1), Total("real"), result_type=floats)
+    return Pool(adaptive_on(DataFormat(2), unwrapped(size or 1), least=1), Total("real"), result_type=floats)
 
 
-def _layout(order: str | None, rank: int) -> Layout:
-    return Layout(rank) if order is None else Layout.named("layout", order, rank)
+def _layout(order: str | None, rank: int) -> DataFormat:
+    return DataFormat(rank) if order is None else DataFormat.named("layout", order, rank)
 
 
 def _leading(name: str, value: object, rank: int, default: int) -> Shape:
@@ -88,7 +88,7 @@ def _window(kernel: object, stride: object, pad: object, convention: str) -> Win
     return Window("kernel", sizes, steps, both_sides(sides), rule=_CONVENTIONS[convention])
 
 
-def _sliding(window: Window, layout: Layout) -> Place:
+def _sliding(window: Window, layout: DataFormat) -> Place:
     def place(shape: Shape) -> Mapping[int, Windows]:
         if len(window.kernel) != (rank := rank_of(shape, most=3)):
             complaint = f"does not suit an input of shape {shape}. Pass a list of {rank}: a number is not repeated."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sash.dialects._arguments import listed, refusal
 from sash.dialects._convolving import KERNEL, lengthened, sliding, spreading
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Window
 from sash.dialects.onednn._spelling import read_window
 from sash.ops.convolution import Convolve
@@ -20,7 +20,7 @@ def convolution(
     """A convolution. A dilation of 0 is none. The weight is ([groups,] outputs, inputs, *kernel), for each group."""
     window = _open_window(strides, dilations, padding_l, padding_r)
     rank = len(window.stride)
-    return Convolve(sliding(Layout(rank), window), GroupsFirst(rank, transposed=False), rank=rank)
+    return Convolve(sliding(DataFormat(rank), window), GroupsFirst(rank, transposed=False), rank=rank)
 
 
 @operation
@@ -30,7 +30,7 @@ def deconvolution(
     """A transposed convolution, with the weight as in `convolution`. A lower `padding_r` lengthens the output."""
     window = _open_window(strides, dilations, padding_l, padding_r)
     rank = len(window.stride)
-    place = spreading(Layout(rank), window, lengthened((0,) * rank))
+    place = spreading(DataFormat(rank), window, lengthened((0,) * rank))
     return Convolve(place, GroupsFirst(rank, transposed=True), transposed=True, rank=rank)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from sash.dialects._arguments import choice, refusal
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Place, Window
 from sash.dialects._types import floats_and
 from sash.dialects.onednn._spelling import read_window
@@ -28,7 +28,7 @@ def pooling(
     prefixed = f"pooling_{algorithm}"
     algorithm = prefixed if prefixed in _ALGORITHMS else choice("algorithm", algorithm, _ALGORITHMS)
     window = read_window(kernel, strides, dilations, padding_l, padding_r, pooling=True)
-    layout = Layout(len(window.kernel))
+    layout = DataFormat(len(window.kernel))
     averaged = floats_and("int8", "uint8", "int32")
     match algorithm:
         case "pooling_max":
@@ -39,7 +39,7 @@ def pooling(
             return Pool(_touching_input(window, layout), Total("real"), result_type=averaged)
 
 
-def _touching_input(window: Window, layout: Layout) -> Place:
+def _touching_input(window: Window, layout: DataFormat) -> Place:
     """An average that excludes padding refuses whatever could leave a window with no real cell."""
     remedy = "or use pooling_avg_include_padding."
     for entry in range(layout.rank):

@@ -15,13 +15,13 @@ from sash.dialects._convolving import (
     sliding,
     spreading,
 )
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Window
 from sash.dialects.onnx._spelling import List, read_attribute, read_window
 from sash.geometry.axes import Axis
 from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
-from sash.ops.weights import Bank, KernelLast
+from sash.ops.weights import KernelLast, WeightSizes
 
 
 @operation
@@ -37,7 +37,7 @@ def Conv(
     """A convolution in 1 to 3 dimensions. The weight is (outputs, inputs / group, *kernel)."""
 
     def place_for(rank: int) -> Place:
-        return sliding(Layout(rank), _open_window(rank, strides, pads, dilations, auto_pad))
+        return sliding(DataFormat(rank), _open_window(rank, strides, pads, dilations, auto_pad))
 
     place_for(_likely_rank(pads, kernel_shape, strides, dilations))
     return _operation(place_for, kernel_shape, group, transposed=False)
@@ -63,7 +63,7 @@ def ConvTranspose(
         require_under("output_padding", output_padding, extra, window, or_dilation=True)
         sizes = None if output_shape in (None, ()) else read_attribute("output_shape", output_shape, rank, default=1)
         if sizes is None and not auto_pad.startswith("SAME"):
-            return spreading(Layout(rank), window, lengthened(extra))
+            return spreading(DataFormat(rank), window, lengthened(extra))
 
         def crop(entry: int, axis: Axis) -> Axis:
             """`pads` is ignored. An output longer than the taps reach grows on the right."""
@@ -71,7 +71,7 @@ def ConvTranspose(
             total = max(0, natural_size(replace(axis, left=0, right=0)) + extra[entry] - size)
             return grown(replace(axis, left=total // 2 if auto_pad == "SAME_UPPER" else total - total // 2), size)
 
-        return spreading(Layout(rank), window, crop)
+        return spreading(DataFormat(rank), window, crop)
 
     place_for(_likely_rank(pads, kernel_shape, strides, dilations, output_padding, output_shape))
     return _operation(place_for, kernel_shape, group, transposed=True)
@@ -89,8 +89,8 @@ def _open_window(rank: int, strides: List, pads: List, dilations: List, auto_pad
 def _operation(place_for: Callable[[int], Place], kernel_shape: List, group: int, *, transposed: bool) -> Convolve:
     kernel = None if kernel_shape in (None, ()) else listed("kernel_shape", kernel_shape)
 
-    def agree(bank: Bank, has_bias: bool) -> None:
-        require_kernel("kernel_shape", kernel or bank.kernel, bank)
-        place_for(len(bank.kernel))
+    def agree(weight_sizes: WeightSizes, has_bias: bool) -> None:
+        require_kernel("kernel_shape", kernel or weight_sizes.kernel, weight_sizes)
+        place_for(len(weight_sizes.kernel))
 
     return Convolve(by_rank(place_for), KernelLast(None, "group", whole("group", group)), transposed, agree=agree)

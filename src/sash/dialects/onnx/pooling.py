@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from sash.dialects._arguments import flag, refusal, whole
-from sash.dialects._layout import Layout, rank_of
+from sash.dialects._layout import DataFormat, rank_of
 from sash.dialects._placing import Place, Window, global_on
 from sash.dialects._types import floats
 from sash.dialects.onnx._spelling import List, read_window
@@ -86,7 +86,7 @@ def MaxUnpool(kernel_shape: Sequence[int], *, pads: List = None, strides: List =
     window = read_window(kernel_shape, strides, pads, None, "NOTSET", 0)
 
     def place(shape: Shape, requested: Shape | None) -> tuple[tuple[int, ...], Shape]:
-        axes = Layout(len(window.kernel)).axes(shape)
+        axes = DataFormat(len(window.kernel)).axes(shape)
         if requested is None:
             requested = window.unpooled(shape, axes, "output_shape", None)
         elif len(requested) != len(shape) or requested[:2] != shape[:2]:
@@ -98,11 +98,11 @@ def MaxUnpool(kernel_shape: Sequence[int], *, pads: List = None, strides: List =
 
 
 def _sliding(window: Window) -> Place:
-    return window.on(Layout(len(window.kernel)))
+    return window.on(DataFormat(len(window.kernel)))
 
 
 def _global(shape: Shape) -> Mapping[int, Windows]:
-    return global_on(Layout(rank_of(shape)))(shape)
+    return global_on(DataFormat(rank_of(shape)))(shape)
 
 
 def _norm(place: Place, p: int) -> Pool:

@@ -8,14 +8,14 @@ from sash.dialects._arguments import (
     per_axis,
     wholes,
 )
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 
 
-def read_layout(rank: int, data_format: str) -> Layout:
-    return Layout.named("data_format", data_format, rank, line="L")
+def read_layout(rank: int, data_format: str) -> DataFormat:
+    return DataFormat.named("data_format", data_format, rank, line="L")
 
 
-def read_explicit(layout: Layout, padding: Padding) -> Pairs:
+def read_explicit(layout: DataFormat, padding: Padding) -> Pairs:
     if any(isinstance(entry, tuple) for entry in entries(padding)):
         return layout.padding("padding", padding)
     flat = wholes("padding", padding, least=0)

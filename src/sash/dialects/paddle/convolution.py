@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sash.dialects._arguments import Ints, Padding, choice, per_axis, refusal, whole
 from sash.dialects._convolving import lengthened, open_window, requested, require_under, sliding, spreading
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Window, floor, toward_zero
 from sash.dialects.paddle._spelling import read_explicit, read_layout
 from sash.geometry import rules
@@ -97,7 +97,7 @@ def conv3d_transpose(
     return _transposed(read_layout(3, data_format), stride, padding, output_padding, dilation, groups, output_size)
 
 
-def _window(layout: Layout, stride: Ints, padding: Padding, dilation: Ints) -> Window:
+def _window(layout: DataFormat, stride: Ints, padding: Padding, dilation: Ints) -> Window:
     steps, gaps = per_axis("stride", stride, layout.rank), per_axis("dilation", dilation, layout.rank)
     if not isinstance(padding, str):
         return open_window(steps, read_explicit(layout, padding), gaps)
@@ -106,19 +106,19 @@ def _window(layout: Layout, stride: Ints, padding: Padding, dilation: Ints) -> W
     return open_window(steps, None, (1,) * layout.rank, rules.same)  # Paddle's "SAME" drops the dilation
 
 
-def _operation(layout: Layout, place: Place, groups: int, *, transposed: bool) -> Convolve:
+def _operation(layout: DataFormat, place: Place, groups: int, *, transposed: bool) -> Convolve:
     weights = KernelLast(layout.rank, "groups", whole("groups", groups))
     return Convolve(place, weights, transposed, layout.channels_last, layout.rank)
 
 
-def _forward(layout: Layout, stride: Ints, padding: Padding, dilation: Ints, groups: int) -> Convolve:
+def _forward(layout: DataFormat, stride: Ints, padding: Padding, dilation: Ints, groups: int) -> Convolve:
     window = _window(layout, stride, padding, dilation)
     place = sliding(layout, replace(window, rule=toward_zero) if window.rule is floor else window)
     return _operation(layout, place, groups, transposed=False)
 
 
 def _transposed(
-    layout: Layout,
+    layout: DataFormat,
     stride: Ints,
     padding: Padding,
     output_padding: Ints,

@@ -14,7 +14,7 @@ from sash.dialects._arguments import (
     per_axis,
     refusal,
 )
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Place, Window, adaptive_on, toward_zero, unpool_on
 from sash.dialects._types import floats
 from sash.dialects.paddle._spelling import read_explicit, read_layout
@@ -37,7 +37,7 @@ def max_pool1d(
     name: str | None = None,
 ) -> Pool:
     """The largest cell of each 1-D window."""
-    return _maximum(Layout(1), kernel_size, stride, padding, return_mask, ceil_mode)
+    return _maximum(DataFormat(1), kernel_size, stride, padding, return_mask, ceil_mode)
 
 
 @operation
@@ -78,7 +78,7 @@ def avg_pool1d(
     name: str | None = None,
 ) -> Pool:
     """The mean of each 1-D window."""
-    return _average(Layout(1), kernel_size, stride, padding, ceil_mode, exclusive, None)
+    return _average(DataFormat(1), kernel_size, stride, padding, ceil_mode, exclusive, None)
 
 
 @operation
@@ -142,7 +142,7 @@ def lp_pool2d(
 @operation
 def adaptive_avg_pool1d(output_size: Sizes, name: str | None = None) -> Pool:
     """The means of 1-D windows that share out the input."""
-    return Pool(_adaptive(Layout(1), output_size), Total("real"), result_type=floats)
+    return Pool(_adaptive(DataFormat(1), output_size), Total("real"), result_type=floats)
 
 
 @operation
@@ -192,7 +192,7 @@ def max_unpool1d(
 ) -> Unpool:
     """Put the maxima of `max_pool1d` back: call it on the values and their indices."""
     choice("data_format", data_format, ["NCL"])
-    return unpool_on(Layout(1), kernel_size, stride, padding, output_size)
+    return unpool_on(DataFormat(1), kernel_size, stride, padding, output_size)
 
 
 @operation
@@ -206,7 +206,7 @@ def max_unpool2d(
 ) -> Unpool:
     """Put the maxima of `max_pool2d` back: call it on the values and their indices."""
     choice("data_format", data_format, ["NCHW"])
-    return unpool_on(Layout(2), kernel_size, stride, padding, output_size)
+    return unpool_on(DataFormat(2), kernel_size, stride, padding, output_size)
 
 
 @operation
@@ -220,10 +220,10 @@ def max_unpool3d(
 ) -> Unpool:
     """Put the maxima of `max_pool3d` back: call it on the values and their indices."""
     choice("data_format", data_format, ["NCDHW"])
-    return unpool_on(Layout(3), kernel_size, stride, padding, output_size)
+    return unpool_on(DataFormat(3), kernel_size, stride, padding, output_size)
 
 
-def _window(layout: Layout, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool) -> Window:
+def _window(layout: DataFormat, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool) -> Window:
     kernel = per_axis("kernel_size", kernel_size, layout.rank)
     steps = kernel if stride is None else per_axis("stride", stride, layout.rank)
     rounds_up = flag("ceil_mode", ceil_mode)
@@ -242,7 +242,7 @@ def _window(layout: Layout, kernel_size: Ints, stride: Ints | None, padding: Pad
     return Window("kernel_size", kernel, steps, None if word else read_explicit(layout, padding), rule=rule, fewest=0)
 
 
-def _adaptive(layout: Layout, output_size: Sizes) -> Place:
+def _adaptive(layout: DataFormat, output_size: Sizes) -> Place:
     return adaptive_on(layout, output_size, least=0)
 
 
@@ -251,7 +251,7 @@ def _mask(wanted: bool) -> Numbering | None:
 
 
 def _maximum(
-    layout: Layout, kernel_size: Ints, stride: Ints | None, padding: Padding, return_mask: bool, ceil_mode: bool
+    layout: DataFormat, kernel_size: Ints, stride: Ints | None, padding: Padding, return_mask: bool, ceil_mode: bool
 ) -> Pool:
     window = _window(layout, kernel_size, stride, padding, ceil_mode)
     if flag("return_mask", return_mask):
@@ -264,11 +264,11 @@ def _maximum(
 
 def _adaptive_maximum(rank: int, output_size: Sizes, return_mask: bool, return_indices: bool) -> Pool:
     wanted = flag("return_mask", return_mask) | flag("return_indices", return_indices)
-    return Pool(_adaptive(Layout(rank), output_size), _MAXIMUM, _mask(wanted))
+    return Pool(_adaptive(DataFormat(rank), output_size), _MAXIMUM, _mask(wanted))
 
 
 def _average(
-    layout: Layout,
+    layout: DataFormat,
     kernel_size: Ints,
     stride: Ints | None,
     padding: Padding,
@@ -284,7 +284,7 @@ def _average(
 
 
 def _norm(
-    layout: Layout, norm_type: float, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool
+    layout: DataFormat, norm_type: float, kernel_size: Ints, stride: Ints | None, padding: Padding, ceil_mode: bool
 ) -> Pool:
     power = nonzero("norm_type", norm_type, infinite=True)
     if power == -inf:

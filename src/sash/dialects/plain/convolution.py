@@ -5,14 +5,14 @@ from functools import partial
 
 from sash.dialects._arguments import Ints, Padding, choice, per_axis, refusal, whole, wholes
 from sash.dialects._convolving import by_rank, lengthened, open_window, requested, require_under, sliding, spreading
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Rule, Window, floor
 from sash.dialects.plain._axes import sides_for
 from sash.geometry import rules
 from sash.geometry.axes import Axis
 from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
-from sash.ops.weights import Bank, KernelLast
+from sash.ops.weights import KernelLast, WeightSizes
 
 _RULES: dict[str, Rule] = {"same": rules.same, "same_lower": partial(rules.same, odd_cell_left=True), "valid": floor}
 
@@ -21,7 +21,9 @@ _RULES: dict[str, Rule] = {"same": rules.same, "same_lower": partial(rules.same,
 def conv(*, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1, groups: int = 1) -> Convolve:
     """A convolution in as many dimensions as the weight's kernel has."""
     window = _window_for(stride, padding, dilation)
-    return _operation(lambda rank: sliding(Layout(rank, batch_optional=True), window(rank)), groups, transposed=False)
+    return _operation(
+        lambda rank: sliding(DataFormat(rank, batch_optional=True), window(rank)), groups, transposed=False
+    )
 
 
 @operation
@@ -44,7 +46,7 @@ def conv_transpose(
         raise refusal("output_padding", output_padding, f"excludes {rival}. Drop it, and choose with output_size.")
 
     def place_for(rank: int) -> Place:
-        layout, window = Layout(rank, batch_optional=True), window_for(rank)
+        layout, window = DataFormat(rank, batch_optional=True), window_for(rank)
         extra = per_axis("output_padding", output_padding, rank, least=0)
         require_under("output_padding", output_padding, extra, window, or_dilation=True)
         if output_size is not None:
@@ -71,7 +73,7 @@ def _window_for(stride: Ints, padding: Padding, dilation: Ints) -> Callable[[int
 
 
 def _operation(place_for: Callable[[int], Place], groups: int, *, transposed: bool) -> Convolve:
-    def agree(bank: Bank, has_bias: bool) -> None:
-        place_for(len(bank.kernel))  # refuses lists of another length
+    def agree(weight_sizes: WeightSizes, has_bias: bool) -> None:
+        place_for(len(weight_sizes.kernel))  # refuses lists of another length
 
     return Convolve(by_rank(place_for), KernelLast(None, "groups", whole("groups", groups)), transposed, agree=agree)

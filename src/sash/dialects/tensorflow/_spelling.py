@@ -1,7 +1,7 @@
 """Reading the arguments that this dialect's pooling and convolution share."""
 
 from sash.dialects._arguments import Ints, per_axis, refusal, unwrapped, wholes
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import floor
 from sash.geometry import rules
 from sash.geometry.axes import Shape
@@ -10,11 +10,15 @@ RULES = {"SAME": rules.same, "VALID": floor}
 FORMATS = (None, "NWC", "NCW", "NHWC", "NCHW", "NDHWC", "NCDHW")
 
 
-def read_layout(rank: int, data_format: str | None) -> Layout:
-    return Layout(rank, channels_last=True) if data_format is None else Layout.named("data_format", data_format, rank)
+def read_layout(rank: int, data_format: str | None) -> DataFormat:
+    return (
+        DataFormat(rank, channels_last=True)
+        if data_format is None
+        else DataFormat.named("data_format", data_format, rank)
+    )
 
 
-def read_pooled_and_channel(name: str, value: Ints | None, layout: Layout) -> tuple[Shape, int]:
+def read_pooled_and_channel(name: str, value: Ints | None, layout: DataFormat) -> tuple[Shape, int]:
     """A list may have entries for the batch and the channels too."""
     if not isinstance(value, tuple) or len(value) != layout.rank + 2:
         return per_axis(name, 1 if value is None else unwrapped(value), layout.rank), 1

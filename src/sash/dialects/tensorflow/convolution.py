@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from sash.dialects._arguments import Ints, Padding, choice, listed, refusal, spread, wholes
 from sash.dialects._convolving import by_rank, open_window, requested, sliding, spreading
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Window
 from sash.dialects.tensorflow._spelling import FORMATS, RULES, read_layout, read_pooled_and_channel
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
 from sash.ops.convolution import Convolve
 from sash.ops.operation import operation
-from sash.ops.weights import Bank, Depthwise, KernelFirst, WeightLayout
+from sash.ops.weights import Depthwise, KernelFirst, WeightFormat, WeightSizes
 
 
 @operation
@@ -68,7 +68,7 @@ def convolution(
     _require_one_step(strides, dilations)
     choice("padding", padding, RULES)
 
-    def at(layout: Layout) -> Convolve:
+    def at(layout: DataFormat) -> Convolve:
         return _forward(layout, _window(layout, strides, padding, dilations), KernelFirst(layout.rank, grouped=True))
 
     if named := choice("data_format", data_format, FORMATS):
@@ -164,7 +164,7 @@ def _require_one_step(strides: Ints | None, dilations: Ints | None) -> None:
         raise refusal("dilations", dilations, f"excludes strides={strides}. Drop one, or use conv1d, conv2d or conv3d.")
 
 
-def _spatial(name: str, value: Ints | None, layout: Layout) -> Shape:
+def _spatial(name: str, value: Ints | None, layout: DataFormat) -> Shape:
     spatial, channel = read_pooled_and_channel(name, value, layout)
     if channel != 1:
         raise refusal(name, value, f"moves across the channels. Make entry {layout.channel_axis} of it 1.")
@@ -172,7 +172,7 @@ def _spatial(name: str, value: Ints | None, layout: Layout) -> Shape:
 
 
 def _window(
-    layout: Layout, strides: Ints | None, padding: Padding, dilations: Ints | None, word: str = "strides"
+    layout: DataFormat, strides: Ints | None, padding: Padding, dilations: Ints | None, word: str = "strides"
 ) -> Window:
     steps, gaps = _spatial(word, strides, layout), _spatial("dilations", dilations, layout)
     if layout.rank == 2 and isinstance(padding, tuple):
@@ -180,17 +180,17 @@ def _window(
     return open_window(steps, None, gaps, RULES[choice("padding", padding, RULES)])
 
 
-def _refuse_bias(bank: Bank, has_bias: bool) -> None:
+def _refuse_bias(weight_sizes: WeightSizes, has_bias: bool) -> None:
     if has_bias:
         raise SashError("TensorFlow's convolutions take no bias. Add it to the result, or use sash.conv.")
 
 
-def _forward(layout: Layout, window: Window, weights: WeightLayout) -> Convolve:
+def _forward(layout: DataFormat, window: Window, weights: WeightFormat) -> Convolve:
     return Convolve(sliding(layout, window), weights, False, layout.channels_last, layout.rank, _refuse_bias)
 
 
 def _transposed(
-    layout: Layout, output_shape: Sequence[int], strides: Ints | None, padding: Padding, dilations: Ints | None
+    layout: DataFormat, output_shape: Sequence[int], strides: Ints | None, padding: Padding, dilations: Ints | None
 ) -> Convolve:
     _require_full("output_shape", output_shape, layout.rank)
     wanted = wholes("output_shape", output_shape, least=0)
@@ -204,10 +204,12 @@ def _transposed(
             raise refusal("output_shape", wanted, f"has another batch than the input. Make its first entry {shape[0]}.")
         return windows
 
-    def agree(bank: Bank, has_bias: bool) -> None:
-        _refuse_bias(bank, has_bias)
-        if bank.channels != wanted[layout.channel_axis]:
-            complaint = f"has other channels than the filters give. Make entry {layout.channel_axis} {bank.channels}."
+    def agree(weight_sizes: WeightSizes, has_bias: bool) -> None:
+        _refuse_bias(weight_sizes, has_bias)
+        if weight_sizes.channels != wanted[layout.channel_axis]:
+            complaint = (
+                f"has other channels than the filters give. Make entry {layout.channel_axis} {weight_sizes.channels}."
+            )
             raise refusal("output_shape", wanted, complaint)
 
     return Convolve(place, KernelFirst(layout.rank, grouped=False), True, layout.channels_last, layout.rank, agree)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from numpy.typing import DTypeLike
 
 from sash.dialects._arguments import Ints, Padding, choice, flag, listed, refusal, spread, wholes
-from sash.dialects._layout import Layout, rank_of
+from sash.dialects._layout import DataFormat, rank_of
 from sash.dialects._placing import Place, Window
 from sash.dialects._types import floats
 from sash.dialects.tensorflow._spelling import FORMATS, RULES, read_layout, read_pooled_and_channel
@@ -143,7 +143,7 @@ def _average(place: Place) -> Pool:
     return Pool(place, Total("real"), result_type=floats)
 
 
-def _sliding(layout: Layout, ksize: Ints | None, strides: Ints | None, padding: Padding, *, maximum: bool) -> Place:
+def _sliding(layout: DataFormat, ksize: Ints | None, strides: Ints | None, padding: Padding, *, maximum: bool) -> Place:
     """Only a maximum without indices, in 1-D or 2-D, takes explicit padding or a window over the channels."""
     extras = maximum and layout.rank < 3
     kernel, depth = read_pooled_and_channel("ksize", ksize, layout)
@@ -164,7 +164,7 @@ def _sliding(layout: Layout, ksize: Ints | None, strides: Ints | None, padding: 
     return _across_channels(layout, depth)
 
 
-def _across_channels(layout: Layout, depth: int) -> Place:
+def _across_channels(layout: DataFormat, depth: int) -> Place:
     def place(shape: Shape) -> Mapping[int, Windows]:
         layout.axes(shape)
         if (channels := shape[layout.channel_axis]) % depth:

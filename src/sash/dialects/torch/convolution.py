@@ -2,7 +2,7 @@
 
 from sash.dialects._arguments import Ints, both_sides, choice, per_axis, refusal, unwrapped, whole
 from sash.dialects._convolving import lengthened, open_window, require_under, sliding, spreading
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Rule, Window, floor
 from sash.geometry import rules
 from sash.ops.convolution import Convolve
@@ -70,12 +70,12 @@ def _forward(rank: int, stride: Ints, padding: Ints | str, dilation: Ints, group
             raise refusal("padding", padding, complaint)
     else:
         window = _window(rank, stride, padding, dilation)
-    return Convolve(sliding(Layout(rank, batch_optional=True), window), _weights(rank, groups), rank=rank)
+    return Convolve(sliding(DataFormat(rank, batch_optional=True), window), _weights(rank, groups), rank=rank)
 
 
 def _transposed(rank: int, stride: Ints, padding: Ints, output_padding: Ints, groups: int, dilation: Ints) -> Convolve:
     window = _window(rank, stride, padding, dilation)
     extra = per_axis("output_padding", unwrapped(output_padding), rank, least=0)
     require_under("output_padding", output_padding, extra, window, or_dilation=True)
-    place = spreading(Layout(rank, batch_optional=True), window, lengthened(extra))
+    place = spreading(DataFormat(rank, batch_optional=True), window, lengthened(extra))
     return Convolve(place, _weights(rank, groups), transposed=True, rank=rank)

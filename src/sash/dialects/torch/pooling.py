@@ -15,7 +15,7 @@ from sash.dialects._arguments import (
     unwrapped,
     whole,
 )
-from sash.dialects._layout import Layout
+from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Place, Window, adaptive_on, floor, require_cells, unpool_on
 from sash.dialects._types import floats, floats_and
 from sash.geometry import rules
@@ -237,8 +237,8 @@ def max_unpool3d(
     return _unpool(3, kernel_size, stride, padding, output_size)
 
 
-def _layout(rank: int) -> Layout:
-    return Layout(rank, batch_optional=True)
+def _layout(rank: int) -> DataFormat:
+    return DataFormat(rank, batch_optional=True)
 
 
 def _window(

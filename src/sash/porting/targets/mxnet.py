@@ -66,7 +66,7 @@ class MXNet(PythonTarget):
             each(axes, "dilation") if max(each(axes, "dilation")) > 1 else (),
             num_filter=problem.output_shape[1],
             num_group=problem.groups,
-            no_bias=not problem.has_bias,
+            no_bias=not problem.epilogue.bias,
             **{name: cells for name, cells in more.items() if any(cells)},
         )
 

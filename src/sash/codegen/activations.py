@@ -1,0 +1,88 @@
+"""The activations as vector code. docs/architecture.md states their error."""
+
+from math import log, pi, sqrt
+
+from sash.epilogue import Activation
+from sash.jit.powers import polynomial
+from sash.jit.types import F32, I32
+from sash.jit.values import Value, maximum, minimum, select
+
+# Both are minimax fits. The first is (exp(r) - 1 - r) / r**2 for |r| <= ln(2) / 2, and errs by 1.4e-8 of exp(r) - 1.
+_EXP_TAIL = (0.5000000062, 0.1666654298, 0.041666282, 0.0083665856, 0.0013946451)
+# The second is the logarithm of the normal distribution's tail on [0, 6]. The tail itself errs by 3e-8.
+_LOG_NORMAL_TAIL = (
+    -6.9314712149e-01, -7.9788838002e-01, -3.1827116808e-01, -3.6480147068e-02, 5.0416346422e-03, -2.1440502947e-04,
+    -7.6738365687e-05, 1.5773342737e-05, -9.6673142948e-07,
+)  # fmt: skip
+_TAIL_ENDS = 6.0
+
+_LN2_HIGH = 0.693359375  # It has nine bits, so its product with an exponent is exact.
+_ROUNDER = 1.5 * 2**23 + 127  # Adding it leaves a rounded number, plus float32's exponent bias, in the low bits.
+
+
+def activate(activation: Activation, x: Value, slopes: Value | None = None) -> Value:
+    """Apply the activation to each lane. `slopes` is PReLU's operand."""
+    if activation.is_transcendental and x.type.scalar != F32:
+        raise ValueError(f"{activation.name} is generated for float32 only")
+    match activation.name:
+        case "relu":
+            return _at_least(x, 0.0)
+        case "clip":
+            return _clamped(x, activation.alpha, activation.beta)
+        case "leaky_relu" | "prelu":
+            return select(x > 0.0, x, x * (activation.alpha if slopes is None else slopes))
+        case "hard_sigmoid":
+            return _clamped(x.intrinsic("fmuladd", activation.alpha, activation.beta), 0.0, 1.0)
+        case "hard_swish":
+            return x * (_clamped(x + 3.0, 0.0, 6.0) * (1 / 6))
+        case "elu":
+            return select(x > 0.0, x, _expm1(x) * activation.alpha)
+        case "sigmoid":
+            return 1.0 / (_exp(-x) + 1.0)
+        case "silu":
+            return x / (_exp(-x) + 1.0)
+        case "tanh":
+            grown = _expm1(_at_most(abs(x), 10.0) * 2.0)
+            return (grown / (grown + 2.0)).intrinsic("copysign", x)
+        case "gelu_tanh":  # (1 + tanh(u)) / 2 is the sigmoid of 2u.
+            factor = -2 * sqrt(2 / pi)
+            return x / (_exp(x * (x * x).intrinsic("fmuladd", factor * 0.044715, factor)) + 1.0)
+        case "gelu":
+            tail = select(abs(x) < _TAIL_ENDS, _exp(polynomial(abs(x), _LOG_NORMAL_TAIL)), 0.0)
+            return x * select(x < 0.0, tail, 1.0 - tail)
+
+
+# `maximum` and `minimum` give their second operand if either is NaN, so x goes second.
+
+
+def _at_least(x: Value, low: float) -> Value:
+    return maximum(x.like(low), x)
+
+
+def _at_most(x: Value, high: float) -> Value:
+    return minimum(x.like(high), x)
+
+
+def _clamped(x: Value, low: float, high: float) -> Value:
+    return _at_most(_at_least(x, low), high)
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """Give p and f with exp(x) = p * (1 + f), where p is a power of two. From x = 88.4 on, p is infinite."""
+    x = _clamped(x, -87.0, 89.0)
+    shifted = x.intrinsic("fmuladd", 1 / log(2), _ROUNDER)
+    exponent = shifted - _ROUNDER
+    rest = exponent.intrinsic("fmuladd", _LN2_HIGH - log(2), exponent.intrinsic("fmuladd", -_LN2_HIGH, x))
+    fraction = (rest * rest).intrinsic("fmuladd", polynomial(rest, _EXP_TAIL), rest)
+    return (shifted.bits_as(I32) << 23).bits_as(F32), fraction
+
+
+def _exp(x: Value) -> Value:
+    power, fraction = _exp_parts(x)
+    return power * (fraction + 1.0)
+
+
+def _expm1(x: Value) -> Value:
+    """exp(x) - 1, with a small relative error near 0 too."""
+    power, fraction = _exp_parts(x)
+    return power.intrinsic("fmuladd", fraction, power - 1.0)

@@ -1,0 +1,28 @@
+"""Finding the real cell that a position in a border repeats."""
+
+from sash.geometry.borders import Border
+from sash.jit.builder import Builder
+from sash.jit.types import U64
+from sash.jit.values import Index, Value, as_value, clamp, maximum, select
+
+
+def is_inside(code: Builder, position: Index, size: Index) -> Value:
+    return as_value(code, position, U64) < size
+
+
+def repeated_cell(code: Builder, border: Border, position: Index, size: Index) -> Index:
+    """Any position will do, however far outside the axis. A real cell gives itself, and costs no division."""
+    if border.mode == "edge":
+        return clamp(position, 0, size - 1)
+    cell = code.variable(position)
+    with code.when(~is_inside(code, position, size)):
+        start = cell.get()
+        if border.mode == "wrap":
+            cell.set(select(start < 0, size - 1 - (-1 - start) % size, start % size))
+        else:
+            # Both mirrors are symmetric about the start of the axis. Only "symmetric" repeats the cell at the edge.
+            twice = int(border.mode == "symmetric")
+            period = maximum(2 * (size - 1 + twice), 1)
+            phase = select(start < 0, -start - twice, start) % period
+            cell.set(select(phase < size, phase, period - twice - phase))
+    return cell.get()

@@ -1,0 +1,95 @@
+"""The code of the epilogue, which every strategy uses to write its results."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sash.codegen.activations import activate
+from sash.epilogue import Epilogue
+from sash.jit.builder import Builder
+from sash.jit.convert import convert
+from sash.jit.memory import Pointer
+from sash.jit.types import BF16, F16, F32, Type
+from sash.jit.values import Index, Value
+from sash.problems import DType
+from sash.runtime.steps import Operand
+
+
+class EpilogueOperands(NamedTuple):
+    """Where the epilogue's operands start. Those that it does not have are null."""
+
+    bias: Pointer
+    scale: Pointer
+    slopes: Pointer
+    residual: Pointer
+
+    @staticmethod
+    def among(code: Builder, operands: Mapping[str, Pointer]) -> "EpilogueOperands":
+        return EpilogueOperands(*(operands.get(name) or code.pointer(0) for name in EpilogueOperands._fields))
+
+
+@dataclass(frozen=True, slots=True)
+class TypedEpilogue:
+    """An epilogue with the types of its operands, which is all that its code depends on."""
+
+    epilogue: Epilogue
+    destination: Type
+    operand_types: tuple[Type, ...] = ()  # These follow the order of `epilogue.operands`.
+
+    @staticmethod
+    def of(epilogue: Epilogue, operands: Mapping[str, Operand]) -> "TypedEpilogue":
+        return _typed(epilogue, *[operands[name].layout.dtype for name in ("destination", *epilogue.operands)])
+
+    def apply(
+        self,
+        operands: EpilogueOperands,
+        values: Value,
+        channel: Index,
+        residual_offset: Index,
+        *,
+        lanes_are_channels: bool,
+        mask: Value | None = None,
+    ) -> Value:
+        """Do the arithmetic, in the values' own type.
+
+        The lanes hold consecutive channels from `channel` on, or they all hold that one. The residual's elements are
+        consecutive, and only those in the mask are read.
+        """
+        epilogue, types = self.epilogue, dict(zip(self.epilogue.operands, self.operand_types, strict=True))
+
+        def read(name: str, offset: Index, lanes: int, mask: Value | None = None) -> Value:
+            return convert((getattr(operands, name).of(types[name]) + offset).load(lanes, mask), values.type.scalar)
+
+        own = {name: read(name, channel, values.lanes * lanes_are_channels) for name in epilogue.channel_operands}
+        if epilogue.bias:
+            values += own["bias"]
+        if epilogue.scale:
+            values *= own["scale"]
+        if epilogue.residual:
+            values += read("residual", residual_offset, values.lanes, mask)
+        return activate(epilogue.activation, values, own.get("slopes")) if epilogue.activation else values
+
+    def store(self, code: Builder, place: Pointer, values: Value, repeated: Index, mask: Value | None = None) -> None:
+        """Round the values to the destination's type, and write or add those in the mask.
+
+        The last vector of a row is often moved back to overlap its neighbour, which another thread may own. So an
+        accumulating store leaves the first `repeated` lanes to that neighbour.
+        """
+        values = convert(values, self.destination)
+        if not self.epilogue.accumulate:
+            place.store(values, mask)
+            return
+        wide = F32 if self.destination in (F16, BF16) else self.destination
+        total = convert(convert(place.load(values.lanes, mask), wide) + convert(values, wide), self.destination)
+        for is_whole in code.cases(repeated <= 0 if mask is None else False):
+            if is_whole:
+                place.store(total)
+            else:
+                fresh = code.between(code.iota(values.lanes), repeated, values.lanes)
+                place.store(total, fresh if mask is None else fresh & mask)
+
+
+@functools.lru_cache(maxsize=256)
+def _typed(epilogue: Epilogue, destination: DType, *dtypes: DType) -> TypedEpilogue:
+    return TypedEpilogue(epilogue, Type.of(destination), tuple(map(Type.of, dtypes)))

@@ -1,0 +1,104 @@
+"""Cutting the weights into panels for the microkernel, and the channels into blocks for the cache.
+
+None of it depends on the size of the image, so one packed copy of the weights serves every size.
+"""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from math import gcd, prod
+from typing import NamedTuple
+
+from sash.codegen.sizes import power_of_two_below, round_up
+from sash.convolution.contraction import Contraction
+from sash.convolution.microkernel import LanesHold, register_tiles
+from sash.geometry.axes import ceil_div
+from sash.jit.target import Target
+
+MOST_CHANNELS = 128  # A staged cell is at most this wide, so that a tile of a few hundred positions fits in L2.
+_FEWEST_CHANNELS = 16
+
+
+class Panel(NamedTuple):
+    """The weights under the lanes of one register tile. They start at this group and filter."""
+
+    group: int
+    filter: int
+    used: int  # The lanes after these are zeros.
+    width: int
+
+
+@dataclass(frozen=True)
+class Blocking:
+    lanes_hold: LanesHold
+    lanes: int
+    looped_groups: int  # The panels are repeated for so many groups. It is 1 if the groups are in the lanes.
+    panels: tuple[Panel, ...]
+    channel_blocks: tuple[range, ...]
+
+    @property
+    def width(self) -> int:
+        """The lanes of all panels together."""
+        return sum(panel.width for panel in self.panels)
+
+    @property
+    def most_channels(self) -> int:
+        return max(map(len, self.channel_blocks))
+
+
+def lanes_for(count: int, contraction: Contraction, target: Target) -> int:
+    """A narrower vector serves where so many filters or groups would not fill half of a whole one."""
+    return min(target.vector_bytes // contraction.accumulator.bytes, max(2, power_of_two_below(2 * count - 1)))
+
+
+def even_blocks(total: int, most: int, multiple: int) -> tuple[range, ...]:
+    """Blocks of about `most`, in whole vectors but for the last. That is never shorter than a vector, unless alone."""
+    length = round_up(ceil_div(total, ceil_div(total, most)), multiple)
+    starts = range(0, max(total - multiple, 0) + 1, length)
+    return tuple(map(range, starts, [*starts[1:], total]))
+
+
+def filters_in_lanes(contraction: Contraction, target: Target, most_channels: int = 0) -> Blocking:
+    """The usual blocking. Panels may differ in width, so that less than one vector of a group's lanes is wasted."""
+    filters, lanes = contraction.filters, lanes_for(contraction.filters, contraction, target)
+    widths = [vectors * lanes for vectors in _panel_vectors(ceil_div(filters, lanes), target)]
+    starts = accumulate(widths, initial=0)
+    panels = tuple(
+        Panel(0, start, min(width, filters - start), width) for start, width in zip(starts, widths, strict=False)
+    )
+    if not most_channels:
+        # A panel's block streams well from L2 at one and a half times the size of L1, and larger blocks mean fewer
+        # passes over the accumulators.
+        taps = prod(
+            ceil_div(axis.kernel, axis.stride // gcd(axis.stride, axis.dilation) if axis.transposed else 1)
+            for axis in contraction.axes
+        )
+        fitting = target.l1_bytes * 3 // 2 // (taps * widths[0] * contraction.accumulator.bytes)
+        most_channels = min(max(fitting, _FEWEST_CHANNELS), MOST_CHANNELS)
+    vector = target.vector_bytes // contraction.accumulator.bytes
+    blocks = even_blocks(contraction.channels, most_channels // vector * vector, vector)
+    return Blocking("filters", lanes, contraction.groups, panels, blocks)
+
+
+def _panel_vectors(vectors: int, target: Target) -> list[int]:
+    """Share the vectors out evenly. A panel of one vector loads as often as it multiplies, so it is a last resort."""
+    widest = max(register_tiles(target, 1))
+    best = 2 if target.registers == 16 else widest  # With 16 registers, 6 rows by 2 vectors loads the least.
+    count = max(vectors // 2, 1) if best < widest else ceil_div(vectors, best)
+    return [vectors // count + (number >= count - vectors % count) for number in range(count)]
+
+
+def groups_in_lanes(contraction: Contraction, target: Target) -> Blocking:
+    """For groups with too few filters to fill a vector. A panel is one filter of a vector of groups."""
+    groups, lanes = contraction.groups, lanes_for(contraction.groups, contraction, target)
+    panels = tuple(
+        Panel(group, filter, min(lanes, groups - group), lanes)
+        for group in range(0, groups, lanes)
+        for filter in range(contraction.filters)
+    )
+    return Blocking("groups", lanes, 1, panels, (range(contraction.channels),))
+
+
+def has_thin_groups(contraction: Contraction, target: Target) -> bool:
+    """Whether the groups fill the lanes better than a group's filters do."""
+    lanes = target.vector_bytes // contraction.accumulator.bytes
+    return max(contraction.filters, contraction.channels) <= 8 and min(contraction.groups, lanes) > contraction.filters

@@ -1,0 +1,218 @@
+"""The microkernel: a tile of accumulators stays in registers while the input and a panel of weights stream past.
+
+                        one step of the packed weights
+                      +----------+----------+
+                      | vector 0 | vector 1 |
+                      +----------+----------+
+    input[row 0] ---> |   acc    |   acc    |      Each step loads the weights' vectors once, broadcasts one input
+    input[row 1] ---> |   acc    |   acc    |      for each row, and makes rows * vectors multiply-adds.
+        ...           |   ...    |   ...    |
+
+In GEMM's terms, a row is an output position (M), a lane is a filter (N), and a step is one channel of one tap (K). The
+rows need not be evenly spaced, because an indirection buffer gives the offset of each. The steps come in *runs*, as in
+oneDNN's batch-reduce GEMM: a run is one tap, or several whose cells follow each other in memory.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from sash.codegen.epilogue import EpilogueOperands, TypedEpilogue
+from sash.codegen.records import Records
+from sash.codegen.schedule import Routine
+from sash.jit.builder import Builder, Variable
+from sash.jit.memory import Pointer
+from sash.jit.target import Target
+from sash.jit.types import I64, Type
+from sash.jit.values import Index, Value, as_value, constant, maximum, minimum
+from sash.runtime.memory import CACHE_LINE
+
+LONGEST_CHAIN = 640  # Rounding errors grow with the additions into one register, so a call makes at most so many.
+
+# What lies in the lanes decides which operand is broadcast: the input, neither, or the weight.
+LanesHold = Literal["filters", "groups", "cells"]
+
+# For each number of registers, the rows of a tile by its vectors. Each leaves a register for every vector of weights
+# and one for an input, and has at least the 8 accumulators that hide the latency of two FMA units. More than 8 rows
+# would not leave an integer register for each row's address.
+_ROWS = {16: {1: 8, 2: 6, 3: 4}, 32: {1: 8, 2: 8, 3: 8, 4: 6}}
+
+
+@dataclass(frozen=True, slots=True)
+class RegisterTile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+def register_tiles(target: Target, lanes: int) -> dict[int, RegisterTile]:
+    """The tiles that fit, by their vectors. Without a fused multiply-add, the product takes a register too."""
+    free = target.registers - (1 if target.fuses else 2)
+    shapes = _ROWS[target.registers].items()
+    return {vectors: RegisterTile(rows, vectors, lanes) for vectors, rows in shapes if (rows + 1) * vectors <= free}
+
+
+def steps_unrolled(target: Target) -> int:
+    """Except on x86 with FMA, LLVM would load the later steps' operands early, and spill the accumulators."""
+    return 4 if target.is_x86 and target.fuses else 1
+
+
+class Accumulators:
+    """A register tile of sums, which start at zero."""
+
+    def __init__(self, code: Builder, element: Type, rows: int, vectors: int, lanes: int) -> None:
+        zero = constant(code, element.by(lanes), 0)
+        self.rows: list[list[Variable]] = [[code.variable(zero) for _ in range(vectors)] for _ in range(rows)]
+
+    def add_products(self, row: int, factor: Value, vectors: Sequence[Value]) -> None:
+        """Add factor * vector to each accumulator of the row. A scalar factor is broadcast."""
+        factor = factor.splat(vectors[0].lanes)
+        for total, vector in zip(self.rows[row], vectors, strict=True):
+            total.set(factor.intrinsic("fmuladd", vector, total.get()))
+
+
+class Run(NamedTuple):
+    """Consecutive taps of the packed kernel whose inputs follow each other at the same pitch as their channels."""
+
+    first_tap: Index
+    taps: Index
+
+
+class Prefetches(NamedTuple):
+    """A list of addresses, of which each register tile prefetches a share while the memory would otherwise idle."""
+
+    addresses: Pointer
+    done: Index
+    length: Index
+    share: Index
+
+
+class MicrokernelCall(NamedTuple):
+    input: Pointer
+    weights: Pointer
+    accumulators: Pointer
+    rows: Index
+    input_rows: Pointer  # These two are indirection buffers, with an offset for each row.
+    accumulator_rows: Pointer
+    run_count: Index
+    runs: Pointer
+    run_offsets: Pointer  # This says where each run starts, from the row's own place in the input.
+    channels: Index  # Each tap has so many steps.
+    input_step: Index  # These two are read only by a strided microkernel.
+    weights_step: Index
+    adds: Index  # If this is 0, the accumulators in memory are overwritten. Otherwise they are added to.
+    # These serve a microkernel with an epilogue. It applies that if `finishes` says that the sums are complete.
+    finishes: Index
+    first_channel: Index
+    residual_offset: Index
+    residual_rows: Pointer
+    operands: EpilogueOperands
+    prefetches: Prefetches
+
+
+@dataclass(frozen=True)
+class Microkernel(Routine):
+    """Multiplies all the rows of an indirection buffer by one panel. It returns how far it got with the prefetches."""
+
+    Call = MicrokernelCall
+
+    element: Type
+    tile: RegisterTile
+    lanes_hold: LanesHold = "filters"
+    strided: bool = False  # If not, the inputs of a run are adjacent and the weights are packed.
+    weights_ahead: int = 0  # This many elements ahead, the weights are prefetched. It pays if they come from L3.
+    epilogue: TypedEpilogue | None = None  # This is for accumulators that lie in the destination itself.
+
+    @property
+    def heights(self) -> tuple[int, ...]:
+        """Tiles of two heights cover any even number of rows, so at most one row is wasted."""
+        return (self.tile.rows, self.tile.rows - 2) if self.tile.rows >= 6 else (self.tile.rows,)
+
+    def emit(self, code: Builder, call: MicrokernelCall) -> None:
+        tall, *shorter = self.heights
+        ends = [call.rows]
+        if shorter:  # Each short tile takes two rows off what whole tall ones would overshoot by.
+            overshoot = (tall - 1) - (call.rows + (tall - 1)) % tall
+            ends.insert(0, maximum(call.rows - overshoot // 2 * shorter[0], 0))
+        prefetched, next_row = code.variable(call.prefetches.done), code.variable(0)
+        for height, end in zip(self.heights, ends, strict=True):
+            with code.loop(next_row.get(), end, height) as first:
+                next_row.set(first + height)
+                _prefetch(code, call.prefetches, prefetched)
+                # A tile that passes the last row computes that row again.
+                rows = [minimum(first + number, call.rows - 1) for number in range(height)]
+                accumulators = Accumulators(code, self.element, height, self.tile.vectors, self.tile.lanes)
+                inputs = [call.input.of(self.element) + _entry(call.input_rows, row) for row in rows]
+                with code.loop(0, call.run_count) as number:
+                    run = Records(code, Run, call.runs)[number]
+                    self.multiply_run(code, call, accumulators, inputs, run, _entry(call.run_offsets, number))
+                self._store(code, call, accumulators, rows)
+        code.leave(prefetched.get())
+
+    def multiply_run(
+        self,
+        code: Builder,
+        call: MicrokernelCall,
+        accumulators: Accumulators,
+        inputs: Sequence[Pointer],
+        run: Run,
+        offset: Index,
+    ) -> None:
+        packed_step = 1 if self.lanes_hold == "cells" else self.tile.width
+        input_step, weights_step = (call.input_step, call.weights_step) if self.strided else (1, packed_step)
+        steps, unroll = run.taps * call.channels, 1 if self.strided else steps_unrolled(code.target)
+        weights = call.weights.of(self.element) + run.first_tap * call.channels * weights_step
+        steady = steps // unroll * unroll
+        for count, begin, end in [(unroll, 0, steady), (1, steady, steps)][: 1 + (unroll > 1)]:
+            with code.loop(begin, end, count) as first:
+                own_inputs = [row + (offset + first * input_step) for row in inputs]
+                own_weights = weights + first * weights_step
+                for step in range(count):
+                    self._step(accumulators, [row + step for row in own_inputs], own_weights + step * packed_step)
+
+    def _step(self, accumulators: Accumulators, inputs: Sequence[Pointer], weights: Pointer) -> None:
+        lanes, width = self.tile.lanes, self.tile.width
+        if self.lanes_hold == "cells":
+            vectors = [weights.load().splat(lanes)]
+        else:
+            vectors = [(weights + lane).load(lanes) for lane in range(0, width, lanes)]
+        for lane in range(0, width if self.weights_ahead else 0, CACHE_LINE // self.element.bytes):
+            (weights + (lane + self.weights_ahead)).prefetch()
+        for row, place in enumerate(inputs):
+            accumulators.add_products(row, place.load(0 if self.lanes_hold == "filters" else lanes), vectors)
+
+    def _store(self, code: Builder, call: MicrokernelCall, accumulators: Accumulators, rows: Sequence[Index]) -> None:
+        """Every load comes before any store, because the last row may be there twice."""
+        lanes = self.tile.lanes
+        starts = [call.accumulators.of(self.element) + _entry(call.accumulator_rows, row) for row in rows]
+        tile = [
+            (row, vector * lanes, total)
+            for row, own in enumerate(accumulators.rows)
+            for vector, total in enumerate(own)
+        ]
+        with code.when(call.adds > 0):
+            for row, lane, total in tile:
+                total.set(total.get() + (starts[row] + lane).load(lanes))
+        if epilogue := self.epilogue:
+            with code.when(call.finishes > 0):
+                residuals = [call.residual_offset + _entry(call.residual_rows, row) for row in rows]
+                for row, lane, total in tile:
+                    place = call.first_channel + lane, residuals[row] + lane
+                    total.set(epilogue.apply(call.operands, total.get(), *place, lanes_are_channels=True))
+        for row, lane, total in tile:
+            (starts[row] + lane).store(total.get())
+
+
+def _entry(offsets: Pointer, number: Index) -> Value:
+    return (offsets.of(I64) + number).load()
+
+
+def _prefetch(code: Builder, prefetches: Prefetches, done: Variable) -> None:
+    begin = done.get()
+    done.set(end := as_value(code, minimum(begin + prefetches.share, prefetches.length)))
+    with code.loop(begin, end) as line:
+        code.pointer(_entry(prefetches.addresses, line)).prefetch(level=2)

@@ -1,0 +1,351 @@
+"""Packing weights into the order in which the microkernel reads them, and unpacking their gradient.
+
+    packed[group][panel][channel block][tap][channel of the block][lane of the panel]
+
+One block of one panel is a matrix with a row for each tap and channel. For Winograd, the taps along the transformed
+axes come first, and are replaced by the points.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from math import gcd, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from sash.codegen.parameters import Address, RunTime
+from sash.codegen.records import Records, table
+from sash.codegen.schedule import Arguments, Schedule
+from sash.codegen.vectors import transposed
+from sash.convolution.blocking import Blocking
+from sash.convolution.contraction import Contraction
+from sash.convolution.winograd_matrices import OUTPUT_SIZES, apply, matrices, shared_points
+from sash.geometry.axes import Shape
+from sash.jit.builder import Builder
+from sash.jit.convert import convert
+from sash.jit.memory import Pointer
+from sash.jit.target import Target
+from sash.jit.types import I64, Type
+from sash.jit.values import Index, Value, constant, minimum, pick
+from sash.problems import Array
+from sash.runtime.layout import Layout
+from sash.runtime.lazy import cached_property
+from sash.runtime.steps import Buffer, Operand, Step
+
+_SQUARE_BYTES = 32  # This is the side of what is transposed at once. A wider one would need slower shuffles.
+
+
+@dataclass(frozen=True)
+class Packing:
+    """An order of packed weights. Strategies that have an equal one share a packed copy."""
+
+    blocking: Blocking
+    kernel: Shape
+    transposed: bool  # Then the weights' filters and channels change places, and the kernel is flipped.
+    element: Type
+    winograd_axes: tuple[int, ...] = ()  # These axes of the kernel are transformed,
+    winograd_outputs: int = 0  # for F(m, 3) with this m.
+
+    @staticmethod
+    def of(contraction: Contraction, blocking: Blocking, axes: tuple[int, ...] = (), outputs: int = 0) -> "Packing":
+        return _shared(
+            Packing(blocking, contraction.kernel, contraction.transposed, contraction.accumulator, axes, outputs)
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """A frozen layer looks its packing up on every call."""
+        return hash((self.blocking, self.kernel, self.transposed, self.element, self.winograd_outputs))
+
+    @cached_property
+    def taps(self) -> int:
+        """So many taps, or points, are stored for each filter and channel."""
+        count = len(self.winograd_axes)
+        return prod(self.kernel) // int(3**count) * int((self.winograd_outputs + 2) ** count)
+
+    @cached_property
+    def panel_offsets(self) -> list[int]:
+        """Where each panel starts among a group's weights. A last entry says where they end."""
+        rows = self.taps * self.blocking.channel_blocks[-1].stop
+        return list(accumulate((panel.width * rows for panel in self.blocking.panels), initial=0))
+
+    @cached_property
+    def layout(self) -> Layout:
+        size = self.blocking.looped_groups * self.panel_offsets[-1]
+        return Layout((size,), np.dtype(f"f{self.element.bytes}"), (1,))
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared(packing: Packing) -> Packing:
+    """Equal packings become one object, which a dictionary finds without comparing all their panels."""
+    return packing
+
+
+def pack_step(packing: Packing, weights: Operand, packed: Operand, target: Target) -> Step:
+    """The weights are the forward convolution's (groups, filters, channels, *kernel), with any pitches."""
+    return _step(packing, weights.layout, target, unpacks=False)._replace(operands=(weights, packed))
+
+
+def unpack_step(packing: Packing, gradient: Operand, sums: Operand, slabs: int, target: Target) -> Step:
+    """Add up so many packed partial sums, and write them out as a gradient of the weights."""
+    step = _step(packing, gradient.layout, target, unpacks=True)
+    return step._replace(operands=(gradient, sums), cycles=step.cycles * (1 + slabs / 8), sizes=(slabs,))
+
+
+class _PanelRecord(NamedTuple):
+    weights_offset: Index
+    packed_offset: Index
+    used: Index
+    width: Index
+
+
+class _BlockRecord(NamedTuple):
+    first_channel: Index
+    channels: Index
+    rows: Index
+    row_offsets: Index  # This table says where in the weights each row's first lane lies.
+    # Where a lane's weights lie in runs, this table covers them with squares to transpose. Each entry is an offset in
+    # the weights, and then the row of each weight from there on.
+    squares: Index
+    square_count: Index
+
+
+class _Matrix(NamedTuple):
+    """One block of one panel, as a task sees it."""
+
+    weights: Pointer
+    packed: Pointer
+    panel: _PanelRecord
+    block: _BlockRecord
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """Where the matrices lie in both arrays."""
+
+    weights: Type
+    packed: Type
+    lanes: int  # So many lanes are moved together. It divides every panel's width.
+    side: int  # This is the side of the squares, or 0 if there are none.
+    groups: Index
+    group_pitch: Index
+    channel_pitch: Index
+    lane_pitch: Index
+    packed_group_pitch: Index
+    packed_taps: Index
+    panels: Index
+    panel_count: Index
+    blocks: Index
+    block_count: Index
+
+    def tasks(self) -> Sequence[Index]:
+        return self.groups, self.panel_count, self.block_count
+
+    @contextmanager
+    def each_matrix(self, code: Builder, arguments: Arguments) -> Iterator[_Matrix]:
+        weights, packed = arguments.operands["weights"].of(self.weights), arguments.operands["packed"].of(self.packed)
+        with code.grid(arguments.begin, arguments.end, self.tasks()) as (group, panel_number, block_number):
+            panel = Records(code, _PanelRecord, self.panels)[panel_number]
+            block = Records(code, _BlockRecord, self.blocks)[block_number]
+            weights += group * self.group_pitch + panel.weights_offset + block.first_channel * self.channel_pitch
+            packed += group * self.packed_group_pitch + panel.packed_offset
+            yield _Matrix(weights, packed + block.first_channel * self.packed_taps * panel.width, panel, block)
+
+    def each_column(self, code: Builder, matrix: _Matrix) -> Iterator[tuple[_Matrix, Index | None]]:
+        """Loop over columns of `lanes` lanes. A column that is not full comes with the number of its lanes in use."""
+        with code.loop(0, matrix.panel.width, self.lanes) as lane:
+            column = matrix._replace(weights=matrix.weights + lane * self.lane_pitch, packed=matrix.packed + lane)
+            for is_full in code.cases(lane + self.lanes <= matrix.panel.used):
+                yield column, None if is_full else minimum(matrix.panel.used - lane, self.lanes)
+
+    @staticmethod
+    @contextmanager
+    def each_row(code: Builder, column: _Matrix) -> Iterator[tuple[Pointer, Pointer]]:
+        """Loop over the rows, and give the first lane of each in the weights and in the packed matrix."""
+        with code.loop(0, column.block.rows) as row:
+            offset = (code.pointer(column.block.row_offsets, I64) + row).load()
+            yield column.weights + offset, column.packed + row * column.panel.width
+
+    def each_square(self, code: Builder, column: _Matrix) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
+        """Loop over the squares, and give the start of each lane's run in the weights and of each packed row."""
+        with code.loop(0, column.block.square_count) as square:
+            entry = code.pointer(column.block.squares, I64) + square * (1 + self.side)
+            offset, *rows = ((entry + word).load() for word in range(1 + self.side))
+            for first in range(0, self.lanes, self.side):
+                lanes = range(first, min(first + self.side, self.lanes))
+                runs = [column.weights + (offset + lane * self.lane_pitch) for lane in lanes]
+                yield runs, [column.packed + (row * column.panel.width + first) for row in rows]
+
+    def gather(self, code: Builder, matrix: _Matrix) -> None:
+        """Copy the weights into the packed matrix."""
+        for column, used in self.each_column(code, matrix):
+            if used is None and self.side:
+                for runs, rows in self.each_square(code, column):
+                    vectors = transposed([convert(run.load(self.side), self.packed) for run in runs], self.side)
+                    for row, vector in zip(rows, vectors, strict=True):
+                        row.store(vector.shuffle(range(len(runs))))
+                continue
+            with self.each_row(code, column) as (weights, row):
+                if used is None:
+                    row.store(convert(self._read_lanes(weights), self.packed))
+                    continue
+                row.store(constant(code, self.packed.by(self.lanes), 0))
+                with code.loop(0, used) as lane:
+                    (row + lane).store(convert((weights + lane * self.lane_pitch).load(), self.packed))
+
+    def _read_lanes(self, weights: Pointer) -> Value:
+        if isinstance(self.lane_pitch, int):
+            return weights.load(self.lanes)
+        return pick([(weights + lane * self.lane_pitch).load(1) for lane in range(self.lanes)], range(self.lanes))
+
+    def scatter(self, code: Builder, matrix: _Matrix) -> None:
+        """Copy the packed matrix out into the weights."""
+        for column, used in self.each_column(code, matrix):
+            if used is None and self.side:
+                for runs, rows in self.each_square(code, column):
+                    order = [min(lane, len(runs) - 1) for lane in range(self.side)]
+                    vectors = transposed([row.load(len(runs)).shuffle(order) for row in rows], self.side)
+                    for run, vector in zip(runs, vectors, strict=False):
+                        run.store(convert(vector, self.weights))
+                continue
+            with self.each_row(code, column) as (weights, row):
+                if used is None and isinstance(self.lane_pitch, int):
+                    weights.store(convert(row.load(self.lanes), self.weights))
+                    continue
+                for lane in code.each(0, self.lanes if used is None else used):
+                    (weights + lane * self.lane_pitch).store(convert((row + lane).load(), self.weights))
+
+
+@dataclass(frozen=True)
+class Pack(Schedule):
+    walk: _Walk
+
+    def tasks(self) -> Sequence[Index]:
+        return self.walk.tasks()
+
+    def emit(self, code: Builder, arguments: Arguments) -> None:
+        with self.walk.each_matrix(code, arguments) as matrix:
+            self.walk.gather(code, matrix)
+
+
+@dataclass(frozen=True)
+class PackTransformed(Pack):
+    """Gathers each matrix in scratch, and applies Winograd's weight transform to it."""
+
+    outputs: int
+    axes: int
+    lanes: int
+    largest_matrix: Index
+
+    def scratch_bytes(self) -> Index:
+        return self.largest_matrix * self.walk.packed.bytes
+
+    def emit(self, code: Builder, arguments: Arguments) -> None:
+        gathered, taps = arguments.scratch.of(self.walk.packed), int(3**self.axes)
+        with self.walk.each_matrix(code, arguments) as matrix:
+            self.walk.gather(code, matrix._replace(packed=gathered))
+            tap_pitch = matrix.block.rows // taps * matrix.panel.width
+            with code.loop(0, tap_pitch, self.lanes) as offset:
+                square = [(gathered + (offset + tap * tap_pitch)).load(self.lanes) for tap in range(taps)]
+                # The largest transform serves every m, so that a point has the same bits in every packing.
+                points = apply(matrices(OUTPUT_SIZES[-1]).weight, square, self.axes)
+                for number, point in enumerate(shared_points(self.outputs, OUTPUT_SIZES[-1], self.axes)):
+                    (matrix.packed + (offset + number * tap_pitch)).store(points[point])
+
+
+@dataclass(frozen=True)
+class Unpack(Pack):
+    """Adds the later slabs of partial sums into the first, in order, and writes that out."""
+
+    def emit(self, code: Builder, arguments: Arguments) -> None:
+        walk, slabs = self.walk, arguments.sizes.load()
+        with walk.each_matrix(code, arguments) as matrix:
+            with (
+                code.loop(1, slabs) as slab,
+                code.loop(0, matrix.block.rows * matrix.panel.width, walk.lanes) as offset,
+            ):
+                total = matrix.packed + offset
+                total.store(
+                    total.load(walk.lanes) + (total + slab * walk.groups * walk.packed_group_pitch).load(walk.lanes)
+                )
+            walk.scatter(code, matrix)
+
+
+@functools.lru_cache(maxsize=1024)
+def _step(packing: Packing, weights: Layout, target: Target, *, unpacks: bool) -> Step:
+    """It has stand-ins for its operands, and so serves all layers and sizes that have this packing."""
+    walk, blocking, axes = _walk(packing, weights), packing.blocking, len(packing.winograd_axes)
+    schedule = (Unpack if unpacks else Pack)(walk)
+    if axes:
+        largest = prod(packing.kernel) * blocking.most_channels * max(panel.width for panel in blocking.panels)
+        schedule = PackTransformed(walk, packing.winograd_outputs, axes, blocking.lanes, RunTime(largest))
+    operands = {"weights": Operand(Buffer(0), weights), "packed": Operand(Buffer(0), packing.layout)}
+    return schedule.step(operands, target, cycles=packing.layout.shape[0])
+
+
+def _walk(packing: Packing, weights: Layout) -> _Walk:
+    blocking, (group_pitch, filter_pitch, channel_pitch, *tap_pitches) = packing.blocking, weights.pitches
+    if packing.transposed:
+        filter_pitch, channel_pitch = channel_pitch, filter_pitch
+    lane_pitch = group_pitch if blocking.lanes_hold == "groups" else filter_pitch
+
+    taps = np.zeros((), np.int64)
+    for axis in [
+        *packing.winograd_axes,
+        *(axis for axis in range(len(tap_pitches)) if axis not in packing.winograd_axes),
+    ]:
+        taps = np.add.outer(
+            taps, np.arange(packing.kernel[axis])[:: -1 if packing.transposed else 1] * tap_pitches[axis]
+        )
+    lengths = set(map(len, blocking.channel_blocks))
+    rows = {length: np.add.outer(taps, np.arange(length) * channel_pitch).ravel() for length in lengths}
+
+    side, lanes = _SQUARE_BYTES // packing.element.bytes, gcd(*(panel.width for panel in blocking.panels))
+    lanes = gcd(lanes, 2 * side) if lane_pitch == 1 and lanes > side else side if lanes % side == 0 else lanes
+    squares = {length: _squares(rows[length], side) if lane_pitch != 1 and lanes > 2 else None for length in lengths}
+    transposes = all(entries is not None for entries in squares.values())
+
+    def tables(length: int) -> tuple[int, Address, int, int]:
+        entries = squares[length]
+        own_squares = (0, 0) if entries is None else (table(entries), len(entries))
+        return len(rows[length]), table(rows[length]), *own_squares
+
+    by_length = {length: tables(length) for length in lengths}
+    blocks = [_BlockRecord(block.start, len(block), *by_length[len(block)]) for block in blocking.channel_blocks]
+    panels = [
+        _PanelRecord(panel.group * group_pitch + panel.filter * filter_pitch, offset, panel.used, panel.width)
+        for panel, offset in zip(blocking.panels, packing.panel_offsets, strict=False)
+    ]
+    return _Walk(
+        weights=Type.of(weights.dtype),
+        packed=packing.element,
+        lanes=lanes,
+        side=side * transposes,
+        groups=RunTime(blocking.looped_groups),
+        group_pitch=RunTime(group_pitch),
+        channel_pitch=RunTime(channel_pitch),
+        lane_pitch=1 if lane_pitch == 1 or lanes == 1 == blocking.width else RunTime(lane_pitch),
+        packed_group_pitch=RunTime(packing.panel_offsets[-1]),
+        packed_taps=RunTime(packing.taps),
+        panels=table(panels),
+        panel_count=RunTime(len(panels)),
+        blocks=table(blocks),
+        block_count=RunTime(len(blocks)),
+    )
+
+
+def _squares(offsets: Array, side: int) -> Array | None:
+    """Cover the runs of consecutive offsets with squares, if every run is at least a side long."""
+    rows = np.argsort(offsets, kind="stable")
+    edges = [0, *(np.flatnonzero(np.diff(offsets[rows]) != 1) + 1).tolist(), len(rows)]
+    if np.diff(edges).min() < side:
+        return None
+    starts = np.array([min(start, end - side) for begin, end in pairwise(edges) for start in range(begin, end, side)])
+    covered = rows[starts[:, np.newaxis] + np.arange(side)]
+    return np.column_stack([offsets[covered[:, 0]], covered])

@@ -1,0 +1,181 @@
+"""From a convolution and its operands to steps: choosing a strategy, and seeing to packing, layouts and borders.
+
+Operands are (batch, channels, *spatial), and the weights are (groups, filters, channels, *kernel).
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from math import inf, prod
+from typing import NamedTuple
+
+from sash.convolution.blocking import has_thin_groups
+from sash.convolution.contraction import Contraction, Sizes, channels_last_in, describe
+from sash.convolution.packing import Packing, pack_step
+from sash.convolution.strategies import depthwise, direct, groups, pointwise, rows, weight_gradient, winograd
+from sash.convolution.strategies.base import Strategy
+from sash.copying.reorder import reorder_steps
+from sash.copying.strips import strip_step
+from sash.epilogue import PLAIN
+from sash.geometry.axes import Axis
+from sash.geometry.sections import border_strips
+from sash.jit.target import Target
+from sash.problems import Convolution, DType
+from sash.runtime.layout import Layout, order_of
+from sash.runtime.steps import Operand, Step
+
+MOST_KEPT_COPIES = 5  # A layer's packed weights may take so many times the bytes of its weights,
+SMALL_PACKING = 2**18  # unless they are smaller than this.
+
+_MOST_LAYERS = 1024
+
+
+class Options(NamedTuple):
+    allows_winograd: bool = True
+    keeps_packed_weights: bool = False  # The caller packs the weights once, and passes them as the operand "packed".
+
+
+class Planned(NamedTuple):
+    steps: list[Step]
+    packing: Packing | None = None  # The operand "packed" must be in this order, if the caller keeps one.
+
+
+@functools.lru_cache(maxsize=_MOST_LAYERS)
+def _direct_candidates(contraction: Contraction, target: Target) -> Sequence[Strategy]:
+    found: list[Strategy] = [*depthwise.candidates(contraction, target)]
+    if has_thin_groups(contraction, target):
+        return [*found, *groups.candidates(contraction, target), *rows.candidates(contraction, target)]
+    for module in direct, rows, pointwise:
+        found += module.candidates(contraction, target)
+    return found
+
+
+@functools.lru_cache(maxsize=_MOST_LAYERS)
+def _all_candidates(contraction: Contraction, target: Target, most_kept_bytes: int | None) -> Sequence[Strategy]:
+    return [*_direct_candidates(contraction, target), *winograd.candidates(contraction, target, most_kept_bytes)]
+
+
+def _cheapest(candidates: Sequence[Strategy], sizes: Sizes) -> Strategy:
+    best, least = candidates[-1], inf
+    for strategy in candidates:
+        if (cycles := strategy.cycles(sizes)) < least:
+            if strategy.is_preferred:
+                return strategy
+            best, least = strategy, cycles
+    return best
+
+
+def choose(problem: Convolution, contraction: Contraction, sizes: Sizes, target: Target, options: Options) -> Strategy:
+    """The strategy with the least estimate. Choosing compiles nothing."""
+    # Winograd may have to be done again without it, and what was accumulated cannot be taken back.
+    if not options.allows_winograd or problem.epilogue.accumulate:
+        return _cheapest(_direct_candidates(contraction, target), sizes)
+    most_kept_bytes = None
+    if options.keeps_packed_weights:
+        most_kept_bytes = max(
+            MOST_KEPT_COPIES * prod(problem.weight_shape) * problem.types.weights.itemsize, SMALL_PACKING
+        )
+    return _cheapest(_all_candidates(contraction, target, most_kept_bytes), sizes)
+
+
+Chooser = Callable[[Convolution, Contraction, Sizes, Target, Options], Strategy]
+
+
+def plan(
+    problem: Convolution, operands: Mapping[str, Operand], target: Target, options: Options, chooser: Chooser = choose
+) -> Planned:
+    """The operands are the source, the weights, the destination, and those of the epilogue."""
+    if 0 in operands["destination"].layout.shape:
+        return Planned([])
+    source, destination, epilogue = operands["source"], operands["destination"], problem.epilogue
+
+    # What no kernel can read or write as it lies goes through a buffer.
+    if channels_last_in(source.layout) is None:
+        copy = _dense_like(source.layout, source.layout.dtype)
+        steps, packing = plan(problem, {**operands, "source": copy}, target, options, chooser)
+        return Planned(reorder_steps({"source": source, "destination": copy}, target) + steps, packing)
+    folds = problem.transposed and any(axis.border and axis.border.repeats_cells for axis in problem.windows)
+    kinds = {channels_last_in(operands[name].layout) for name in ("destination", *["residual"] * epilogue.residual)}
+    is_final = epilogue != PLAIN or destination.layout.dtype != problem.types.accumulator  # No sums can be added later.
+    if None in kinds or len(kinds) > 1 or (folds and is_final):
+        sums = _dense_like(destination.layout, problem.types.accumulator)
+        steps, packing = plan(
+            replace(problem, epilogue=PLAIN), {**operands, "destination": sums}, target, options, chooser
+        )
+        return Planned(steps + reorder_steps({**operands, "source": sums}, target, epilogue), packing)
+
+    contraction, sizes = describe(problem, operands)
+    strategy = chooser(problem, contraction, sizes, target, options)
+    steps = _steps(strategy, sizes, operands, target, is_packed=options.keeps_packed_weights)
+    if isinstance(strategy, winograd.WinogradStrategy):
+        steps[-1] = steps[-1]._replace(fallback=functools.partial(_without_winograd, problem, operands, target))
+    return Planned(steps + _folding_steps(problem, operands, target) if folds else steps, strategy.packing)
+
+
+def _steps(
+    strategy: Strategy, sizes: Sizes, operands: Mapping[str, Operand], target: Target, *, is_packed: bool
+) -> list[Step]:
+    if is_packed:
+        return [strategy.step(sizes, operands)]
+    packed = Operand.temporary(strategy.packing.layout)
+    packing = pack_step(strategy.packing, operands["weights"], packed, target)
+    return [packing, strategy.step(sizes, {**operands, "packed": packed})]
+
+
+def _without_winograd(problem: Convolution, operands: Mapping[str, Operand], target: Target) -> list[Step]:
+    """These steps pack the weights into a buffer, so a rare NaN does not leave a layer with another kept copy."""
+    contraction, sizes = describe(problem, operands)
+    return _steps(_cheapest(_direct_candidates(contraction, target), sizes), sizes, operands, target, is_packed=False)
+
+
+def _folding_steps(problem: Convolution, operands: Mapping[str, Operand], target: Target) -> list[Step]:
+    """Compute what a transposed convolution puts on each strip of the border, and add it to the cells repeated there."""
+    source, destination = operands["source"], operands["destination"]
+    borders = {2 + number: axis.border for number, axis in enumerate(problem.windows)}
+    steps: list[Step] = []
+    packed: dict[Packing, Operand] = {}
+    for sections in border_strips(problem.windows):
+        cells = [*map(range, destination.layout.shape[:2]), *(section.cells for section in sections)]
+        layout = Layout.dense(tuple(map(len, cells)), problem.types.accumulator, destination.layout.order)
+        own = {
+            "source": source.section(
+                [*map(range, source.layout.shape[:2]), *(section.outputs for section in sections)]
+            ),
+            "destination": Operand.temporary(layout),
+        }
+        windows = tuple(section.windows for section in sections if isinstance(section.windows, Axis))
+        contraction, sizes = describe(replace(problem, windows=windows), own)
+        strategy = _cheapest(_direct_candidates(contraction, target), sizes)
+        if strategy.packing not in packed:
+            packed[strategy.packing] = Operand.temporary(strategy.packing.layout)
+            steps.append(pack_step(strategy.packing, operands["weights"], packed[strategy.packing], target))
+        steps.append(strategy.step(sizes, {**own, "packed": packed[strategy.packing]}))
+        steps.append(strip_step(destination, own["destination"], cells, borders, target, folds=True))
+    return steps
+
+
+def _dense_like(layout: Layout, dtype: DType) -> Operand:
+    order = order_of(len(layout.shape), channels_last=channels_last_in(layout) is not False)
+    return Operand.temporary(Layout.dense(layout.shape, dtype, order))
+
+
+@functools.lru_cache(maxsize=_MOST_LAYERS)
+def _weight_gradient_strategy(contraction: Contraction, target: Target) -> weight_gradient.WeightGradientStrategy:
+    return weight_gradient.WeightGradientStrategy(
+        contraction, weight_gradient.blocking_for(contraction, target), target
+    )
+
+
+def weight_gradient_steps(
+    problem: Convolution, image: Operand, features: Operand, gradient: Operand, target: Target
+) -> list[Step]:
+    """The gradient of the weights is the same for a convolution and its transpose, given the image and the features."""
+    if 0 in image.layout.shape or 0 in features.layout.shape:
+        return reorder_steps({"destination": gradient}, target)
+    operands, steps = {"source": image, "destination": features}, []
+    for name, operand in operands.items():
+        if channels_last_in(operand.layout) is None:
+            operands[name] = _dense_like(operand.layout, operand.layout.dtype)
+            steps += reorder_steps({"source": operand, "destination": operands[name]}, target)
+    contraction, sizes = describe(replace(problem, transposed=False, epilogue=PLAIN), operands)
+    return steps + _weight_gradient_strategy(contraction, target).steps(sizes, operands, gradient)

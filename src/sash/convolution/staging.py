@@ -1,0 +1,257 @@
+"""Staging: copying the input under a tile, its *patch*, into scratch.
+
+A staged patch is dense, has its channels last, is in the accumulators' type, and includes its padding. So the
+microkernel never meets a layout, a type or an edge. This is BLIS's packing of A, but without im2col's copies: a cell is
+staged once, however many taps read it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sash.codegen.borders import is_inside, repeated_cell
+from sash.codegen.schedule import Routine, call
+from sash.codegen.vectors import transposed
+from sash.geometry.borders import Border
+from sash.jit.builder import Builder
+from sash.jit.convert import convert
+from sash.jit.memory import Pointer
+from sash.jit.types import Type
+from sash.jit.values import Index, clamp, constant, divide_up, minimum, select
+
+SPARE_CELLS = 16  # A row's last square may run on by so many cells. Scratch has room for them after the last row.
+
+
+class Span(NamedTuple):
+    """The positions of one axis that a patch holds: `pieces` runs, `gap` apart, of `length` cells, `step` apart."""
+
+    first: Index
+    length: Index
+    step: Index
+    pieces: Index
+    gap: Index
+    size: Index  # The array has so many cells along the axis. Other positions are padding.
+    pitch: Index  # This is the array's.
+
+
+@dataclass(frozen=True, slots=True)
+class SpanKind:
+    """What the code knows of a span."""
+
+    border: Border | None = None
+    may_have_pieces: bool = False
+
+    @property
+    def repeated_border(self) -> Border | None:
+        return self.border if self.border and self.border.repeats_cells else None
+
+    @property
+    def padding_value(self) -> float:
+        return self.border.value if self.border else 0.0
+
+
+class CellLayout(NamedTuple):
+    """The channels of a cell in scratch: array channel n * planes + p is element n of plane p.
+
+    Usually there is one plane. With groups in the lanes, n is the group and p is the channel within it.
+    """
+
+    width: Index  # A plane has so many elements.
+    plane_pitch: Index
+    pitch: Index  # This leads from one cell to the next.
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """What a routine that moves cells between an array and scratch compiles in."""
+
+    scratch: Type
+    channels_last: bool  # This describes the array.
+    lanes: int
+    narrow_width: int  # This is the cells' width if that is less than `lanes`, and otherwise 0.
+    planes: int
+    is_flat: bool  # A cell in scratch is a single element, so a channels-first row needs no transposing.
+
+    @property
+    def channel_lanes(self) -> int:
+        return self.narrow_width or self.lanes
+
+    @property
+    def side(self) -> int:
+        """The side of the squares that are transposed. Wider vectors would need slower shuffles."""
+        return self.lanes if self.is_flat else min(self.lanes, 32 // self.scratch.bytes)
+
+    def each_channel_vector(self, code: Builder, width: Index, lanes: int) -> Iterator[tuple[Index, Index]]:
+        """Loop over a plane in vectors. The last is moved back, so each comes with how many lanes it repeats."""
+        if self.narrow_width == lanes:
+            yield 0, 0
+            return
+        with code.loop(0, width, lanes) as fresh:
+            start = minimum(fresh, width - lanes)
+            yield start, fresh - start
+
+    def each_square(self, code: Builder, cell: CellLayout) -> Iterator[tuple[Index, list[Index], Index]]:
+        """Loop over a cell, a square's side at a time: the offset in it, the array's channels, and how many repeat."""
+        count = min(self.side, self.channel_lanes)
+        with ExitStack() as loops:
+            plane = loops.enter_context(code.loop(0, self.planes)) if self.planes > 1 else 0
+            for start, repeated in self.each_channel_vector(code, cell.width, count):
+                channels: list[Index] = [(start + number) * self.planes + plane for number in range(count)]
+                yield plane * cell.plane_pitch + start, channels, repeated
+
+
+class _SheetCall(NamedTuple):
+    source: Pointer
+    scratch: Pointer
+    rows: Span
+    cells: Span
+    channel_pitch: Index
+    cell: CellLayout
+
+
+@dataclass(frozen=True)
+class StageSheet(Routine):
+    """Stages the last two axes of a patch. Rows are written in order, because each may run on into the next."""
+
+    Call = _SheetCall
+
+    source: Type
+    transfer: Transfer
+    rows: SpanKind
+    cells: SpanKind
+
+    def emit(self, code: Builder, call: _SheetCall) -> None:
+        cells, start = call.cells, (call.source.of(self.source), call.scratch.of(self.transfer.scratch))
+        piece_pitch = cells.length * call.cell.pitch
+        for source, row in _each_real_cell(code, call.rows, self.rows, *start, cells.pieces * piece_pitch):
+            for piece in code.each(0, cells.pieces if self.cells.may_have_pieces else 1):
+                own = call._replace(cells=cells._replace(first=cells.first + piece * cells.gap))
+                stage_row = self._channels_last_row if self.transfer.channels_last else self._channels_first_row
+                stage_row(code, own, source, row + piece * piece_pitch)
+
+    def _channels_last_row(self, code: Builder, call: _SheetCall, source: Pointer, row: Pointer) -> None:
+        cells, cell, transfer = call.cells, call.cell, self.transfer
+        if border := self.cells.repeated_border:
+            with code.loop(0, cells.length) as number:
+                real = repeated_cell(code, border, cells.first + number * cells.step, cells.size)
+                self._copy_cell(code, cell, source + real * cells.pitch, row + number * cell.pitch)
+            return
+        start, stop = (minimum(divide_up(edge - cells.first, cells.step), cells.length) for edge in (0, cells.size))
+        _fill(code, row, start * cell.pitch, self.cells.padding_value)
+        source, source_pitch = source + cells.first * cells.pitch, cells.step * cells.pitch
+        # Where neither side has a gap between its cells, the row is one long copy.
+        elements = (stop - start) * cell.pitch
+        has_gaps = (source_pitch > cell.width) | (source_pitch < cell.width) | (cell.pitch > cell.width)
+        for by_cell in code.cases(has_gaps | (elements < transfer.lanes) if transfer.planes == 1 else True):
+            if by_cell:
+                with code.loop(start, stop) as number:
+                    self._copy_cell(code, cell, source + number * source_pitch, row + number * cell.pitch)
+                continue
+            for chunks in code.sweep(elements, transfer.lanes, unroll=4):
+                for offset in (start * cell.pitch + chunk.start for chunk in chunks):
+                    (row + offset).store(convert((source + offset).load(transfer.lanes), transfer.scratch))
+        _fill(code, row + stop * cell.pitch, (cells.length - stop) * cell.pitch, self.cells.padding_value)
+
+    def _copy_cell(self, code: Builder, cell: CellLayout, source: Pointer, place: Pointer) -> None:
+        lanes, planes = self.transfer.channel_lanes, self.transfer.planes
+        for start, _ in self.transfer.each_channel_vector(code, cell.width, lanes):
+            values = convert((source + start * planes).load(lanes * planes), self.transfer.scratch)
+            for plane in range(planes):
+                (place + (plane * cell.plane_pitch + start)).store(values.shuffle(range(plane, lanes * planes, planes)))
+
+    def _channels_first_row(self, code: Builder, call: _SheetCall, source: Pointer, row: Pointer) -> None:
+        """Transpose squares of cells and channels. The cells of a row are adjacent in the array."""
+        cells, cell, transfer, side = call.cells, call.cell, self.transfer, self.transfer.side
+        for offset, channels, _ in transfer.each_square(code, cell):
+            with code.loop(0, cells.length, side) as number:
+                position = cells.first + number
+                for is_whole in code.cases((position >= 0) & (position + side <= cells.size)):
+                    mask = None if is_whole else code.between(code.iota(side), -position, cells.size - position)
+                    places = [source + (channel * call.channel_pitch + position) for channel in channels]
+                    vectors = [convert(place.load(side, mask), transfer.scratch) for place in places]
+                    if mask is not None and self.cells.padding_value != 0:
+                        vectors = [select(mask, vector, self.cells.padding_value) for vector in vectors]
+                    if not transfer.is_flat:
+                        vectors = [column.shuffle(range(len(channels))) for column in transposed(vectors, side)]
+                    for later, vector in enumerate(vectors):
+                        (row + ((number + later) * cell.pitch + offset)).store(vector)
+        if border := self.cells.repeated_border:
+            self._repeat_cells(code, call, border, source, row)
+
+    def _repeat_cells(self, code: Builder, call: _SheetCall, border: Border, source: Pointer, row: Pointer) -> None:
+        """Fill the few cells of a channels-first row that lie in the border, one element at a time."""
+        cells, cell, planes = call.cells, call.cell, self.transfer.planes
+        start, stop = (clamp(edge - cells.first, 0, cells.length) for edge in (0, cells.size))
+        with code.loop(0, cells.length - (stop - start)) as outside:
+            number = select(outside < start, outside, outside + (stop - start))
+            real = source + repeated_cell(code, border, cells.first + number, cells.size)
+            with code.loop(0, planes) as plane, code.loop(0, cell.width) as element:
+                value = convert((real + (element * planes + plane) * call.channel_pitch).load(), self.transfer.scratch)
+                (row + (number * cell.pitch + plane * cell.plane_pitch + element)).store(value)
+
+
+@dataclass(frozen=True)
+class Stager:
+    """A kernel's way to stage whole patches: it loops over the outer axes, and calls `StageSheet` for the rest."""
+
+    sheet: Index
+    outer: tuple[SpanKind, ...]
+
+    def emit(
+        self,
+        code: Builder,
+        source: Pointer,
+        channel_pitch: Index,
+        spans: Sequence[Span],
+        scratch: Pointer,
+        cell: CellLayout,
+    ) -> None:
+        """`source` points to the first channel that is wanted, in cell 0 of every axis."""
+        pitches = patch_pitches(spans, cell.pitch)
+
+        def descend(axis: int, source: Pointer, scratch: Pointer) -> None:
+            if axis == len(self.outer):
+                call(code, self.sheet, _SheetCall(source, scratch, spans[-2], spans[-1], channel_pitch, cell))
+                return
+            for inner in _each_real_cell(code, spans[axis], self.outer[axis], source, scratch, pitches[axis]):
+                descend(axis + 1, *inner)
+
+        descend(0, source, scratch)
+
+
+def dense_pitches(lengths: Sequence[Index], cell_pitch: Index) -> list[Index]:
+    """The pitches of a box of cells that lies in scratch in row-major order."""
+    pitches = [cell_pitch]
+    for length in reversed(lengths[1:]):
+        pitches.insert(0, pitches[0] * length)
+    return pitches
+
+
+def patch_pitches(spans: Sequence[Span], cell_pitch: Index) -> list[Index]:
+    return dense_pitches([span.pieces * span.length for span in spans], cell_pitch)
+
+
+def _each_real_cell(
+    code: Builder, span: Span, kind: SpanKind, source: Pointer, scratch: Pointer, scratch_pitch: Index
+) -> Iterator[tuple[Pointer, Pointer]]:
+    """Loop over a span. Give the places of each cell that has a source, and fill those that are constant padding."""
+    for piece in code.each(0, span.pieces if kind.may_have_pieces else 1):
+        with code.loop(0, span.length) as number:
+            position = span.first + piece * span.gap + number * span.step
+            place = scratch + (piece * span.length + number) * scratch_pitch
+            if border := kind.repeated_border:
+                yield source + repeated_cell(code, border, position, span.size) * span.pitch, place
+                continue
+            for is_real in code.cases(is_inside(code, position, span.size)):
+                if is_real:
+                    yield source + position * span.pitch, place
+                else:
+                    _fill(code, place, scratch_pitch, kind.padding_value)
+
+
+def _fill(code: Builder, start: Pointer, elements: Index, value: float) -> None:
+    """It may run on by a vector, into what is written next."""
+    lanes = code.target.vector_bytes // start.element.bytes
+    with code.loop(0, elements, lanes) as offset:
+        (start + offset).store(constant(code, start.element.by(lanes), value))

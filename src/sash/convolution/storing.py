@@ -1,0 +1,108 @@
+"""Writing a tile of accumulators from scratch to the destination, through the epilogue."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sash.codegen.epilogue import EpilogueOperands, TypedEpilogue
+from sash.codegen.schedule import Routine, call
+from sash.codegen.vectors import transposed
+from sash.convolution.staging import CellLayout, Transfer
+from sash.jit.builder import Builder
+from sash.jit.memory import Pointer
+from sash.jit.values import Index, maximum, minimum, pick, select
+
+
+class Offsets(NamedTuple):
+    """A place, or a pitch, in each of the three arrays. They count elements."""
+
+    scratch: Index
+    destination: Index
+    residual: Index
+
+    def moved(self, count: Index, pitch: "Offsets") -> "Offsets":
+        return Offsets(*(own + count * step for own, step in zip(self, pitch, strict=True)))
+
+
+class OutputAxis(NamedTuple):
+    length: Index
+    pitch: Offsets
+
+
+class OutputTile(NamedTuple):
+    """What stays the same over all the cells of a tile."""
+
+    scratch: Pointer
+    destination: Pointer
+    operands: EpilogueOperands
+    first_channel: Index
+    channel_pitch: Offsets
+    cell: CellLayout
+
+
+class _SheetCall(NamedTuple):
+    tile: OutputTile
+    corner: Offsets
+    rows: OutputAxis
+    cells: OutputAxis
+
+
+@dataclass(frozen=True)
+class StoreSheet(Routine):
+    """Stores the last two axes of a tile."""
+
+    Call = _SheetCall
+
+    transfer: Transfer
+    epilogue: TypedEpilogue
+
+    def emit(self, code: Builder, call: _SheetCall) -> None:
+        scratch, destination = (
+            call.tile.scratch.of(self.transfer.scratch),
+            call.tile.destination.of(self.epilogue.destination),
+        )
+        tile = call.tile._replace(scratch=scratch, destination=destination)
+        with code.loop(0, call.rows.length) as row:
+            store_row = self._channels_last_row if self.transfer.channels_last else self._channels_first_row
+            store_row(code, tile, call.corner.moved(row, call.rows.pitch), call.cells)
+
+    def _channels_last_row(self, code: Builder, tile: OutputTile, row: Offsets, cells: OutputAxis) -> None:
+        lanes, planes = self.transfer.channel_lanes, self.transfer.planes
+        interleaving = [plane * lanes + lane for lane in range(lanes) for plane in range(planes)]
+        with code.loop(0, cells.length) as number:
+            cell = row.moved(number, cells.pitch)
+            for start, repeated in self.transfer.each_channel_vector(code, tile.cell.width, lanes):
+                own, channel = tile.scratch + (cell.scratch + start), start * planes
+                values = pick(
+                    [(own + plane * tile.cell.plane_pitch).load(lanes) for plane in range(planes)], interleaving
+                )
+                place = tile.first_channel + channel, cell.residual + channel
+                values = self.epilogue.apply(tile.operands, values, *place, lanes_are_channels=True)
+                self.epilogue.store(code, tile.destination + (cell.destination + channel), values, repeated * planes)
+
+    def _channels_first_row(self, code: Builder, tile: OutputTile, row: Offsets, cells: OutputAxis) -> None:
+        """Transpose squares of cells and channels. Only a row that is shorter than a square needs a mask."""
+        side, is_flat = self.transfer.side, self.transfer.is_flat
+        for offset, channels, repeated_channels in self.transfer.each_square(code, tile.cell):
+            with code.loop(0, cells.length, side) as fresh:
+                start = maximum(minimum(fresh, cells.length - side), 0)
+                first = tile.scratch + (row.scratch + start * tile.cell.pitch + offset)
+                vectors = [(first + number * tile.cell.pitch).load(side) for number in range(1 if is_flat else side)]
+                vectors = vectors if is_flat else transposed(vectors, side)
+                for is_short in code.cases(cells.length < side):
+                    mask = code.between(code.iota(side), 0, cells.length) if is_short else None
+                    for number, (channel, values) in enumerate(zip(channels, vectors, strict=False)):
+                        own = row.moved(channel, tile.channel_pitch)
+                        place = tile.first_channel + channel, own.residual + start
+                        values = self.epilogue.apply(tile.operands, values, *place, lanes_are_channels=False, mask=mask)
+                        repeated = select(number < repeated_channels, side, fresh - start)
+                        self.epilogue.store(code, tile.destination + (own.destination + start), values, repeated, mask)
+
+
+def store_tile(code: Builder, sheet: Index, tile: OutputTile, corner: Offsets, axes: Sequence[OutputAxis]) -> None:
+    """Loop over a tile's outer axes, and call a linked `StoreSheet` for the rest."""
+    with ExitStack() as loops:
+        for axis in axes[:-2]:
+            corner = corner.moved(loops.enter_context(code.loop(0, axis.length)), axis.pitch)
+        call(code, sheet, _SheetCall(tile, corner, axes[-2], axes[-1]))

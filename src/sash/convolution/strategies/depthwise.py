@@ -1,0 +1,315 @@
+"""The depthwise strategy: one small filter on each channel, straight from the source to the destination.
+
+With no sum over channels there is little arithmetic for each cell, so staging a patch would cost as much as the work.
+With channels first, a block of one row lies in the lanes. With channels last, the channels do.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from math import inf, prod
+from operator import add
+from typing import NamedTuple
+
+from sash.codegen.borders import repeated_cell
+from sash.codegen.epilogue import EpilogueOperands, TypedEpilogue
+from sash.codegen.parameters import RunTime
+from sash.codegen.rows import BlockCells, RowBlock, RowSplit, split_across_lanes, split_along_lanes
+from sash.codegen.schedule import Arguments, Schedule, known, tile
+from sash.codegen.sizes import balanced
+from sash.codegen.vectors import Vectors, in_order
+from sash.convolution.blocking import Blocking, Panel
+from sash.convolution.contraction import AxisSizes, AxisTaps, Contraction, Sizes
+from sash.convolution.microkernel import LONGEST_CHAIN, Accumulators
+from sash.convolution.packing import Packing
+from sash.convolution.strategies.base import Strategy
+from sash.geometry.axes import Axis
+from sash.geometry.borders import Border
+from sash.jit.builder import Builder, Chunk, Variable
+from sash.jit.convert import convert
+from sash.jit.memory import Pointer
+from sash.jit.target import Target
+from sash.jit.types import Type
+from sash.jit.values import Index, Value, constant, divide_up, maximum, minimum
+from sash.runtime.steps import Operand, Step
+
+_WIDEST = 11  # The taps along the row are unrolled, so there may be at most so many.
+_ACCUMULATORS = 8  # So many chains of additions side by side hide the latency of two FMA units.
+_TASK_ELEMENTS = 8 * 1024
+
+# Finding a row takes about so many cycles, and so does writing a vector.
+_STARTING_A_ROW, _WRITING_A_VECTOR = 5, 4
+
+
+def candidates(contraction: Contraction, target: Target) -> list["DepthwiseStrategy"]:
+    axes, channels_last = contraction.axes, contraction.source_channels_last
+    lanes = target.vector_bytes // contraction.accumulator.bytes
+    applies = (
+        contraction.filters == contraction.channels == 1
+        and all(axis.has_one_phase and (axis.border is None or axis.border.repeats_cells) for axis in axes)
+        and prod(contraction.kernel) <= LONGEST_CHAIN
+        and axes[-1].kernel <= _WIDEST
+        and channels_last == contraction.destination_channels_last
+        and (contraction.groups >= lanes if channels_last else axes[-1].input_stride in (1, 2, 4))
+    )
+    return [DepthwiseStrategy(contraction, target, lanes)] if applies else []
+
+
+def _as_forward(taps: AxisTaps, sizes: AxisSizes) -> Axis:
+    """At stride 1, a transposed convolution is a forward one with a flipped kernel."""
+    span = taps.dilation * (taps.kernel - 1) + 1
+    left = span - 1 - taps.left if taps.transposed else taps.left
+    right = (sizes.outputs - 1) * taps.stride + span - left - sizes.inputs
+    return Axis(sizes.inputs, taps.kernel, taps.stride, taps.dilation, left, right)
+
+
+class DepthwiseStrategy(Strategy):
+    name = "depthwise"
+    is_preferred = True
+
+    def __init__(self, contraction: Contraction, target: Target, lanes: int) -> None:
+        self.contraction, self.target, self._lanes, groups = contraction, target, lanes, contraction.groups
+        if contraction.source_channels_last:
+            # Two vectors use a whole cache line at once, but a wide filter gains more from a long block.
+            self._width = width = lanes * (2 if groups >= 2 * lanes and contraction.axes[-1].kernel <= 3 else 1)
+            panels = tuple(Panel(min(first, groups - width), 0, width, width) for first in range(0, groups, width))
+            blocking = Blocking("groups", lanes, 1, panels, (range(1),))
+        else:
+            self._width, blocking = 1, Blocking("cells", lanes, groups, (Panel(0, 0, 1, 1),), (range(1),))
+        self.packing = Packing.of(contraction, blocking)
+
+    def _split(self, sizes: Sizes) -> tuple[RowSplit, int] | None:
+        """The blocks of a row and their lanes, or None if the row does not suit."""
+        taps, groups, target = self.contraction.axes[-1], self.contraction.groups, self.target
+        row = _as_forward(taps, sizes.axes[-1])
+        if not row.is_occupied or (taps.border and max(row.left, row.right) >= row.size):  # A border is mirrored once.
+            return None
+        if not self.contraction.source_channels_last:
+            found = split_along_lanes(row, 1, self._lanes, _ACCUMULATORS // 2)
+            is_mostly_edge = groups >= self._lanes and 2 * row.kernel >= row.size  # Groups in the lanes shuffle less.
+            return None if found is None or is_mostly_edge or row.stride > found[1] else found
+        vectors = self._width // self._lanes
+        outputs = 7 if vectors == 1 and row.outputs % 7 == 0 else _ACCUMULATORS // vectors  # Most planes are 7 * 2**n.
+        free = (
+            target.registers - row.kernel - (1 if target.fuses else 3)
+        )  # The weights, a cell and a product take some.
+        split = split_across_lanes(row, groups, min(outputs, free))
+        return split and (split, self._lanes)
+
+    def cycles(self, sizes: Sizes) -> float:
+        if (found := self._split(sizes)) is None:
+            return inf
+        block, row, contraction = found[0].blocks[0], self.contraction.axes[-1], self.contraction
+        vectors = -(-block.outputs * self._width // found[1])
+        a_row = _STARTING_A_ROW + vectors * row.kernel * (0.5 if self._width > 1 else 0.6 * row.stride)
+        a_block = self.packing.taps // row.kernel * a_row + vectors * _WRITING_A_VECTOR
+        return (
+            a_block * contraction.groups * prod([axis.outputs for axis in sizes.axes]) / (block.outputs * self._width)
+        )
+
+    def schedule(self, sizes: Sizes) -> "Depthwise":
+        contraction, found = self.contraction, self._split(sizes)
+        assert found
+        depth = contraction.groups if contraction.source_channels_last else 1
+        planes = AxisSizes(contraction.groups // depth, contraction.groups // depth, *sizes[1:])
+        pairs = [*zip(contraction.axes, sizes.axes, strict=True)]
+        pairs.insert(1, (AxisTaps(), planes))
+        if len(pairs) == 3:  # The kernel has a loop over rows, so a signal is a plane of one row.
+            pairs.insert(2, (AxisTaps(), AxisSizes(1, 1, 0, 0, 0)))
+        axes = [_KernelAxis.of(*pair) for pair in pairs]
+        # The row's left padding and pitches are compiled in, so that a block's cells lie at constant offsets.
+        row, pitches = sizes.axes[-1], sizes.axes[-1][2:] if contraction.source_channels_last else (1, 1, 1)
+        axes[-1] = replace(axes[-1], left=int(axes[-1].left), pitches=pitches)  # type: ignore[arg-type]
+        rows = balanced(pairs[-2][1].outputs, _TASK_ELEMENTS // (row.outputs * depth))
+        types = contraction.source, contraction.accumulator, contraction.epilogue
+        return Depthwise(*types, found[1], depth, self._width, tuple(axes), RunTime(rows), found[0])
+
+    def step(self, sizes: Sizes, operands: Mapping[str, Operand]) -> Step:
+        names = "source", "packed", "destination", *self.contraction.epilogue.epilogue.operands
+        return self.schedule(sizes).step({name: operands[name] for name in names}, self.target, self.cycles(sizes))
+
+
+@dataclass(frozen=True)
+class _KernelAxis:
+    size: Index
+    outputs: Index
+    left: Index
+    kernel: int
+    stride: int
+    dilation: int
+    border: Border | None
+    pitches: tuple[Index, Index, Index]  # These are the source's, the destination's and the residual's.
+
+    @staticmethod
+    def of(taps: AxisTaps, sizes: AxisSizes) -> "_KernelAxis":
+        left = taps.dilation * (taps.kernel - 1) - taps.left if taps.transposed else taps.left
+        inputs, outputs, source, destination, residual = map(RunTime, sizes)
+        window = taps.kernel, taps.stride, taps.dilation, taps.border
+        return _KernelAxis(inputs, outputs, RunTime(left), *window, (source, destination, residual))
+
+
+class _OutputRow(NamedTuple):
+    """What the blocks of one row of the output have in common."""
+
+    code: Builder
+    source: Pointer  # This is the start of the row's plane, or with channels last of its image.
+    weights: Pointer
+    destination: Pointer
+    residual_offset: Index
+    operands: EpilogueOperands
+    plane: Index
+    coordinates: Sequence[Index]  # These lie along the spatial axes before the row's own.
+
+
+@dataclass(frozen=True)
+class Depthwise(Schedule):
+    source: Type
+    accumulator: Type
+    epilogue: TypedEpilogue
+    lanes: int
+    depth: int  # This is the number of channels if they come last, and otherwise 1.
+    width: int  # A panel of the packed weights has so many channels.
+    axes: tuple[_KernelAxis, ...]  # These are the batch, the planes, and two or more spatial axes.
+    rows_a_task: Index
+    row: RowSplit
+
+    def tasks(self) -> Sequence[Index]:
+        *outer, down, _ = (axis.outputs for axis in self.axes)
+        return *outer, divide_up(down, self.rows_a_task), self.row.segments
+
+    def emit(self, code: Builder, arguments: Arguments) -> None:
+        source, packed = arguments.operands["source"].of(self.source), arguments.operands["packed"].of(self.accumulator)
+        destination = arguments.operands["destination"].of(self.epilogue.destination)
+        operands = EpilogueOperands.among(code, arguments.operands)
+        with code.grid(arguments.begin, arguments.end, self.tasks()) as (sample, plane, *above, part, segment):
+            image, weights = source + self._offset(0, [sample, plane]), packed + plane * self._taps
+            with code.loop(
+                part * self.rows_a_task, minimum((part + 1) * self.rows_a_task, self.axes[-2].outputs)
+            ) as down:
+                place = [sample, plane, *above, down]
+                outputs = destination + self._offset(1, place), self._offset(2, place)
+                row = _OutputRow(code, image, weights, *outputs, operands, plane, place[2:])
+                for block, columns in self.row.each_block(code, segment):
+                    (self._along_row if self.width == 1 else self._across_channels)(row, block, columns)
+
+    @property
+    def _taps(self) -> int:
+        return prod(axis.kernel for axis in self.axes)
+
+    def _offset(self, operand: int, coordinates: Sequence[Index]) -> Index:
+        return reduce(add, (own * axis.pitches[operand] for own, axis in zip(coordinates, self.axes, strict=False)))
+
+    @contextmanager
+    def _each_input_row(self, row: _OutputRow, column: Index) -> Iterator[tuple[Pointer, Pointer]]:
+        """Loop over the rows under an output, and give where its window starts in each, and that row's weights."""
+        code, across = row.code, self.axes[-1]
+        offset, taps = (column * across.stride - across.left) * across.pitches[0], list[Index]([0])
+        with ExitStack() as loops:
+            for axis, coordinate in zip(self.axes[2:], row.coordinates, strict=False):
+                start = coordinate * axis.stride - axis.left
+                if axis.border:
+                    tap = loops.enter_context(code.loop(0, axis.kernel))
+                    cell = repeated_cell(code, axis.border, start + tap * axis.dilation, axis.size)
+                else:  # Rows of padding are left out.
+                    end = minimum(divide_up(axis.size - start, axis.dilation), axis.kernel)
+                    tap = loops.enter_context(code.loop(divide_up(-start, axis.dilation), end))
+                    cell = start + tap * axis.dilation
+                offset += cell * axis.pitches[0]
+                taps.append(taps[-1] * axis.kernel + tap)
+            yield row.source + offset, row.weights + taps[-1] * (across.kernel * self.width)
+
+    def _real_cell(self, block: RowBlock, cell: int) -> Index | None:
+        """The cell that stands for this one, counted from the block's first tap. Empty padding has none."""
+        across = self.axes[-1]
+        if block.low <= cell < block.high:
+            return cell
+        if across.border is None:
+            return None
+        edge, inward = (block.low, 1) if cell < block.low else (block.high - 1, -1)
+        mirrored = 2 * edge - cell
+        wrapped = cell + inward * across.size
+        return {"reflect": mirrored, "symmetric": mirrored - inward, "edge": edge, "wrap": wrapped}[across.border.mode]
+
+    def _read(self, cells: Pointer, offset: Index, lanes: int) -> Value:
+        return convert((cells + offset).load(lanes), self.accumulator)
+
+    def _write(self, row: _OutputRow, values: Value, column: Index, channel: Index, repeated: Index) -> None:
+        _, destination_pitch, residual_pitch = self.axes[-1].pitches
+        place = row.plane + channel, row.residual_offset + (column * residual_pitch + channel)
+        values = self.epilogue.apply(row.operands, values, *place, lanes_are_channels=self.width > 1)
+        self.epilogue.store(row.code, row.destination + (column * destination_pitch + channel), values, repeated)
+
+    def _along_row(self, row: _OutputRow, block: RowBlock, columns: Chunk) -> None:
+        code, across, lanes, chunks = row.code, self.axes[-1], self.lanes, block.vectors(1, self.lanes)
+        zero, order = constant(code, self.accumulator.by(lanes), 0), list(range(lanes))
+        reach = (block.outputs - 1) * across.stride + (across.kernel - 1) * across.dilation + 1
+        # A long chain is split in two, since the CPU cannot look far enough ahead to overlap it with the next block's.
+        chains = 1 + (self._taps > 9 and len(chunks) < _ACCUMULATORS - 2)
+        totals = Accumulators(code, self.accumulator, len(chunks) * chains, 1, lanes)
+        with self._each_input_row(row, columns.start) as (cells, weights):
+            outside = {cell: self._real_cell(block, cell) for cell in [*range(block.low), *range(block.high, reach)]}
+            border = {cell: self._read(cells, real, 0) for cell, real in outside.items() if real is not None}
+            own = _BorderedCells(
+                lambda at: (self._read(cells, at, lanes),), (zero,), block.low, block.high, block.low, border=border
+            )
+            for tap in range(across.kernel):
+                weight = (weights + tap).load()
+                for number, (start, _) in enumerate(chunks):
+                    first = known(start) * across.stride + tap * across.dilation
+                    if across.stride == 1:
+                        (values,) = own.reread(first)
+                    else:
+                        (values,), order = own.strided(first, across.stride)
+                    totals.add_products(number * chains + tap % chains, weight, [values])
+        for number, chunk in enumerate(chunks):
+            parts: list[Variable] = [total for (total,) in totals.rows[number * chains : (number + 1) * chains]]
+            (total,) = in_order((reduce(add, map(Variable.get, parts)),), order)
+            repeated = maximum(chunk.fresh, columns.fresh - columns.start) - chunk.start
+            self._write(row, total.shuffle(range(min(block.outputs, lanes))), columns.start + chunk.start, 0, repeated)
+
+    def _across_channels(self, row: _OutputRow, block: RowBlock, columns: Chunk) -> None:
+        code, across, depth, lanes = row.code, self.axes[-1], self.depth, self.lanes
+        uses = sorted(
+            (output * across.stride + tap * across.dilation, output, tap)
+            for output in range(block.outputs)
+            for tap in range(across.kernel)
+        )
+        real = {cell: self._real_cell(block, cell) for cell, _, _ in uses}
+        with code.loop(0, divide_up(depth, self.width)) as panel:
+            channels = tile(panel, self.width, depth)
+            totals = {
+                lane: Accumulators(code, self.accumulator, block.outputs, 1, lanes)
+                for lane in range(0, self.width, lanes)
+            }
+            with self._each_input_row(row, columns.start) as (cells, weights):
+                cells, weights = cells + channels.start, weights + panel * (self._taps * self.width)
+                for lane, own in totals.items():
+                    taps = [(weights + (tap * self.width + lane)).load(lanes) for tap in range(across.kernel)]
+                    for cell, output, tap in uses:  # LLVM merges the loads of one cell.
+                        if (place := real[cell]) is not None:
+                            own.add_products(
+                                output, self._read(cells, place * across.pitches[0] + lane, lanes), [taps[tap]]
+                            )
+            for output in range(block.outputs):
+                column = columns.start + output
+                for lane, own in totals.items():
+                    repeated = maximum(channels.fresh, (columns.fresh - column) * depth) - (channels.start + lane)
+                    self._write(row, own.rows[output][0].get(), column, channels.start + lane, repeated)
+
+
+@dataclass
+class _BorderedCells(BlockCells):
+    """The cells under a block, with those of a border blended in one at a time."""
+
+    border: dict[int, Value] = field(default_factory=dict)
+
+    def with_padding(self, vectors: Vectors, start: int, outside: list[int]) -> Vectors:
+        if not self.border:
+            return super().with_padding(vectors, start, outside)
+        (values,) = vectors
+        for lane in outside:
+            if start + lane in self.border:  # Any other lane lies beyond the block's last window.
+                picks = [other + values.lanes * (other == lane) for other in range(values.lanes)]
+                values = values.shuffle(picks, self.border[start + lane].splat(values.lanes))
+        return (values,)

@@ -1,0 +1,297 @@
+"""The direct strategy, which takes any convolution: a group's filters in the lanes, and the tile loop as it stands."""
+
+from collections.abc import Mapping
+from itertools import product
+from math import gcd, prod
+from typing import NamedTuple
+
+from sash.codegen.parameters import Address, at_run_time
+from sash.codegen.records import table
+from sash.codegen.schedule import known, link
+from sash.codegen.sizes import balanced
+from sash.convolution.blocking import Blocking, filters_in_lanes
+from sash.convolution.cells import MOST_FILTERS, TaskBlocks, task_blocks
+from sash.convolution.contraction import AxisTaps, Contraction, Sizes
+from sash.convolution.indirection import ListOffsets
+from sash.convolution.microkernel import LONGEST_CHAIN, Microkernel, Run, register_tiles
+from sash.convolution.packing import Packing
+from sash.convolution.storing import StoreSheet
+from sash.convolution.strategies.base import Strategy
+from sash.convolution.tile_loop import OPERANDS, ChannelBlock, FilterBlock, PanelRecord, TileLoop, scratch_bytes
+from sash.convolution.tiling import Tiler, footprints_of
+from sash.geometry.axes import ceil_div
+from sash.jit.target import Target
+from sash.runtime.lazy import cached_property
+from sash.runtime.steps import Operand, Step
+
+_TASKS_A_CORE = 4
+
+# A microkernel applies an epilogue with one of these itself. Others would make it too large, and too slow to compile.
+_LIGHT_ACTIVATIONS = ("relu", "clip", "leaky_relu")
+
+
+class Runs(NamedTuple):
+    """The tables that tell the tile loop of the taps. Their rows are flat forms of `Run`, `PerAxis` and `Chain`."""
+
+    runs: list[Run]
+    taps: list[tuple[int, ...]]
+    chains: list[tuple[int, ...]]
+
+
+class Linked(NamedTuple):
+    loop: TileLoop  # This copy has plain numbers, to size the scratch with.
+    function: Address
+
+
+def candidates(contraction: Contraction, target: Target) -> list["DirectStrategy"]:
+    return [DirectStrategy(contraction, filters_in_lanes(contraction, target), target)]
+
+
+class DirectStrategy(Strategy):
+    name = "direct"
+    positions_a_row = 1
+    fewest_rows = 48  # With fewer rows in a tile, reading the weights would cost over a tenth of the arithmetic.
+
+    def __init__(self, contraction: Contraction, blocking: Blocking, target: Target) -> None:
+        self.contraction, self.blocking, self.target = contraction, blocking, target
+        self.packing = Packing.of(contraction, blocking)
+        self._blocks: dict[int, TaskBlocks] = {}
+        self._linked: dict[int, Linked] = {}
+
+    # What follows is worked out once for a layer.
+
+    def unit(self, number: int, axis: AxisTaps) -> int:
+        """Along this axis, a tile's positions are a multiple of so many."""
+        return self.positions_a_row if number == len(self.contraction.axes) - 1 else 1
+
+    def blocks(self, most_filters: int = MOST_FILTERS) -> TaskBlocks:
+        if most_filters not in self._blocks:
+            self._blocks[most_filters] = task_blocks(self.contraction, self.blocking, most_filters)
+        return self._blocks[most_filters]
+
+    @cached_property
+    def tiler(self) -> Tiler:
+        footprints = footprints_of(self.contraction, [self.unit(*pair) for pair in enumerate(self.contraction.axes)])
+        cell_bytes = self.blocks().input.pitch * self.contraction.accumulator.bytes
+        return Tiler(footprints, most_patch_cells=2 * self.target.l2_bytes // cell_bytes)
+
+    @cached_property
+    def positions_a_unit(self) -> int:
+        return prod(known(own.unit) for own in self.tiler.footprints)
+
+    @cached_property
+    def rows_a_unit(self) -> int:
+        return self.positions_a_unit // self.positions_a_row
+
+    @cached_property
+    def cells_a_position(self) -> tuple[int, int]:
+        """The cells that are staged for one position, leaving out the halo, and those that are stored."""
+        footprints = self.tiler.footprints
+        return prod(known(own.stride // own.step) for own in footprints), prod(known(own.phases) for own in footprints)
+
+    @cached_property
+    def most_units(self) -> int:
+        """A tile's patch and accumulators take half of L2, and leave the rest to the weights."""
+        (staged, stored), blocks = self.cells_a_position, self.blocks()
+        size = (staged * blocks.input.pitch + stored * blocks.output.pitch) * self.contraction.accumulator.bytes
+        return max(1, self.target.l2_bytes // 2 // (size * self.positions_a_unit))
+
+    @cached_property
+    def weight_vectors(self) -> float:
+        """The vectors of weights that one row is multiplied by."""
+        vectors = 1 if self.blocking.lanes_hold == "cells" else self.blocking.lanes
+        return self.packing.layout.shape[0] / vectors
+
+    @cached_property
+    def moving_cycles(self) -> float:
+        """The time to stage and to store one unit."""
+        (staged, stored), blocks, blocking = self.cells_a_position, self.blocks(), self.blocking
+        lanes = self.target.vector_bytes // self.contraction.accumulator.bytes
+        input, output = (
+            1 / lanes if cells.pitch == 1 else cells.planes * ceil_div(cells.plane_pitch, lanes)
+            for cells in (blocks.input, blocks.output)
+        )
+        vectors = (staged * input * len(blocking.channel_blocks) + stored * output) * len(blocks.blocks)
+        return vectors * blocking.looped_groups * self.positions_a_unit * self.target.copy_cycles
+
+    def multiplying_cycles(self, calls: int) -> float:
+        """The time of one row, if the microkernel is called so many times for each panel and block of channels."""
+        blocking, target = self.blocking, self.target
+        is_bound_by_loads = blocking.panels[0].width <= blocking.lanes
+        calls *= blocking.looped_groups * len(blocking.panels) * len(blocking.channel_blocks)
+        arithmetic = self.weight_vectors * target.fma_cycles * (1.2 if is_bound_by_loads else 1)
+        return arithmetic + calls * target.register_tile_cycles / 6
+
+    @cached_property
+    def unit_cycles(self) -> float:
+        return self.rows_a_unit * self.multiplying_cycles(self.cells_a_position[1]) + self.moving_cycles
+
+    @cached_property
+    def streaming_cycles(self) -> float:
+        """The time for which a tile waits for the weights, if they do not stay in L2 from one tile to the next."""
+        size = self.weight_vectors * self.blocking.lanes * self.contraction.accumulator.bytes
+        return size / self.target.l3_bytes_a_cycle if size > self.target.l2_bytes // 2 else 0
+
+    def runs(self, axes: Mapping[int, AxisTaps]) -> Runs:
+        """List the taps of these axes, phase by phase. Along the others, each run stays at its position."""
+        footprints, found, last = self.tiler.footprints, Runs([], [], []), len(self.contraction.axes) - 1
+        together = self.taps_a_run() if last in axes else 1
+        tap_pitches = [prod(later.kernel for other, later in axes.items() if other > number) for number in axes]
+        for phases in product(*(enumerate(axis.taps) for axis in axes.values())):
+            first, choices = len(found.runs), [taps for _, taps in phases]
+            for taps in product(*choices[:-1], choices[-1][::together]):
+                count = min(together, choices[-1][-1].number + 1 - taps[-1].number)
+                found.runs.append(
+                    Run(sum(tap.number * pitch for tap, pitch in zip(taps, tap_pitches, strict=True)), count)
+                )
+                gaps = {
+                    number: known((tap.shift - footprints[number].first) // (footprints[number].gap or 1))
+                    for number, tap in zip(axes, taps, strict=True)
+                }
+                found.taps.append(_per_axis(gaps, last))
+            phase, end = (
+                _per_axis({number: own for number, (own, _) in zip(axes, phases, strict=True)}, last),
+                len(found.runs),
+            )
+            length = (
+                balanced(end - first, LONGEST_CHAIN // (together * self.blocking.most_channels)) if end > first else 1
+            )
+            for start in range(first, max(end, first + 1), length):  # A phase with no taps still writes its zeros.
+                stop = min(start + length, end)
+                found.chains.append((start, stop, start > first, stop == end, 0, 0, *phase))
+        return found
+
+    def taps_a_run(self) -> int:
+        """Few channels would make short runs, so neighbouring taps are joined where their staged cells are adjacent."""
+        last, footprint, blocking = self.contraction.axes[-1], self.tiler.footprints[-1], self.blocking
+        are_adjacent = last.has_one_phase and footprint.gap == footprint.step and not footprint.may_have_pieces
+        if not are_adjacent or len(set(map(len, blocking.channel_blocks))) > 1 or blocking.most_channels >= 16:
+            return 1
+        return balanced(last.kernel, LONGEST_CHAIN // blocking.most_channels)
+
+    @cached_property
+    def tables(self) -> Runs:
+        return self.runs(dict(enumerate(self.contraction.axes)))
+
+    @property
+    def may_read_in_place(self) -> bool:
+        contraction = self.contraction
+        is_ready = contraction.source_channels_last and contraction.source == contraction.accumulator
+        return is_ready and self.blocking.lanes_hold == "filters" and self.taps_a_run() == 1
+
+    @property
+    def may_write_in_place(self) -> bool:
+        contraction, (epilogue, destination) = (
+            self.contraction,
+            (self.contraction.epilogue.epilogue, self.contraction.epilogue.destination),
+        )
+        is_light = not epilogue.accumulate and (
+            not epilogue.activation or epilogue.activation.name in _LIGHT_ACTIVATIONS
+        )
+        fills_its_lanes = self.blocking.lanes_hold == "filters" and contraction.filters % self.blocking.lanes == 0
+        return (
+            contraction.destination_channels_last
+            and destination == contraction.accumulator
+            and is_light
+            and fills_its_lanes
+        )
+
+    def microkernel(self, width: int) -> Microkernel:
+        """The microkernel for panels of this width."""
+        lanes, epilogue = self.blocking.lanes, self.contraction.epilogue
+        own_epilogue = epilogue if self.may_write_in_place and epilogue.epilogue.changes_values else None
+        tile = register_tiles(self.target, lanes)[max(width // lanes, 1)]
+        hold = self.blocking.lanes_hold
+        return Microkernel(self.contraction.accumulator, tile, hold, strided=hold == "groups", epilogue=own_epilogue)
+
+    def loop(self, blocks: TaskBlocks) -> TileLoop:
+        """Link the routines, and gather all that the tile loop needs. Its numbers are still plain."""
+        contraction, blocking, target, tables = self.contraction, self.blocking, self.target, self.tables
+        element, epilogue, footprints = contraction.accumulator, contraction.epilogue, self.tiler.footprints
+        microkernels = {
+            width: link(self.microkernel(width), target) for width in {own.width for own in blocking.panels}
+        }
+        panels = [
+            PanelRecord(microkernels[panel.width], panel.width, offset, *lanes)
+            for panel, offset, lanes in zip(
+                blocking.panels, self.packing.panel_offsets, blocks.panel_offsets, strict=False
+            )
+        ]
+        filter_blocks = [FilterBlock(lanes.start, len(lanes), own.start, own.stop) for lanes, own in blocks.blocks]
+        kinds = [footprint.kind(axis) for footprint, axis in zip(footprints, contraction.axes, strict=True)]
+        storing = blocks.output.transfer(element, target, channels_last=contraction.destination_channels_last)
+        return TileLoop(
+            source=contraction.source,
+            accumulator=element,
+            source_channels_last=contraction.source_channels_last,
+            destination_channels_last=contraction.destination_channels_last,
+            lanes_hold_groups=blocking.lanes_hold == "groups",
+            footprints=tuple(at_run_time(footprint) for footprint in footprints),
+            positions_a_row=self.positions_a_row,
+            looped_groups=blocking.looped_groups,
+            channels=contraction.channels,
+            filters=contraction.filters,
+            filter_blocks=table(filter_blocks),
+            filter_block_count=len(filter_blocks),
+            channel_blocks=table([ChannelBlock(block.start, len(block)) for block in blocking.channel_blocks]),
+            channel_block_count=len(blocking.channel_blocks),
+            chains=table(tables.chains),
+            chain_count=len(tables.chains),
+            runs=table(tables.runs),
+            run_count=len(tables.runs),
+            run_taps=table(tables.taps),
+            panels=table(panels),
+            packed_taps=self.packing.taps,
+            packed_group_pitch=self.packing.panel_offsets[-1],
+            patch_plane_pitch=blocks.input.plane_pitch,
+            patch_cell_pitch=blocks.input.pitch,
+            accumulator_plane_pitch=blocks.output.plane_pitch,
+            accumulator_cell_pitch=blocks.output.pitch,
+            phases=self.cells_a_position[1],
+            may_read_in_place=int(self.may_read_in_place),
+            may_write_in_place=int(self.may_write_in_place),
+            destination_bytes=epilogue.destination.bytes,
+            residual_bytes=epilogue.operand_types[-1].bytes if epilogue.epilogue.residual else 0,
+            stager=blocks.input.stager(
+                contraction.source, element, kinds, target, channels_last=contraction.source_channels_last
+            ),
+            store_sheet=link(StoreSheet(storing, epilogue), target),
+            lister=link(ListOffsets(), target),
+        )
+
+    def linked(self, most_filters: int) -> Linked:
+        if most_filters not in self._linked:
+            loop = self.loop(self.blocks(most_filters))
+            self._linked[most_filters] = Linked(loop, link(at_run_time(loop), self.target, OPERANDS))
+        return self._linked[most_filters]
+
+    # What follows is worked out for each size.
+
+    def cycles(self, sizes: Sizes) -> float:
+        units = prod(self.tiler.units(sizes))
+        tiles = -(-units // self.most_units)
+        # A tile has at least four rows, and reads each vector of weights for the first time once.
+        arithmetic = max(units + 0.5 * tiles, 4 / self.rows_a_unit) * self.unit_cycles + tiles * self.weight_vectors
+        streaming = tiles * self.streaming_cycles
+        return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
+
+    def step(self, sizes: Sizes, operands: Mapping[str, Operand]) -> Step:
+        units, cores = self.tiler.units(sizes), self.target.cores
+        total, fewest = prod(units), min(-(-self.fewest_rows // self.rows_a_unit), self.most_units)
+        # A small plane has too few tiles for the cores, so its filters are cut finer instead.
+        for most_filters in MOST_FILTERS, MOST_FILTERS // 2, MOST_FILTERS // 4:
+            blocks = len(self.blocks(most_filters).blocks) * self.blocking.looped_groups
+            if blocks * max(total // fewest, 1) >= _TASKS_A_CORE * cores // 2:
+                break
+        wanted = min(max(-(-total * blocks // (_TASKS_A_CORE * cores)), fewest), self.most_units)
+        tiles = self.tiler.tiles(units, wanted, multiple=cores // gcd(cores, blocks))
+        loop, function = self.linked(most_filters)
+        scratch = scratch_bytes(loop.regions(tiles.most_positions, tiles.most_patch_cells))
+        own = [
+            operands.get(name) or operands["destination"] for name in OPERANDS
+        ]  # Those that it lacks are never read.
+        return Step(function, own, prod(tiles.counts) * blocks, scratch, total * self.unit_cycles, tiles.words(sizes))
+
+
+def _per_axis(values: Mapping[int, int], last: int) -> tuple[int, ...]:
+    return tuple(values.get(number, 0) for number in range(last - 3, last + 1))

@@ -1,0 +1,298 @@
+"""Winograd's strategy, F(m, 3), along the last one or two axes that have three taps at stride 1.
+
+    patch --input transform--> points --microkernel, point by point--> products --output transform--> accumulators
+
+A *square* is m outputs a side, and reads m + 2 cells a side. Its transform has (m + 2) ** axes *points*, and each point
+is a small direct convolution over the remaining axes, with the squares as its rows. All of that stays in one task's
+scratch. With a dilation d, a square's cells are d apart, and d squares interleave.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import product
+from math import prod
+from operator import add, mul
+from typing import NamedTuple
+
+from sash.codegen.schedule import Arguments, Routine, call, link
+from sash.convolution.blocking import MOST_CHANNELS, Blocking, filters_in_lanes
+from sash.convolution.cells import TaskBlocks
+from sash.convolution.contraction import AxisTaps, Contraction, Sizes
+from sash.convolution.indirection import SPARE_ENTRIES, Loop, list_offsets
+from sash.convolution.microkernel import Microkernel
+from sash.convolution.packing import Packing
+from sash.convolution.staging import dense_pitches
+from sash.convolution.strategies.direct import DirectStrategy, Runs
+from sash.convolution.tile_loop import ChannelBlock, Indirection, Task, TileLoop, TileLoopWriter
+from sash.convolution.winograd_matrices import OUTPUT_SIZES, apply, matrices, shared_points
+from sash.geometry.axes import ceil_div
+from sash.jit.builder import Builder
+from sash.jit.memory import Pointer
+from sash.jit.target import Target
+from sash.jit.types import I64, Type
+from sash.jit.values import Index, Value, constant, divide_up, minimum
+from sash.runtime.lazy import cached_property
+from sash.runtime.memory import CACHE_LINE
+
+_NOT_FINITE = 1  # This is the kernel's status if the transforms spread an Inf or a NaN beyond its own windows.
+_WIDEST_DILATION = 8
+_FEWEST_CHANNELS = 8
+_WEIGHTS_AHEAD = 128  # A panel is read for few rows, mostly from L3, so it is prefetched so many elements ahead.
+
+# The transforms take about so many cycles for each point of a vector: one for every load, store and two additions.
+_TRANSFORMING_IN, _TRANSFORMING_OUT, _TRANSFORMING_WEIGHTS = 3.0, 2.2, 2.0
+
+
+def candidates(
+    contraction: Contraction, target: Target, most_kept_bytes: int | None = None
+) -> list["WinogradStrategy"]:
+    """If the packed weights will be kept, every m reads one copy: the largest that fits in so many bytes."""
+    axes = [
+        number
+        for number, axis in enumerate(contraction.axes)
+        if axis.kernel == 3 and axis.stride == 1 and axis.dilation <= _WIDEST_DILATION
+    ][-2:]
+    has_one_phase = all(axis.has_one_phase for axis in contraction.axes)
+    if not axes or not has_one_phase or min(contraction.channels, contraction.filters) < _FEWEST_CHANNELS:
+        return []
+    # Summing at most so many channels in one chain also keeps the error from growing with their number.
+    blocking = filters_in_lanes(contraction, target, MOST_CHANNELS)
+    packings = {m: Packing.of(contraction, blocking, tuple(axis - 1 for axis in axes), m) for m in OUTPUT_SIZES}
+    if most_kept_bytes is not None:
+        fitting = [m for m, packing in packings.items() if packing.layout.size <= most_kept_bytes]
+        packings = {m: packings[fitting[-1]] for m in fitting}
+    return [WinogradStrategy(contraction, blocking, target, m, packing) for m, packing in packings.items()]
+
+
+class WinogradStrategy(DirectStrategy):
+    name = "winograd"
+    fewest_rows = 24
+    may_read_in_place = may_write_in_place = False
+
+    def __init__(
+        self, contraction: Contraction, blocking: Blocking, target: Target, outputs: int, packing: Packing
+    ) -> None:
+        super().__init__(contraction, blocking, target)
+        self.outputs, self.packing = outputs, packing
+        self.axes = tuple(axis + 1 for axis in packing.winograd_axes)
+        self.points = int((outputs + 2) ** len(self.axes))
+        self.other_axes = {number: axis for number, axis in enumerate(contraction.axes) if number not in self.axes}
+        self.other_taps = prod(axis.kernel for axis in self.other_axes.values())
+
+    def unit(self, number: int, axis: AxisTaps) -> int:
+        return self.outputs * axis.dilation if number in self.axes else 1
+
+    @cached_property
+    def rows_a_unit(self) -> int:
+        return prod(self.contraction.axes[number].dilation for number in self.axes)
+
+    @cached_property
+    def most_units(self) -> int:
+        """The transforms are streamed through once, so they may spill out of L2, for the sake of more rows."""
+        blocks, staged = self.blocks(), self.cells_a_position[0]
+        size = self.points * (staged * blocks.input.pitch + blocks.output.pitch) * self.contraction.accumulator.bytes
+        return max(1, 2 * self.target.l2_bytes // (size * self.rows_a_unit))
+
+    @cached_property
+    def weight_vectors(self) -> float:
+        return self.packing.layout.shape[0] / self.packing.taps * self.points * self.other_taps / self.blocking.lanes
+
+    @cached_property
+    def unit_cycles(self) -> float:
+        blocking, lanes = self.blocking, self.target.vector_bytes // self.contraction.accumulator.bytes
+        inputs = ceil_div(self.contraction.channels, lanes) * len(self.blocks().blocks) * self.cells_a_position[0]
+        transforms = inputs * _TRANSFORMING_IN + blocking.width / blocking.lanes * _TRANSFORMING_OUT
+        a_row = self.multiplying_cycles(self.points) + self.points * transforms * blocking.looped_groups
+        return self.rows_a_unit * a_row + self.moving_cycles
+
+    def cycles(self, sizes: Sizes) -> float:
+        """Packing counts even if the weights are kept, so that binding a layer does not change its results."""
+        return super().cycles(sizes) + self.weight_vectors * _TRANSFORMING_WEIGHTS
+
+    @cached_property
+    def tables(self) -> Runs:
+        plain = self.runs(self.other_axes)
+        points = shared_points(self.outputs, self.packing.winograd_outputs, len(self.axes))
+        chains = [
+            (*chain[:4], point, own * self.other_taps, *chain[6:])
+            for point, own in enumerate(points)
+            for chain in plain.chains
+        ]
+        return plain._replace(chains=chains)
+
+    def microkernel(self, width: int) -> Microkernel:
+        return replace(super().microkernel(width), weights_ahead=_WEIGHTS_AHEAD)
+
+    def loop(self, blocks: TaskBlocks) -> "WinogradLoop":
+        element, shape = self.contraction.accumulator, (self.outputs, len(self.axes))
+        input_lanes = min(self.target.vector_bytes // element.bytes, blocks.input.narrowest)
+        output_lanes = min(self.blocking.lanes, blocks.output.narrowest)
+        return WinogradLoop(
+            **vars(super().loop(blocks)),
+            axes=self.axes,
+            outputs=self.outputs,
+            points=self.points,
+            transform_input=link(TransformInput(element, *shape, input_lanes), self.target),
+            transform_output=link(TransformOutput(element, *shape, output_lanes), self.target),
+        )
+
+
+class _TransformCall(NamedTuple):
+    """Cells lie in a box in scratch, and their transforms as (point, square, channel)."""
+
+    cells: Pointer
+    corners: Pointer  # This lists the first cell of each square.
+    squares: Index
+    cell_steps: tuple[Index, Index]  # A square's cells are so far apart. With one axis, only the second counts.
+    points: Pointer
+    square_pitch: Index
+    point_pitch: Index
+    width: Index
+
+
+@dataclass(frozen=True)
+class _Transform(Routine):
+    Call = _TransformCall
+
+    element: Type
+    outputs: int
+    axes: int
+    lanes: int
+
+    def each_vector(
+        self, code: Builder, call: _TransformCall, side: int
+    ) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
+        """Loop over the squares and their vectors of channels, and give the place of each cell and of each point."""
+        with code.loop(0, call.squares) as square, code.loop(0, call.width, self.lanes) as fresh:
+            channel = minimum(fresh, call.width - self.lanes)
+            corner = call.cells.of(self.element) + ((call.corners.of(I64) + square).load() + channel)
+            cells = product(*([cell * step for cell in range(side)] for step in call.cell_steps[-self.axes :]))
+            first = call.points.of(self.element) + (square * call.square_pitch + channel)
+            points = [first + point * call.point_pitch for point in range((self.outputs + 2) ** self.axes)]
+            yield [corner + reduce(add, cell) for cell in cells], points
+
+
+@dataclass(frozen=True)
+class TransformInput(_Transform):
+    def emit(self, code: Builder, call: _TransformCall) -> None:
+        for cells, points in self.each_vector(code, call, self.outputs + 2):
+            transformed = apply(matrices(self.outputs).input, [cell.load(self.lanes) for cell in cells], self.axes)
+            for point, vector in zip(points, transformed, strict=True):
+                point.store(vector)
+
+
+@dataclass(frozen=True)
+class TransformOutput(_Transform):
+    """It returns a status, which tells of any result that is not finite."""
+
+    def emit(self, code: Builder, call: _TransformCall) -> None:
+        alarm = code.variable(constant(code, self.element.by(self.lanes), 0))
+        for cells, points in self.each_vector(code, call, self.outputs):
+            square = apply(matrices(self.outputs).output, [point.load(self.lanes) for point in points], self.axes)
+            for cell, vector in zip(cells, square, strict=True):
+                cell.store(vector)
+            # Every point reaches a corner. Times zero, a finite number vanishes and any other gives NaN.
+            corners = sorted({0, self.outputs - 1, len(square) - self.outputs, len(square) - 1})
+            alarm.set(reduce(add, (square[corner] for corner in corners)).intrinsic("fmuladd", 0.0, alarm.get()))
+        with code.when(alarm.get().is_nan().any()):
+            code.leave(_NOT_FINITE)
+
+
+@dataclass(frozen=True)
+class WinogradLoop(TileLoop):
+    axes: tuple[int, ...]
+    outputs: Index
+    points: Index
+    transform_input: Index
+    transform_output: Index
+
+    def regions(self, positions: Index, patch_cells: Index) -> dict[str, Index]:
+        # A patch has a halo, so dividing its cells by those of a square's outputs overestimates its squares.
+        a_square = reduce(mul, [self.outputs] * len(self.axes))
+        inputs, products, spare = patch_cells // a_square, positions // a_square, 2 * CACHE_LINE
+        return super().regions(positions, patch_cells) | {
+            "points": self.points * (inputs * self.patch_cell_pitch * self.accumulator.bytes + spare),
+            "products": self.points * (products * self.accumulator_cell_pitch * self.accumulator.bytes + spare),
+            "corners": (patch_cells + positions + SPARE_ENTRIES) * 8,
+        }
+
+    def writer(self, code: Builder, arguments: Arguments) -> "_WinogradWriter":
+        return _WinogradWriter(self, code, arguments)
+
+
+class _Squares(NamedTuple):
+    """A box of cells in scratch, and the box of its squares."""
+
+    cells: list[Index]
+    squares: list[Index]
+    pitch: Index  # This leads from one cell to the next, and from one square's point to the next square's.
+
+
+class _WinogradWriter(TileLoopWriter):
+    loop: WinogradLoop
+
+    def _squares(self, task: Task, cells: list[Index], pitch: Index) -> _Squares:
+        """Along an axis that is not transformed, each cell is a square of its own."""
+        counts = [
+            own.positions // self.loop.outputs if number in self.loop.axes else length
+            for number, (own, length) in enumerate(zip(task.tile, cells, strict=True))
+        ]
+        return _Squares(cells, counts, pitch)
+
+    def _inputs(self, task: Task) -> _Squares:
+        cells = [own.coverage.pieces * own.coverage.length for own in task.tile]
+        return self._squares(task, cells, self.loop.patch_cell_pitch)
+
+    def _products(self, task: Task) -> _Squares:
+        return self._squares(task, [own.positions for own in task.tile], self.loop.accumulator_cell_pitch)
+
+    def _point_pitch(self, box: _Squares) -> Index:
+        """An odd number of cache lines, or all the points of a square would fall into one set of the cache."""
+        line = CACHE_LINE // self.loop.accumulator.bytes
+        return (divide_up(reduce(mul, box.squares, box.pitch), line) | 1) * line
+
+    def _transform(self, routine: Index, task: Task, box: _Squares, cells: str, points: str, width: Index) -> Value:
+        loops, steps = list[Loop](), list[Index]([0])
+        for number, (own, count, pitch) in enumerate(
+            zip(task.tile, box.squares, dense_pitches(box.cells, box.pitch), strict=True)
+        ):
+            if number in self.loop.axes:
+                dilation, unit = own.footprint.gap, own.footprint.unit
+                loops += Loop(own.positions // unit, unit * pitch), Loop(dilation, pitch)
+                steps.append(dilation * pitch)
+            else:
+                loops.append(Loop(count, pitch))
+        corners = self.scratch["corners"]
+        squares = list_offsets(self.code, self.loop.lister, corners, loops)
+        places = self.scratch[cells], corners, squares, (steps[-2], steps[-1]), self.scratch[points]
+        return call(self.code, routine, _TransformCall(*places, box.pitch, self._point_pitch(box), width))
+
+    def staged_places(self) -> tuple[Pointer, Pointer]:
+        return self.scratch["points"], self.scratch["products"]
+
+    def indirection(self, task: Task, reads_in_place: Value, writes_in_place: Value) -> Indirection:
+        inputs, products = self._inputs(task), self._products(task)
+        pitches = dense_pitches(inputs.squares, inputs.pitch)
+        return Indirection(
+            rows=products.squares,
+            input_rows=[own.coverage.position_pitch * pitch for own, pitch in zip(task.tile, pitches, strict=True)],
+            input_taps=[own.coverage.tap_pitch * pitch for own, pitch in zip(task.tile, pitches, strict=True)],
+            accumulator_rows=dense_pitches(products.squares, products.pitch),
+            accumulator_phases=[0] * len(pitches),
+            input_point=self._point_pitch(inputs),
+            accumulator_point=self._point_pitch(products),
+        )
+
+    def stage(self, task: Task, channels: ChannelBlock) -> None:
+        super().stage(task, channels)
+        self._transform(self.loop.transform_input, task, self._inputs(task), "patch", "points", channels.width)
+
+    def store(self, task: Task) -> None:
+        width = task.filters.width
+        status = self._transform(
+            self.loop.transform_output, task, self._products(task), "accumulators", "products", width
+        )
+        with self.code.when(status > 0):
+            self.code.leave(status)
+        super().store(task)

@@ -1,1 +1,0 @@
-"""Plans: the strategy and schedule for a resolved problem, compiled and ready to run."""

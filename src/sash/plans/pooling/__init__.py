@@ -1,1 +1,0 @@
-"""Planning pooling: `view` finds the frame, each strategy's module its schedule, and `forward` runs the result."""

@@ -1,0 +1,158 @@
+"""A program: steps laid out as words that one native call runs."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from sash.errors import SashError
+from sash.runtime.dispatch import MOST_THREADS
+from sash.runtime.interpreter import END, UNLOADED, StepRecord
+from sash.runtime.layout import Layout
+from sash.runtime.memory import CACHE_LINE, Memory, reserved_workspace, workspace
+from sash.runtime.steps import Buffer, Step
+from sash.runtime.threads import ThreadPool, get_num_threads, lent, pool
+
+# With less than this for each thread, handing over costs more than it saves.
+_CYCLES_FOR_A_THREAD = 6 * 1024
+_CYCLES_FOR_A_CHUNK = 8 * 1024
+_PAGE = 4096
+_LARGEST_SCRATCH = 2**36  # This is for each thread. Ordinary calls take 2**18.
+
+# Python sees Ctrl-C only between native calls, so a long program is cut into rounds. A wide window can make a step
+# thousands of times as slow as its estimate, so the first round is small, and the clock sizes the others.
+_ROUND_SECONDS = 0.1
+_CYCLES_OF_A_FIRST_ROUND = 2**20
+_MOST_GROWTH = 16  # The first tasks lie at an edge, and may be cheaper than the rest.
+_UNLIMITED = 2**60
+
+
+class Program:
+    """Call it with the memory of each input and then of each output, which must have the stated layouts.
+
+    A step's operand with the number n is the call's argument n. Many threads may run one program at once.
+    """
+
+    __slots__ = ("_cycles_of_a_round", "_image", "inputs", "outputs", "steps")
+
+    def __init__(self, inputs: Sequence[Layout], outputs: Sequence[Layout], steps: Sequence[Step]) -> None:
+        self.inputs, self.outputs, self.steps = inputs, outputs, steps
+        self._image = _Image(steps, {}, len(inputs) + len(outputs))
+        self._cycles_of_a_round: float = _CYCLES_OF_A_FIRST_ROUND
+
+    @property
+    def wants_threads(self) -> bool:
+        return self._image.useful_threads > 1
+
+    def __call__(self, *operands: Memory) -> None:
+        while self.steps:
+            image = self._image
+            if image.useful_threads == 1:
+                workers, threads, available = pool(), 1, 1
+            else:
+                workers, available = lent.team() if lent.team else (pool(), get_num_threads())
+                threads = min(image.useful_threads, available, MOST_THREADS)
+            if image.cycles > self._cycles_of_a_round:
+                outcome = self._run_in_rounds(image, workers, threads, available, operands)
+            else:
+                if image.useful_threads > 1:
+                    workers.wake(threads, available)
+                arena, scratch = workspace(image.arena_bytes, image.scratch_pitch * threads)
+                outcome = workers.run(image.words, threads, 0, _UNLIMITED, scratch, arena, *operands)
+            if not outcome:
+                return
+            # The run starts again, which is why no step may accumulate before one that has a fallback.
+            self._load_fallback(image, -1 - outcome)
+
+    def _load_fallback(self, image: "_Image", number: int) -> None:
+        fallback = self.steps[number].fallback
+        assert fallback is not None
+        fallbacks = {**image.fallbacks, number: fallback()}
+        self._image = _Image(self.steps, fallbacks, len(self.inputs) + len(self.outputs))
+
+    def _run_in_rounds(
+        self, image: "_Image", workers: ThreadPool, threads: int, available: int, operands: Sequence[Memory]
+    ) -> int:
+        """Between two rounds no thread is in a kernel, so an exception may come there and free the arrays."""
+        position, budget, start = 0, self._cycles_of_a_round, time.perf_counter()
+        with reserved_workspace(image.arena_bytes, image.scratch_pitch * threads) as (arena, scratch):
+            while True:
+                workers.wake(threads, available)
+                before = time.perf_counter()
+                position = workers.run(image.words, threads, position, int(budget), scratch, arena, *operands)
+                if position <= 0:
+                    break
+                budget *= _ROUND_SECONDS / max(time.perf_counter() - before, _ROUND_SECONDS / _MOST_GROWTH)
+                budget = min(budget, _UNLIMITED)
+        if not position:  # A program that proved short is one round from now on.
+            self._cycles_of_a_round = image.cycles * _ROUND_SECONDS / (time.perf_counter() - start)
+        return position
+
+
+class _Image:
+    """The words of a program's steps, and of those of their fallbacks that have been needed."""
+
+    __slots__ = ("arena_bytes", "cycles", "fallbacks", "scratch_pitch", "useful_threads", "words")
+
+    def __init__(self, steps: Sequence[Step], fallbacks: Mapping[int, Sequence[Step]], operands: int) -> None:
+        self.fallbacks = fallbacks
+        listed, successors, detours = [*steps], [*range(1, len(steps)), END], {}
+        for number, others in fallbacks.items():
+            detours[number] = len(listed)
+            successors += [*range(len(listed) + 1, len(listed) + len(others)), successors[number]]
+            listed += others
+
+        # The operand table lies at the arena's start. Its first entry is the arena, and the arguments follow.
+        self.arena_bytes = 8 * (1 + operands)
+        self.cycles, self.scratch_pitch, self.useful_threads = 0, 0, 1
+        offsets: dict[Buffer, int] = {}
+        records: list[int] = []
+        arguments: list[int] = []
+        for number, step in enumerate(listed):
+            start = len(listed) * len(StepRecord._fields) + len(arguments)
+            records += self._record(step, start, successors[number], detours.get(number, UNLOADED))
+            for memory, _, offset in step.operands:
+                if isinstance(memory, int):
+                    arguments += 1 + memory, offset
+                    continue
+                if memory not in offsets:
+                    offsets[memory] = self._place(memory)
+                arguments += 0, offsets[memory] + offset
+            arguments += step.sizes
+        self.words = np.array(records + arguments, np.int64)
+
+    def _record(self, step: Step, arguments: int, successor: int, fallback: int) -> StepRecord[int]:
+        if step.scratch_bytes > _LARGEST_SCRATCH:
+            raise SashError(
+                f"these windows need {step.scratch_bytes} bytes of scratch, past the limit of 2**36. Shrink their span."
+            )
+        cycles = int(min(step.cycles, _UNLIMITED // 16))
+        threads = max(1, min(step.tasks, cycles // _CYCLES_FOR_A_THREAD))
+        chunks_each = min(max(cycles // _CYCLES_FOR_A_CHUNK // 2, 2), 16)
+        scratch_pitch = step.scratch_bytes and _scratch_pitch(step.scratch_bytes)
+        self.cycles += cycles
+        self.scratch_pitch = max(self.scratch_pitch, scratch_pitch)
+        self.useful_threads = max(self.useful_threads, threads)
+        cycles_a_task = cycles // step.tasks + 1
+        return StepRecord(
+            step.function,
+            arguments,
+            step.tasks,
+            cycles_a_task,
+            threads,
+            chunks_each,
+            scratch_pitch,
+            successor,
+            fallback,
+        )
+
+    def _place(self, buffer: Buffer) -> int:
+        """Make room for the buffer, and give its offset in the arena."""
+        offset = -(-self.arena_bytes // CACHE_LINE) * CACHE_LINE
+        self.arena_bytes = offset + buffer.size
+        return offset
+
+
+def _scratch_pitch(size: int) -> int:
+    """Whole pages, so that one thread's prefetcher stays out of the next one's scratch."""
+    return -(-size // _PAGE) * _PAGE + _PAGE

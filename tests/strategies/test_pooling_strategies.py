@@ -1,0 +1,183 @@
+"""Each pooling strategy against the reference, over random geometry, on each schedule, between guard pages."""
+
+from dataclasses import replace
+from math import prod
+from random import Random
+
+import numpy as np
+import pytest
+
+import sash
+from sash.codegen import rows
+from sash.epilogue import Epilogue
+from sash.geometry.policies import Extremum
+from sash.pooling import planning
+from sash.pooling.strategies import direct, streamed, whole
+from sash.pooling.strategies import unpool as unpool_strategy
+from sash.pooling.strategies.fused import schedule as fused
+from sash.pooling.strategies.separable import schedule as separable
+from sash.problems import Unpooling, is_float
+from sash.programs.factory import numbered
+from sash.reference.pooling import unpool
+from sash.runtime.layout import Layout
+from tests.guards import SEEDS, TARGETS, run_guarded
+from tests.problems import (
+    FLOATS,
+    INTEGERS,
+    Gaps,
+    assert_matches_reference,
+    epilogue_inputs,
+    random_epilogue,
+    random_input,
+    random_problem,
+    resized,
+    with_borders,
+)
+
+
+def with_extras(random, problem):
+    """Perhaps with borders and crops, another type for the result, and an epilogue."""
+    problem = with_borders(random, problem) if random.random() < 0.25 else problem
+    if not is_float(problem.dtype) or (isinstance(problem.reduction, Extremum) and problem.reduction.floor):
+        return problem
+    result_dtype = np.dtype(random.choice(FLOATS[4:])) if random.random() < 0.1 else problem.result_dtype
+    epilogue, channel_axis = (
+        random_epilogue(random, problem.dtype, result_dtype),
+        random.choice([0, len(problem.shape) - 1]),
+    )
+    return replace(problem, result_dtype=result_dtype, epilogue=epilogue, channel_axis=channel_axis)
+
+
+def check(cases, random, draw, strategy, **machine):
+    """`draw` gives problems, until the strategy takes one. The keywords change the target's caches."""
+    target, accumulates = replace(random.choice(TARGETS), **machine), random.random() < 0.3
+
+    def choose(view, target):  # A section at a border may be too small for the strategy.
+        return strategy.schedule(view, target) or direct.schedule(view, target)
+
+    def layouts(problem):
+        order = tuple(range(len(problem.shape)))
+        output_order = order[::-1] if changes_order else order
+        outputs = {"destination": gaps[1].layout(problem.output_shape, problem.result_dtype, output_order)}
+        if problem.numbering:
+            outputs["indices"] = outputs["destination"]._replace(dtype=np.dtype(problem.numbering.dtype))
+        residual = gaps[2].layout(problem.output_shape, problem.dtype)
+        others = epilogue_inputs(random, problem.epilogue, residual, problem.channel_axis, problem.dtype)
+        return gaps[0].layout(problem.shape, problem.dtype), others, outputs, planning.Options(order, chooser=choose)
+
+    def if_taken(problem):
+        if not problem:
+            return None
+        source, others, outputs, options = layouts(problem)
+        operands = numbered({"source": source} | {name: layout for name, (layout, _) in others.items()}, outputs)
+        return strategy.schedule(planning.view_of(problem, operands, target, options), target) and problem
+
+    def check_one(problem):
+        source, others, outputs, options = layouts(problem)
+        x = random_input(random, problem.shape, problem.dtype)
+
+        def steps(operands, accumulate):
+            own = replace(problem, epilogue=replace(problem.epilogue, accumulate=accumulate))
+            return planning.plan(own, operands, target, options)
+
+        results = run_guarded(random, steps, {"source": (source, x), **others}, outputs, accumulates)
+        assert_matches_reference(problem, x, results, **{name: values for name, (_, values) in others.items()})
+
+    first = None
+    while not first:
+        problem, changes_order = with_extras(random, draw()), random.random() < 0.08
+        gaps = [Gaps(random, len(problem.shape)) for _ in range(3)]
+        first = if_taken(problem)
+    cases(first, lambda problem: if_taken(resized(random, problem)), check_one)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_direct(seed, cases):
+    random = Random(f"direct {seed}")
+    check(cases, random, lambda: random_problem(random), direct)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::6])
+def test_direct_with_streaming_stores(seed, cases):
+    random = Random(f"streaming {seed}")
+    problem = random_problem(random, inner=16 * random.randint(1, 9), dtypes=["float32", "float64"])
+    check(cases, random, lambda: replace(problem, numbering=None), direct, l3_bytes=0)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_whole(seed, cases):
+    random = Random(f"whole {seed}")
+    check(cases, random, lambda: random_problem(random, inner=1, whole=True), whole)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_fused(seed, cases, monkeypatch):
+    random = Random(f"fused {seed}")
+    monkeypatch.setattr(rows, "_SEGMENT", random.choice([32, rows._SEGMENT]))
+    for name in "split_along_lanes", "split_across_lanes":
+        monkeypatch.setattr(fused, name, getattr(rows, name).__wrapped__)
+    machine = {"l1_bytes": random.choice([128, 2**15]), "l3_bytes": random.choice([0, 2**24])}
+    check(cases, random, lambda: random_problem(random), fused, **machine)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_streamed(seed, cases):
+    random = Random(f"streamed {seed}")
+    check(cases, random, lambda: random_problem(random, inner=random.randint(16, 300)), streamed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_separable(seed, cases):
+    random = Random(f"separable {seed}")
+    check(cases, random, lambda: random_problem(random), separable)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_separable_in_many_tiles_and_bands(seed, cases):
+    random = Random(f"tiles {seed}")
+    check(cases, random, lambda: random_problem(random), separable, l1_bytes=random.choice([128, 512, 4096]))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_unpooling_and_its_gradient(seed, cases):
+    random = Random(f"unpooling {seed}")
+    target, accumulates, wide = random.choice(TARGETS), random.random() < 0.3, random.random() < 0.5
+    dtype, index = np.dtype(random.choice(FLOATS + INTEGERS)), np.dtype(random.choice(INTEGERS[:-1]))
+
+    def draw(_=None):
+        axes, outer, inner = (1, 2)[: random.randint(1, 2)], random.randint(1, 5), random.randint(2, 150) if wide else 1
+        shape, output_shape = ((outer, *(random.randint(1, most) for _ in axes), inner) for most in (6, 20))
+        return Unpooling(shape, axes, output_shape, dtype)
+
+    def check_one(problem):
+        x, places = random_input(random, problem.shape, dtype), prod(problem.output_shape[1:-1])
+        limits, numbers = np.iinfo(index), np.random.default_rng(random.getrandbits(32))
+        indices = numbers.integers(max(limits.min, -1), min(places, limits.max), x.shape, index)
+        values, output = Layout.dense(x.shape, dtype), Layout.dense(problem.output_shape, dtype)
+
+        def run(source, array, destination, is_gradient):
+            def steps(operands, accumulate):
+                own = replace(problem, epilogue=Epilogue(accumulate=accumulate))
+                return unpool_strategy.plan(own, tuple(range(x.ndim)), operands, target, is_gradient=is_gradient)
+
+            inputs = {"source": (source, array), "indices": (values._replace(dtype=index), indices)}
+            return run_guarded(random, steps, inputs, {"destination": destination}, accumulates)[0]
+
+        y = run(values, x, output, is_gradient=False)
+        assert y.tobytes() == unpool(problem, x, indices).tobytes()
+        if is_float(dtype):
+            grad = random_input(random, y.shape, dtype)
+            got = run(output, grad, values, is_gradient=True)
+            planes, named = (array.reshape(len(x), -1, x.shape[-1]) for array in (grad.astype(float), indices))
+            expected = np.where(named < 0, 0, np.take_along_axis(planes, named.astype(int), 1))
+            np.testing.assert_array_equal(got.astype(float), expected.reshape(x.shape))
+
+    cases(draw(), draw, check_one)
+
+
+@pytest.mark.parametrize("inner", [1, 32])
+def test_an_odd_last_row_leaves_the_row_before_it_alone(inner):
+    """The last pair of rows overlaps the pair before, and sums their common row in another order."""
+    x = np.random.default_rng(0).standard_normal((7, 90, inner), np.float32)
+    odd, even = (sash.sum_pool(rows, 3, stride=1, axes=(0, 1)) for rows in (x, x[:-1]))
+    np.testing.assert_array_equal(odd[:-1], even)
