@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -198,3 +199,17 @@ def test_averages_of_bytes_round_to_the_nearest_even(window):
     blocks = ((sums + np.arange(cells)) // cells).astype(np.uint8).reshape(-1, *window)
     got = sash.avg_pool(np.hstack(list(blocks)), window, dtype="uint8")
     np.testing.assert_array_equal(got.ravel(), np.rint(sums.ravel() / cells))
+
+
+def test_a_changed_copy_of_an_operation_is_another_operation():
+    x, op = np.arange(8.0), plain.max_pool(2)
+    smallest = replace(op, reduction=replace(op.reduction, largest=False))
+    assert [op(x).tolist(), smallest(x).tolist(), op(x).tolist()] == [[1, 3, 5, 7], [0, 2, 4, 6], [1, 3, 5, 7]]
+    assert smallest.backward(np.ones(4), x)[0].tolist() == [1, 0] * 4
+    assert smallest == smallest != op and smallest != replace(op)
+    with pytest.raises(sash.SashError, match="changed copy"):
+        pickle.dumps(smallest)
+
+    conv, arrays = plain.conv(), (x.reshape(1, 1, 8), np.ones((1, 1, 2)))
+    strided = replace(conv, place=plain.conv(stride=2).place)
+    assert (conv(*arrays).size, strided(*arrays).size) == (7, 4)

@@ -16,6 +16,7 @@ from sash.jit.compiler import Library
 from sash.jit.target import current_target
 from sash.ops import convolution, pooling
 from sash.programs import factory
+from sash.runtime import program
 from sash.runtime.threads import pool
 
 

@@ -6,13 +6,16 @@ from random import Random
 
 import pytest
 import torch
+from torch._prims_common import suggest_memory_format
 from torch.nn import functional as theirs
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
 
 import sash
+from sash.runtime.layout import Layout
 from sash.torch import functional as ours
 from sash.torch import stock
+from sash.torch.tensors import is_channels_last
 
 ENTRIES = [op for op in op_db if op.name.removeprefix("nn.functional.") in ours.__all__]
 each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda op: op.full_name.removeprefix("nn.functional."))
@@ -194,3 +197,54 @@ def test_a_refusal_does_not_stick_to_an_equal_valid_argument(only_sash):
 
 def test_a_divisor_is_applied_before_rounding():
     assert ours.avg_pool2d(torch.full((1, 1, 3, 3), 3e4).half(), 3, padding="valid", divisor_override=9).item() == 3e4
+
+
+def test_channels_last_is_recognised_as_pytorch_recognises_it():
+    random, answers = Random(0), []
+    for _ in range(3000):
+        shape = tuple(random.choice([1, 1, 2, 3]) for _ in range(random.randint(3, 5)))
+        order = random.choice([(0, *range(2, len(shape)), 1), random.sample(range(len(shape)), len(shape))])
+        strides = tuple(pitch * random.choice([1] * 12 + [0, 2]) for pitch in Layout.dense(shape, None, order).pitches)
+        tensor = torch.empty_strided(shape, strides, device="meta")
+        answers.append(
+            suggest_memory_format(tensor.unsqueeze(-2) if len(shape) == 3 else tensor) != torch.contiguous_format
+        )
+        assert is_channels_last(shape, strides) == answers[-1], (shape, strides)
+    assert 500 < sum(answers) < 2500
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize("seed", range(14))
+def test_a_padding_mode_gives_pytorchs_answer_with_no_padded_copy(mode, seed, monkeypatch):
+    random, rank = Random(seed), seed % 3 + 1
+    torch.manual_seed(seed)
+    channels, groups = random.choice([(4, 1), (16, 1), (32, 32), (12, 4)])
+    stride, padding = random.choice([(1, "same"), (1, 1), (2, 2), (1, 4), (3, (0, 3, 1)[-rank:])])
+    window = random.choice([2, 3, 3]), stride, padding, random.choice([1, 2]), groups
+    stock = getattr(torch.nn, f"Conv{rank}d")(channels, channels, *window, padding_mode=mode)
+    x = torch.randn(2, channels, *(random.randint(5, 60 // rank**2 + 3) for _ in range(rank)))
+    x = (x.movedim(1, -1).contiguous().movedim(-1, 1) if seed % 2 else x).requires_grad_()
+    expected = stock(x)
+    grad = torch.randn_like(expected)
+    gradients = torch.autograd.grad(expected, [x, *stock.parameters()], grad)
+    monkeypatch.setattr(torch.nn.functional, "pad", lambda *_, **__: pytest.fail("it padded a copy"))
+    got = sash.torch.accelerate(stock)(x)
+    assert got.stride() == expected.stride()
+    for ours, theirs in zip(
+        [got, *torch.autograd.grad(got, [x, *stock.parameters()], grad)], [expected, *gradients], strict=True
+    ):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-5 * theirs.abs().max().item())
+
+
+@pytest.mark.parametrize(("mode", "padding"), [("reflect", 3), ("circular", 4)])
+def test_a_padding_mode_is_refused_where_pytorch_refuses_it(mode, padding):
+    layer = sash.torch.Conv1d(2, 2, 3, padding=padding, padding_mode=mode)
+    assert layer(torch.ones(1, 2, 4)).shape == (1, 2, 2 + 2 * padding)
+    with pytest.raises(RuntimeError, match="Padding"):
+        layer(torch.ones(1, 2, 3))
+
+
+def test_a_divisor_of_its_own_is_not_taken_for_another():
+    x = torch.ones(1, 1, 4, 4)
+    results = [sash.torch.functional.avg_pool2d(x, 2, padding="same", divisor_override=own) for own in (None, 2, 8)]
+    assert [y.unique().item() for y in results] == [1, 2, 0.5]

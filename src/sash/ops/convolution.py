@@ -92,15 +92,14 @@ class Convolve(Operation):
         return Pullback(self, _backward(self, *_described(*arrays)), arrays[:2], len(inputs))
 
     def _operands(self, inputs: Sequence[ArrayLike | None]) -> list[Array]:
-        """The input, the weight, and the bias if there is one. Weights are read where they lie, if a kernel can."""
-        arrays = self._arrays(inputs, 2, 3)
-        arrays[1] = _readable(arrays[1])
-        return arrays
+        """The input, the weight, and the bias if there is one."""
+        x, *parameters = self._arrays(inputs, 2, 3)
+        return [x, *_readable(*parameters)]
 
     def _run(self, program: ArrayProgram[Any], arrays: Sequence[Array], out: Out, accumulate: bool) -> Array:
-        return (
-            program.run(*arrays) if out is None and not accumulate else self._run_into(program, arrays, out, accumulate)
-        )[0]
+        if out is None and not accumulate:
+            return program.result(*arrays)
+        return self._run_into(program, arrays, out, accumulate)[0]
 
     def checked_shapes(self, given: Sequence[Sequence[int] | None]) -> tuple[Shape, ...]:
         given = given[:2] if len(given) == 3 and given[2] is None else given
@@ -212,7 +211,7 @@ class Layer:
 
     def __init__(self, op: Convolve, weight: Array, bias: Array | None = None) -> None:
         self._op, self._weight, self._bias = op, weight, bias
-        self._parameters = [_readable(weight)] if bias is None else [_readable(weight), bias]
+        self._parameters = _readable(weight, bias)
         self._packed: dict[Shape, PackedWeights] = {}  # TensorFlow infers the groups from the input, hence the shape.
         self._latest: _Bound | None = None  # A layer mostly sees one shape again and again.
 
@@ -264,8 +263,10 @@ def set_winograd(allowed: bool) -> None:
 Described = tuple[Shape, Shape, DType]  # These are an array's shape, strides and type.
 
 
-def _readable(weight: Array) -> Array:
-    return weight if weight.dtype.isnative and weight.flags.aligned else weight.astype(weight.dtype.newbyteorder("="))
+def _readable(weight: Array, bias: Array | None = None) -> list[Array]:
+    """The arrays themselves if a kernel can read them, and else copies. A weight may have any strides."""
+    arrays = [weight] if bias is None else [weight, bias if bias.flags.c_contiguous else bias.copy()]
+    return [own if own.dtype.isnative and own.flags.aligned else own.astype(own.dtype.name) for own in arrays]
 
 
 def _described(

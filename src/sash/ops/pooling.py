@@ -55,7 +55,9 @@ class Pool(Operation):
                 return self._lazily((x, *others), out, accumulate)
             x = self._arrays((x, *others), 1)[0]
         program = _forward(self, x.shape, x.strides, x.dtype)
-        results = program.run(x) if out is None and not accumulate else self._run_into(program, [x], out, accumulate)
+        if out is None and not accumulate:
+            return program.result(x) if self.numbering is None else tuple(program.run(x))
+        results = self._run_into(program, [x], out, accumulate)
         return results[0] if self.numbering is None else tuple(results)
 
     def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:

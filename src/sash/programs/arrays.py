@@ -31,6 +31,12 @@ class ArrayProgram(Generic[Built]):
         self.program(*map(ArrayForm.adopt, self.inputs, inputs), *outputs)
         return outputs
 
+    def result(self, x: Array, *others: Array) -> Array:
+        """`run` in fewer steps, for a small call's sake. There is one output, and only `x` may need a copy."""
+        y = self.outputs[0].new()
+        self.program(self.inputs[0].adopt(x), *others, y)
+        return y
+
     def run_into(self, inputs: Sequence[Array], given: Sequence[Array | None], accumulate: bool) -> list[Array]:
         """An output that a kernel cannot write, or that overlaps an input, goes through a temporary."""
         used, outputs = [*map(ArrayForm.adopt, self.inputs, inputs)], []

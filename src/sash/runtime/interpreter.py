@@ -16,6 +16,8 @@ END, UNLOADED = -1, -2
 # A position in a program is a step's number, shifted up by so many bits, plus the number of one of its tasks.
 _TASK_BITS = 44
 
+UNLIMITED = 2**60  # No program has so many cycles.
+
 
 class StepRecord(NamedTuple, Generic[Word]):
     """A program's words are one such record for each step, and then the steps' arguments."""
@@ -34,12 +36,17 @@ class StepRecord(NamedTuple, Generic[Word]):
 def emit(code: Builder) -> None:
     """run(pool, program, threads, position, budget, scratch, operand table) goes on from a position in the program.
 
-    It returns 0 at the end. If it first spends its budget of cycles, it returns the position to go on from. If step n
-    needs a fallback that is not loaded, it returns -1 - n. A caller that finds the pool busy works alone.
+    It returns 0 at the end. If it first spends its budget of cycles, it returns the position to go on from. A budget
+    of 0 has no limit. If step n needs a fallback that is not loaded, it returns -1 - n. A caller that finds the pool
+    busy works alone.
     """
     with code.function("run", POINTER, POINTER, I64, I64, I64, POINTER, POINTER) as arguments:
         pool, program, scratch, operands = (Pointer(arguments[number], I64) for number in (0, 1, 5, 6))
-        wanted, position, budget = arguments[2], arguments[3], code.variable(arguments[4])
+        wanted, position, budget = (
+            arguments[2],
+            arguments[3],
+            code.variable(select(arguments[4] > 0, arguments[4], UNLIMITED)),
+        )
         threads = code.variable(1)
         with code.when(wanted > 1), code.when((pool + BUSY).swap_if(0, 1)):
             (pool + WANTED).store_atomic(wanted)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sash.errors import SashError
 from sash.runtime.dispatch import MOST_THREADS
-from sash.runtime.interpreter import END, UNLOADED, StepRecord
+from sash.runtime.interpreter import END, UNLIMITED, UNLOADED, StepRecord
 from sash.runtime.layout import Layout
 from sash.runtime.memory import CACHE_LINE, Memory, reserved_workspace, workspace
 from sash.runtime.steps import Buffer, Step
@@ -24,7 +24,6 @@ _LARGEST_SCRATCH = 2**36  # This is for each thread. Ordinary calls take 2**18.
 _ROUND_SECONDS = 0.1
 _CYCLES_OF_A_FIRST_ROUND = 2**20
 _MOST_GROWTH = 16  # The first tasks lie at an edge, and may be cheaper than the rest.
-_UNLIMITED = 2**60
 
 
 class Program:
@@ -45,24 +44,24 @@ class Program:
         return self._image.useful_threads > 1
 
     def __call__(self, *operands: Memory) -> None:
-        while self.steps:
-            image = self._image
-            if image.useful_threads == 1:
-                workers, threads, available = pool(), 1, 1
-            else:
-                workers, available = lent.team() if lent.team else (pool(), get_num_threads())
-                threads = min(image.useful_threads, available, MOST_THREADS)
-            if image.cycles > self._cycles_of_a_round:
-                outcome = self._run_in_rounds(image, workers, threads, available, operands)
-            else:
-                if image.useful_threads > 1:
-                    workers.wake(threads, available)
-                arena, scratch = workspace(image.arena_bytes, image.scratch_pitch * threads)
-                outcome = workers.run(image.words, threads, 0, _UNLIMITED, scratch, arena, *operands)
-            if not outcome:
-                return
-            # The run starts again, which is why no step may accumulate before one that has a fallback.
+        # A small call spends most of its time in Python, so this is kept to few steps.
+        image, threads = self._image, 1
+        if image.useful_threads > 1:
+            workers, available = lent.team() if lent.team else (pool(), get_num_threads())
+            threads = min(image.useful_threads, available)
+            workers.wake(threads, available)
+        elif self.steps:
+            workers, available = pool(), 1
+        else:
+            return
+        if image.cycles > self._cycles_of_a_round:
+            outcome = self._run_in_rounds(image, workers, threads, available, operands)
+        else:
+            arena, scratch = workspace(image.arena_bytes, image.scratch_pitch * threads)
+            outcome = workers.run(image.words, threads, 0, 0, scratch, arena, *operands)
+        if outcome:  # The run starts again, which is why no step may accumulate before one that has a fallback.
             self._load_fallback(image, -1 - outcome)
+            self(*operands)
 
     def _load_fallback(self, image: "_Image", number: int) -> None:
         fallback = self.steps[number].fallback
@@ -77,13 +76,13 @@ class Program:
         position, budget, start = 0, self._cycles_of_a_round, time.perf_counter()
         with reserved_workspace(image.arena_bytes, image.scratch_pitch * threads) as (arena, scratch):
             while True:
-                workers.wake(threads, available)
                 before = time.perf_counter()
-                position = workers.run(image.words, threads, position, int(budget), scratch, arena, *operands)
+                position = workers.run(image.words, threads, position, int(budget) + 1, scratch, arena, *operands)
                 if position <= 0:
                     break
                 budget *= _ROUND_SECONDS / max(time.perf_counter() - before, _ROUND_SECONDS / _MOST_GROWTH)
-                budget = min(budget, _UNLIMITED)
+                budget = min(budget, UNLIMITED)
+                workers.wake(threads, available)
         if not position:  # A program that proved short is one round from now on.
             self._cycles_of_a_round = image.cycles * _ROUND_SECONDS / (time.perf_counter() - start)
         return position
@@ -126,8 +125,8 @@ class _Image:
             raise SashError(
                 f"these windows need {step.scratch_bytes} bytes of scratch, past the limit of 2**36. Shrink their span."
             )
-        cycles = int(min(step.cycles, _UNLIMITED // 16))
-        threads = max(1, min(step.tasks, cycles // _CYCLES_FOR_A_THREAD))
+        cycles = int(min(step.cycles, UNLIMITED // 16))
+        threads = max(1, min(step.tasks, cycles // _CYCLES_FOR_A_THREAD, MOST_THREADS))
         chunks_each = min(max(cycles // _CYCLES_FOR_A_CHUNK // 2, 2), 16)
         scratch_pitch = step.scratch_bytes and _scratch_pitch(step.scratch_bytes)
         self.cycles += cycles

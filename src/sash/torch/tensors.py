@@ -7,7 +7,6 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
 from sash.geometry.axes import Shape
 from sash.problems import Array, DType
@@ -21,9 +20,17 @@ _TORCH_DTYPES = {own: dtype for dtype, own in DTYPES.items()}
 
 
 def is_channels_last(shape: Shape, strides: Shape) -> bool:
-    """As PyTorch decides it, for which a signal is an image of one row."""
-    tensor = torch.empty_strided(shape, strides, device="meta")
-    return suggest_memory_format(tensor.unsqueeze(-2) if len(shape) == 3 else tensor) != torch.contiguous_format
+    """As PyTorch decides it, for which a signal is an image of one row. Its own function would import SymPy."""
+    if len(shape) == 3:
+        shape, strides = (*shape[:2], 1, shape[2]), (*strides[:2], shape[2] * strides[2], strides[2])
+    if 0 in shape or strides[1] == 0:
+        return False
+    spanned = 0  # The axes that should be faster span so many elements.
+    for axis in 1, *range(len(shape) - 1, 1, -1):
+        if strides[axis] < spanned:
+            return False
+        spanned = strides[axis] * shape[axis]
+    return strides[0] >= spanned != strides[1]  # A single cell for each sample is taken to be contiguous.
 
 
 class TensorForm:
