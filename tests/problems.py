@@ -58,7 +58,7 @@ def bound_after(epilogue, results, bound, operands, channel_axis, itemsize):
     if not epilogue.changes_values:
         return bound
     sizes = {name: abs(values.astype(float)) for name, values in operands.items()}
-    largest = apply_epilogue(replace(epilogue, activation=None), abs(results), sizes, channel_axis)
+    largest = apply_epilogue(epilogue._replace(activation=None), abs(results), sizes, channel_axis)
     # No scale is larger than 1, and no activation is steeper than hard swish.
     rounding = 3 * float(np.finfo(f"f{itemsize}").eps) * largest
     return 1.5 * (bound + rounding) + bool(epilogue.activation) * (

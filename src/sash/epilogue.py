@@ -1,7 +1,7 @@
 """The epilogue: what happens to each result of a window between the accumulator and the destination."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 ActivationName = Literal[
     "relu", "clip", "leaky_relu", "prelu", "elu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "hard_swish",
@@ -32,8 +32,7 @@ class Activation:
         return self.name in ("elu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh")
 
 
-@dataclass(frozen=True, slots=True)
-class Epilogue:
+class Epilogue(NamedTuple):
     """destination = activation((result + bias) * scale + residual), rounded once to the destination's type.
 
     The bias and the scale have one entry for each channel. The residual has the destination's shape, and must not

@@ -118,15 +118,15 @@ class Convolution:
 
     @property
     def image_shape(self) -> Shape:
-        return (self.batch, self.groups * self.channels, *(axis.size for axis in self.windows))
+        return (self.batch, self.groups * self.channels, *[axis.size for axis in self.windows])
 
     @property
     def features_shape(self) -> Shape:
-        return (self.batch, self.groups * self.filters, *(axis.outputs for axis in self.windows))
+        return (self.batch, self.groups * self.filters, *[axis.outputs for axis in self.windows])
 
     @property
     def weight_shape(self) -> Shape:
-        return (self.groups, self.filters, self.channels, *(axis.kernel for axis in self.windows))
+        return (self.groups, self.filters, self.channels, *[axis.kernel for axis in self.windows])
 
     @property
     def input_shape(self) -> Shape:

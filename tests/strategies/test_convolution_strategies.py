@@ -161,7 +161,7 @@ def test_contraction(name, seed, cases):
         inputs = {name: normal(random, layout) for name, layout in layouts.items()}
 
         def steps(operands, accumulate):
-            own = replace(problem, epilogue=replace(problem.epilogue, accumulate=accumulate))
+            own = replace(problem, epilogue=problem.epilogue._replace(accumulate=accumulate))
             found = planning.plan(own, operands, target, planning.Options(), choose).steps
             return [step._replace(fallback=lambda: pytest.fail("finite data needed a fallback")) for step in found]
 

@@ -77,7 +77,7 @@ def check(cases, random, draw, strategy, **machine):
         x = random_input(random, problem.shape, problem.dtype)
 
         def steps(operands, accumulate):
-            own = replace(problem, epilogue=replace(problem.epilogue, accumulate=accumulate))
+            own = replace(problem, epilogue=problem.epilogue._replace(accumulate=accumulate))
             return planning.plan(own, operands, target, options)
 
         results = run_guarded(random, steps, {"source": (source, x), **others}, outputs, accumulates)

@@ -1,8 +1,6 @@
 """The code of the epilogue, which every strategy uses to write its results."""
 
-import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from sash.codegen.activations import activate
@@ -12,7 +10,6 @@ from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.types import BF16, F16, F32, Type
 from sash.jit.values import Index, Value
-from sash.problems import DType
 from sash.runtime.steps import Operand
 
 
@@ -29,8 +26,7 @@ class EpilogueOperands(NamedTuple):
         return EpilogueOperands(*(operands.get(name) or code.pointer(0) for name in EpilogueOperands._fields))
 
 
-@dataclass(frozen=True, slots=True)
-class TypedEpilogue:
+class TypedEpilogue(NamedTuple):
     """An epilogue with the types of its operands, which is all that its code depends on."""
 
     epilogue: Epilogue
@@ -39,7 +35,10 @@ class TypedEpilogue:
 
     @staticmethod
     def of(epilogue: Epilogue, operands: Mapping[str, Operand]) -> "TypedEpilogue":
-        return _typed(epilogue, *[operands[name].layout.dtype for name in ("destination", *epilogue.operands)])
+        destination = Type.of(operands["destination"].layout.dtype)
+        return TypedEpilogue(
+            epilogue, destination, tuple([Type.of(operands[name].layout.dtype) for name in epilogue.operands])
+        )
 
     def apply(
         self,
@@ -88,8 +87,3 @@ class TypedEpilogue:
             else:
                 fresh = code.between(code.iota(values.lanes), repeated, values.lanes)
                 place.store(total, fresh if mask is None else fresh & mask)
-
-
-@functools.lru_cache(maxsize=256)
-def _typed(epilogue: Epilogue, destination: DType, *dtypes: DType) -> TypedEpilogue:
-    return TypedEpilogue(epilogue, Type.of(destination), tuple(map(Type.of, dtypes)))

@@ -57,7 +57,7 @@ def split(node: Any, parameters: list[int]) -> Hashable:
         if kind is RunTime or kind is Address:
             parameters.append(child)
             child = ...
-        elif _is_searched(kind):
+        elif kind is not int and _is_searched(kind):
             child = split(child, parameters)
         fixed.append(child)
     return tuple(fixed)

@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from math import gcd
+from typing import NamedTuple
 
 from sash.codegen.parameters import RunTime
 from sash.codegen.sizes import balanced, power_of_two_below, round_up
@@ -24,8 +25,7 @@ _MOST_READS = 24  # A block reads at most so many vectors from one row, which bo
 _SEGMENT = 32 * 1024  # One task reads at most so many elements of a row.
 
 
-@dataclass(frozen=True, slots=True)
-class RowBlock:
+class RowBlock(NamedTuple):
     """Neighbouring outputs of a row. Its cells are counted from the first tap of its first output."""
 
     low: int  # The real cells are [low, high), and the others are padding.

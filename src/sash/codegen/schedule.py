@@ -5,7 +5,6 @@ share it and it is compiled once. Linking either loads its code, and lays its ru
 """
 
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
 from math import prod
@@ -24,7 +23,7 @@ from sash.runtime.dispatch import KERNEL_ARGUMENTS
 from sash.runtime.steps import BYTES_A_CYCLE, Operand, Step
 
 MOST_LOADED = 512
-_loaded: OrderedDict[Hashable, Library] = OrderedDict()
+_loaded: dict[Hashable, Library] = {}
 
 
 class Routine(ABC):
@@ -87,11 +86,10 @@ def link(schedule: Kernel | Routine, target: Target, operands: tuple[str, ...] =
     fixed = split(schedule, parameters), operands
     key = target.instruction_set, fixed
     with lock:  # Threads that want the same code compile it once.
-        library = _loaded.pop(key, None)
-        library = library or Library(repr(fixed), lambda: generate(schedule, target, operands), target, "entry")
-        _loaded[key] = library
-        if len(_loaded) > MOST_LOADED:
-            _loaded.popitem(last=False)
+        if (library := _loaded.get(key)) is None:
+            library = _loaded[key] = Library(repr(fixed), lambda: generate(schedule, target, operands), target, "entry")
+            if len(_loaded) > MOST_LOADED:  # A program keeps its own code alive.
+                del _loaded[next(iter(_loaded))]
     words = table(library.addresses + parameters)
     words.owners += (library,)
     return words

@@ -1,5 +1,6 @@
 """From a dialect's parsed arguments, an input's shape and a weight's kernel to a convolution's windows."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -24,7 +25,8 @@ def open_window(stride: Shape, padding: Pairs | None, dilation: Shape, rule: Rul
 
 
 def sliding(layout: DataFormat, window: Window) -> Place:
-    return lambda shape, kernel: tuple(replace(window, kernel=kernel).over(shape, layout.axes(shape)).values())
+    with_kernel = functools.lru_cache(maxsize=16)(lambda kernel: replace(window, kernel=kernel))
+    return lambda shape, kernel: tuple(with_kernel(kernel).over(shape, layout.axes(shape)).values())
 
 
 def spreading(layout: DataFormat, window: Window, grow: Growth) -> Place:

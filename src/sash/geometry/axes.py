@@ -38,7 +38,9 @@ class Axis:
 
     @property
     def outputs(self) -> int:
-        return (self.padded + self.overhang - self.span) // self.stride + 1
+        # Planning reads this often, so the padded size and the span are written out.
+        room = self.left + self.size + self.right + self.overhang - self.dilation * (self.kernel - 1) - 1
+        return room // self.stride + 1
 
     @property
     def end(self) -> int:
@@ -48,7 +50,8 @@ class Axis:
     @property
     def is_occupied(self) -> bool:
         """Whether every window is sure to hold a real cell."""
-        return self.left < self.span and self.end - self.span < self.size and self.dilation <= self.size
+        last_start = (self.outputs - 1) * self.stride - self.left
+        return self.left < self.span and last_start < self.size and self.dilation <= self.size
 
     def windows_over(self, cells: range) -> range:
         """The windows whose span meets some consecutive positions."""

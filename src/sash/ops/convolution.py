@@ -135,7 +135,7 @@ class Convolve(Operation):
         with blaming(self):
             dtype = _floating(x)
             for name, other in (("weight", weight), ("bias", bias)):
-                if other is not None and other.name != dtype.name:
+                if other is not None and other is not dtype and other.name != dtype.name:
                     raise SashError(f"the input is {dtype}, but the {name} is {other}. Pass {name}.astype('{dtype}').")
             return dtype
 

@@ -3,8 +3,7 @@
 import functools
 import inspect
 import numbers
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -114,13 +113,18 @@ class Pullback:
         return *self._op._run_into(program, [grad, *self._saved], out, accumulate), *[None] * unused
 
 
-@contextmanager
-def blaming(culprit: object) -> Iterator[None]:
-    """Put the call in front of a refusal raised inside."""
-    try:
-        yield
-    except SashError as error:
-        raise SashError(f"{culprit}: {error}") from None
+class blaming:
+    """Put the call in front of a refusal raised inside. As a generator, this would cost a new size several µs."""
+
+    def __init__(self, culprit: object) -> None:
+        self._culprit = culprit
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, SashError):
+            raise SashError(f"{self._culprit}: {error}") from None
 
 
 Parameters = ParamSpec("Parameters")

@@ -24,7 +24,7 @@ class ArrayProgram(Generic[Built]):
     def accumulating(self) -> Built:
         """The program that adds into the first output."""
         build, problem, arguments = self._request
-        return program_for(build, replace(problem, epilogue=replace(problem.epilogue, accumulate=True)), *arguments)
+        return program_for(build, replace(problem, epilogue=problem.epilogue._replace(accumulate=True)), *arguments)
 
     def run(self, *inputs: Array) -> list[Array]:
         outputs = [form.new() for form in self.outputs]

@@ -43,7 +43,7 @@ def answers_channels_last(call: Call, shape: Any, strides: Any) -> bool:
 def _convolves_channels_last(call: Call, *described: Any) -> bool:
     """That depends on the back end that PyTorch would pick, so ask it. In 1-D it is nearly always not."""
     family, rank, arguments = call
-    if rank == 1:
+    if rank == 1 or not any([is_channels_last(shape, strides) for shape, strides, _ in described]):
         return False
     x, weight = (torch.empty_strided(shape, strides, dtype=dtype, device="cpu") for shape, strides, dtype in described)
     dilation, groups = arguments[2:4] if family == "conv" else arguments[:2:-1]

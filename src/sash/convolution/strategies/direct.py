@@ -50,6 +50,7 @@ def candidates(contraction: Contraction, target: Target) -> list["DirectStrategy
 class DirectStrategy(Strategy):
     name = "direct"
     positions_a_row = 1
+    fixed_cycles: float = 0  # Every call takes so many, whatever its size.
     fewest_rows = 48  # With fewer rows in a tile, reading the weights would cost over a tenth of the arithmetic.
 
     def __init__(self, contraction: Contraction, blocking: Blocking, target: Target) -> None:
@@ -273,7 +274,7 @@ class DirectStrategy(Strategy):
         # A tile has at least four rows, and reads each vector of weights for the first time once.
         arithmetic = max(units + 0.5 * tiles, 4 / self.rows_a_unit) * self.unit_cycles + tiles * self.weight_vectors
         streaming = tiles * self.streaming_cycles
-        return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
+        return max(arithmetic, streaming) + min(arithmetic, streaming) / 4 + self.fixed_cycles
 
     def step(self, sizes: Sizes, operands: Mapping[str, Operand]) -> Step:
         units, cores = self.tiler.units(sizes), self.target.cores

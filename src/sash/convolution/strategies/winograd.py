@@ -18,7 +18,7 @@ from typing import NamedTuple
 from sash.codegen.schedule import Arguments, Routine, call, link
 from sash.convolution.blocking import MOST_CHANNELS, Blocking, filters_in_lanes
 from sash.convolution.cells import TaskBlocks
-from sash.convolution.contraction import AxisTaps, Contraction, Sizes
+from sash.convolution.contraction import AxisTaps, Contraction
 from sash.convolution.indirection import SPARE_ENTRIES, Loop, list_offsets
 from sash.convolution.microkernel import Microkernel
 from sash.convolution.packing import Packing
@@ -106,9 +106,10 @@ class WinogradStrategy(DirectStrategy):
         a_row = self.multiplying_cycles(self.points) + self.points * transforms * blocking.looped_groups
         return self.rows_a_unit * a_row + self.moving_cycles
 
-    def cycles(self, sizes: Sizes) -> float:
+    @cached_property
+    def fixed_cycles(self) -> float:
         """Packing counts even if the weights are kept, so that binding a layer does not change its results."""
-        return super().cycles(sizes) + self.weight_vectors * _TRANSFORMING_WEIGHTS
+        return self.weight_vectors * _TRANSFORMING_WEIGHTS
 
     @cached_property
     def tables(self) -> Runs:
