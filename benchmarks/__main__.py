@@ -4,7 +4,22 @@ import argparse
 import ctypes.util
 import sys
 
-from . import accuracy, chart, cold, convolution, imaging, large, memory, models, overhead, pooling, race, variants
+from . import (
+    accuracy,
+    chart,
+    cold,
+    convolution,
+    epilogue,
+    imaging,
+    large,
+    memory,
+    models,
+    overhead,
+    planning,
+    pooling,
+    race,
+    variants,
+)
 
 
 def positive(text: str) -> int:
@@ -43,7 +58,7 @@ def main() -> int | None:
     command.add_argument("--folder", help="where to keep its files meanwhile; by default the temporary folder")
     command.set_defaults(run=large.run)
 
-    for module in imaging, variants, overhead, memory, accuracy, chart:
+    for module in epilogue, planning, imaging, variants, overhead, memory, accuracy, chart:
         commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__).set_defaults(run=module.run)
 
     options = vars(parser.parse_args())

@@ -59,3 +59,13 @@ def side_by_side(*calls) -> list[float]:
     """The calls take short turns, so that a noisy moment falls on all of them."""
     rounds = [[median_seconds(call, MINIMUM_SECONDS / 5) for call in calls] for _ in range(3)]
     return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def median_ratio(first, second, seconds: float = 2.0) -> float:
+    """The first call's time over the second's. Comparing each turn with its neighbour resolves about one percent."""
+    first(), second()
+    ratios, deadline = [], time.perf_counter() + seconds
+    while time.perf_counter() < deadline:
+        one, other = (statistics.median([timed(call)[0] for _ in range(5)][2:]) for call in (first, second))
+        ratios.append(one / other)
+    return statistics.median(ratios)
