@@ -56,23 +56,31 @@ def fenced(vectors: Vectors) -> Vectors:
 
 
 def transposed(rows: Sequence[Value], side: int) -> list[Value]:
-    """The columns of a square of one or two segments a side. Missing rows repeat the last."""
-    rows = [*rows, *[rows[-1]] * (side - len(rows))]
+    """Transpose a square of one or two segments a side, or several that lie side by side. Missing rows repeat the last."""
+    rows, lanes = [*rows, *[rows[-1]] * (side - len(rows))], rows[0].lanes
     segment = min(side, SEGMENT_BITS // rows[0].type.bits)
     zips = [
         [
             other + start + half + lane
-            for start in range(0, side, segment)
+            for start in range(0, lanes, segment)
             for lane in range(segment // 2)
-            for other in (0, side)
+            for other in (0, lanes)
         ]
         for half in (0, segment // 2)
     ]
     sets = [rows[start : start + segment] for start in range(0, side, segment)]
-    for _ in range(segment.bit_length() - 1):  # zipping row i with row i + n/2, log n times, transposes each segment
+    for _ in range(segment.bit_length() - 1):  # Zipping row i with row i + n/2, log n times, transposes each segment.
         pairs = [zip(own[: segment // 2], own[segment // 2 :], strict=True) for own in sets]
         sets = [[a.shuffle(picks, b) for a, b in own for picks in zips] for own in pairs]
     if len(sets) == 1:
         return sets[0]
-    halves = [[other + start + lane for other in (0, side) for lane in range(segment)] for start in (0, segment)]
+    halves = [
+        [
+            other + square + half + lane
+            for square in range(0, lanes, side)
+            for other in (0, lanes)
+            for lane in range(segment)
+        ]
+        for half in (0, segment)
+    ]
     return [a.shuffle(picks, b) for picks in halves for a, b in zip(*sets, strict=True)]

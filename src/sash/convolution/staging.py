@@ -8,7 +8,7 @@ staged once, however many taps read it.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sash.codegen.borders import is_inside, repeated_cell
 from sash.codegen.schedule import Routine, call
@@ -18,7 +18,7 @@ from sash.jit.builder import Builder
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.types import Type
-from sash.jit.values import Index, clamp, constant, divide_up, minimum, select
+from sash.jit.values import Index, Value, clamp, constant, divide_up, minimum, select
 
 SPARE_CELLS = 16  # A row's last square may run on by so many cells. Scratch has room for them after the last row.
 
@@ -79,8 +79,8 @@ class Transfer:
 
     @property
     def side(self) -> int:
-        """The side of the squares that are transposed. Wider vectors would need slower shuffles."""
-        return self.lanes if self.is_flat else min(self.lanes, 32 // self.scratch.bytes)
+        """The side of the squares that are transposed. Wider vectors hold several, which needs no slower shuffles."""
+        return min(self.lanes, 32 // self.scratch.bytes)
 
     def each_channel_vector(self, code: Builder, width: Index, lanes: int) -> Iterator[tuple[Index, Index]]:
         """Loop over a plane in vectors. The last is moved back, so each comes with how many lanes it repeats."""
@@ -162,22 +162,42 @@ class StageSheet(Routine):
 
     def _channels_first_row(self, code: Builder, call: _SheetCall, source: Pointer, row: Pointer) -> None:
         """Transpose squares of cells and channels. The cells of a row are adjacent in the array."""
-        cells, cell, transfer, side = call.cells, call.cell, self.transfer, self.transfer.side
+        cells, cell, transfer, lanes = call.cells, call.cell, self.transfer, self.transfer.lanes
         for offset, channels, _ in transfer.each_square(code, cell):
-            with code.loop(0, cells.length, side) as number:
+            with code.loop(0, cells.length, lanes) as number:
                 position = cells.first + number
-                for is_whole in code.cases((position >= 0) & (position + side <= cells.size)):
-                    mask = None if is_whole else code.between(code.iota(side), -position, cells.size - position)
-                    places = [source + (channel * call.channel_pitch + position) for channel in channels]
-                    vectors = [convert(place.load(side, mask), transfer.scratch) for place in places]
-                    if mask is not None and self.cells.padding_value != 0:
-                        vectors = [select(mask, vector, self.cells.padding_value) for vector in vectors]
-                    if not transfer.is_flat:
-                        vectors = [column.shuffle(range(len(channels))) for column in transposed(vectors, side)]
-                    for later, vector in enumerate(vectors):
-                        (row + ((number + later) * cell.pitch + offset)).store(vector)
+                places = [source + (channel * call.channel_pitch + position) for channel in channels]
+
+                def read(is_whole: bool) -> list[Value]:
+                    return self._read_cells(code, places, None if is_whole else (-position, cells.size - position))  # noqa: B023
+
+                vectors = code.either((position >= 0) & (position + lanes <= cells.size), read)
+                self._write_cells(
+                    code, cast(list[Value], vectors), row + (number * cell.pitch + offset), cell, cells.length - number
+                )
         if border := self.cells.repeated_border:
             self._repeat_cells(code, call, border, source, row)
+
+    def _read_cells(self, code: Builder, places: list[Pointer], real: tuple[Index, Index] | None) -> list[Value]:
+        """Read a vector at each place. If `real` gives a range of lanes, the others are padding."""
+        lanes, value = self.transfer.lanes, self.cells.padding_value
+        mask = real and code.between(code.iota(lanes), *real)
+        vectors = [convert(place.load(lanes, mask), self.transfer.scratch) for place in places]
+        return vectors if mask is None or value == 0 else [select(mask, vector, value) for vector in vectors]
+
+    def _write_cells(
+        self, code: Builder, vectors: list[Value], first: Pointer, cell: CellLayout, wanted: Index
+    ) -> None:
+        """Write the cells of one vector for each channel. A square that holds none of the `wanted` cells is left out."""
+        if self.transfer.is_flat:
+            first.store(vectors[0])
+            return
+        side = self.transfer.side
+        columns = transposed(vectors, side)
+        for square in range(0, self.transfer.lanes, side):
+            with code.when(square == 0 or wanted > square):
+                for number, column in enumerate(columns, square):
+                    (first + number * cell.pitch).store(column.shuffle(range(square, square + len(vectors))))
 
     def _repeat_cells(self, code: Builder, call: _SheetCall, border: Border, source: Pointer, row: Pointer) -> None:
         """Fill the few cells of a channels-first row that lie in the border, one element at a time."""

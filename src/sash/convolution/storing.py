@@ -11,7 +11,7 @@ from sash.codegen.vectors import transposed
 from sash.convolution.staging import CellLayout, Transfer
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
-from sash.jit.values import Index, maximum, minimum, pick, select
+from sash.jit.values import Index, Value, maximum, minimum, pick, select
 
 
 class Offsets(NamedTuple):
@@ -82,22 +82,30 @@ class StoreSheet(Routine):
                 self.epilogue.store(code, tile.destination + (cell.destination + channel), values, repeated * planes)
 
     def _channels_first_row(self, code: Builder, tile: OutputTile, row: Offsets, cells: OutputAxis) -> None:
-        """Transpose squares of cells and channels. Only a row that is shorter than a square needs a mask."""
-        side, is_flat = self.transfer.side, self.transfer.is_flat
+        """Transpose squares of cells and channels. Only a row that is shorter than a vector needs a mask."""
+        lanes = self.transfer.lanes
         for offset, channels, repeated_channels in self.transfer.each_square(code, tile.cell):
-            with code.loop(0, cells.length, side) as fresh:
-                start = maximum(minimum(fresh, cells.length - side), 0)
-                first = tile.scratch + (row.scratch + start * tile.cell.pitch + offset)
-                vectors = [(first + number * tile.cell.pitch).load(side) for number in range(1 if is_flat else side)]
-                vectors = vectors if is_flat else transposed(vectors, side)
-                for is_short in code.cases(cells.length < side):
-                    mask = code.between(code.iota(side), 0, cells.length) if is_short else None
+            with code.loop(0, cells.length, lanes) as fresh:
+                start = maximum(minimum(fresh, cells.length - lanes), 0)
+                vectors = self._read_channels(
+                    tile.scratch + (row.scratch + start * tile.cell.pitch + offset), tile.cell
+                )
+                for is_short in code.cases(cells.length < lanes):
+                    mask = code.between(code.iota(lanes), 0, cells.length) if is_short else None
                     for number, (channel, values) in enumerate(zip(channels, vectors, strict=False)):
                         own = row.moved(channel, tile.channel_pitch)
                         place = tile.first_channel + channel, own.residual + start
                         values = self.epilogue.apply(tile.operands, values, *place, lanes_are_channels=False, mask=mask)
-                        repeated = select(number < repeated_channels, side, fresh - start)
+                        repeated = select(number < repeated_channels, lanes, fresh - start)
                         self.epilogue.store(code, tile.destination + (own.destination + start), values, repeated, mask)
+
+    def _read_channels(self, first: Pointer, cell: CellLayout) -> list[Value]:
+        """Give one vector of cells for each channel of a square's side."""
+        lanes, side = self.transfer.lanes, self.transfer.side
+        if self.transfer.is_flat:
+            return [first.load(lanes)]
+        cells = [(first + number * cell.pitch).load(side) for number in range(lanes)]
+        return transposed([pick(cells[number::side], range(lanes)) for number in range(side)], side)
 
 
 def store_tile(code: Builder, sheet: Index, tile: OutputTile, corner: Offsets, axes: Sequence[OutputAxis]) -> None:
