@@ -62,7 +62,7 @@ def run() -> None:
         )
     report.print_setup()
     caption = (
-        f"Microseconds for a new size, over {len(SIZES)} channels-first sizes of {CHANNELS} channels: the median in the "
-        "best round of 5. The last column counts the functions that all those sizes compiled beyond the first size's."
+        f"Microseconds for a new size, over {len(SIZES)} channels-first sizes of {CHANNELS} channels: the median in "
+        "the best round of 5. The last column counts the functions compiled after the first size."
     )
     report.print_table(caption, ["Layer", "Placing the windows", "Planning", "Further functions"], rows)

@@ -74,7 +74,7 @@ def _guarded_table(rows, dtype):
 def on_every_side(random, run):
     """The arrays that `run` returns, which must have the same bits in three runs.
 
-    All memory ends at a guard; begins at one; and lies at odd addresses, with the steps cut up among threads and rounds.
+    All memory ends at a guard; begins at one; and lies at odd addresses, with the steps cut into threads and rounds.
     That includes scratch, tables, and each buffer of a program, so `run` makes its program anew.
     """
     results = []

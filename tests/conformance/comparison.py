@@ -12,10 +12,17 @@ def assert_matches(case: Case, name: str, actual: np.ndarray) -> None:
     assert isinstance(actual, np.ndarray), f"{name} is a {type(actual).__name__}, not an array"
     assert actual.shape == expected.shape, f"{name} has shape {actual.shape}, not {expected.shape}"
     assert actual.dtype == expected.dtype, f"{name} has dtype {actual.dtype}, not {expected.dtype}"
-    if expected.dtype.kind == "f":
+    if expected.dtype.kind == "f" and not only_selects(case, name):
         np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance(case, expected), err_msg=name)
     else:
         np.testing.assert_array_equal(actual, expected, err_msg=name)
+
+
+def only_selects(case: Case, name: str) -> bool:
+    """Whether each value is one of the input's, as a maximum is. Nothing rounds then, so it must be equal."""
+    arguments = {"pool_type": "max"} | case.args if case.op == "Pooling" else case.args  # This is MXNet's default.
+    words = [case.op, *(value for value in arguments.values() if isinstance(value, str))]
+    return name.startswith("out") and any("max" in word.lower() for word in words)
 
 
 def tolerance(case: Case, expected: np.ndarray) -> float:

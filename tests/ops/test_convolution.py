@@ -125,7 +125,8 @@ def kernels_after(filters, channels, kernel, stride, sizes):
     for size in sizes:
         layer(np.ones((1, channels, size, size + 2), np.float32))
     return len(schedule._loaded)
-print(kernels_after(64, 32, 3, 2, [20]), kernels_after(64, 32, 3, 2, range(5, 90, 7)), kernels_after(192, 80, 5, 3, [31]))
+print(kernels_after(64, 32, 3, 2, [20]), kernels_after(64, 32, 3, 2, range(5, 90, 7)))
+print(kernels_after(192, 80, 5, 3, [31]))
 """
     assert len(set(run(script).split())) == 1
 

@@ -10,9 +10,6 @@ from math import prod
 
 import numpy as np
 import pytest
-from sash.plans.convolution import depthwise, direct, rows, winograd
-from sash.plans.pooling.fused import fused
-from sash.plans.pooling.separable import separable
 
 import sash
 from sash.convolution import planning as convolution_planning

@@ -230,10 +230,9 @@ def test_a_padding_mode_gives_pytorchs_answer_with_no_padded_copy(mode, seed, mo
     monkeypatch.setattr(torch.nn.functional, "pad", lambda *_, **__: pytest.fail("it padded a copy"))
     got = sash.torch.accelerate(stock)(x)
     assert got.stride() == expected.stride()
-    for ours, theirs in zip(
-        [got, *torch.autograd.grad(got, [x, *stock.parameters()], grad)], [expected, *gradients], strict=True
-    ):
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-5 * theirs.abs().max().item())
+    results = [got, *torch.autograd.grad(got, [x, *stock.parameters()], grad)]
+    for actual, wanted in zip(results, [expected, *gradients], strict=True):
+        torch.testing.assert_close(actual, wanted, rtol=0, atol=2e-5 * wanted.abs().max().item())
 
 
 @pytest.mark.parametrize(("mode", "padding"), [("reflect", 3), ("circular", 4)])

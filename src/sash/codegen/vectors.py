@@ -56,7 +56,7 @@ def fenced(vectors: Vectors) -> Vectors:
 
 
 def transposed(rows: Sequence[Value], side: int) -> list[Value]:
-    """Transpose a square of one or two segments a side, or several that lie side by side. Missing rows repeat the last."""
+    """Transpose squares that lie side by side, of one or two segments a side. Missing rows repeat the last."""
     rows, lanes = [*rows, *[rows[-1]] * (side - len(rows))], rows[0].lanes
     segment = min(side, SEGMENT_BITS // rows[0].type.bits)
     zips = [

@@ -54,7 +54,7 @@ class TaskBlocks(NamedTuple):
 
 
 def task_blocks(contraction: Contraction, blocking: Blocking, most_filters: int = MOST_FILTERS) -> TaskBlocks:
-    """Share the panels out among tasks. This may differ between sizes, because the packed weights do not depend on it."""
+    """Share the panels out among tasks. This may differ between sizes, since packing does not depend on it."""
     if blocking.lanes_hold == "groups":
         return _of_groups(contraction, blocking)
     panels, blocks, offsets = blocking.panels, list[TaskBlock](), list[tuple[int, int]]()
@@ -75,7 +75,7 @@ def task_blocks(contraction: Contraction, blocking: Blocking, most_filters: int 
 
 def _of_groups(contraction: Contraction, blocking: Blocking) -> TaskBlocks:
     filters, channels, lanes = contraction.filters, contraction.channels, blocking.lanes
-    # With channels last, a wide block reads whole cache lines. With channels first, each channel is a stream of its own.
+    # With channels last, a wide block reads whole cache lines. With channels first, each channel is its own stream.
     most = max(16, _MOST_GROUP_CHANNELS // max(filters, channels)) if contraction.source_channels_last else 16
     groups = even_blocks(contraction.groups, most, lanes)
     narrowest, pitch = min(map(len, groups)), round_up(max(map(len, groups)), lanes)

@@ -16,7 +16,8 @@ from sash.jit.types import I64
 from sash.jit.values import Index, Value, divide_up, minimum, select
 from sash.runtime.memory import CACHE_LINE
 
-SPARE_ENTRIES = 4  # A list is written in vectors of this length, so it needs so much room after its end.
+SPARE_ENTRIES = 8  # The last entry of a list is repeated so many times, for a register tile that passes the end.
+_LANES = 4
 MOST_PREFETCHES = 4096  # So many cache lines of one array are half of a small L2 cache.
 _UNLIMITED = 2**60
 
@@ -41,7 +42,7 @@ class ListOffsets(Routine):
     Call = _ListCall
 
     def emit(self, code: Builder, call: _ListCall) -> None:
-        entries, loops, lanes = call.entries.of(I64), Records(code, Loop, call.loops), SPARE_ENTRIES
+        entries, loops, lanes = call.entries.of(I64), Records(code, Loop, call.loops), _LANES
         innermost = loops[0]
         length = code.variable(minimum(innermost.turns, call.capacity))
         offsets = code.variable(code.iota(lanes, I64) * innermost.pitch + call.start)
@@ -57,6 +58,7 @@ class ListOffsets(Routine):
                 with code.loop(1, turns) as turn, code.loop(0, listed, lanes) as entry:
                     (entries + (turn * listed + entry)).store((entries + entry).load(lanes) + turn * loop.pitch)
                 length.set(listed * turns)
+        (entries + length.get()).store((entries + (length.get() - 1)).load().splat(SPARE_ENTRIES))
         code.leave(length.get())
 
 

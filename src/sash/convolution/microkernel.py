@@ -124,6 +124,7 @@ class Microkernel(Routine):
     tile: RegisterTile
     lanes_hold: LanesHold = "filters"
     strided: bool = False  # If not, the inputs of a run are adjacent and the weights are packed.
+    has_remainder: bool = True  # If not, every run is a whole number of unrolled loops, which frees some registers.
     weights_ahead: int = 0  # This many elements ahead, the weights are prefetched. It pays if they come from L3.
     epilogue: TypedEpilogue | None = None  # This is for accumulators that lie in the destination itself.
 
@@ -143,14 +144,12 @@ class Microkernel(Routine):
             with code.loop(next_row.get(), end, height) as first:
                 next_row.set(first + height)
                 _prefetch(code, call.prefetches, prefetched)
-                # A tile that passes the last row computes that row again.
-                rows = [minimum(first + number, call.rows - 1) for number in range(height)]
                 accumulators = Accumulators(code, self.element, height, self.tile.vectors, self.tile.lanes)
-                inputs = [call.input.of(self.element) + _entry(call.input_rows, row) for row in rows]
+                inputs = [call.input.of(self.element) + offset for offset in _entries(call.input_rows, first, height)]
                 with code.loop(0, call.run_count) as number:
                     run = Records(code, Run, call.runs)[number]
                     self.multiply_run(code, call, accumulators, inputs, run, _entry(call.run_offsets, number))
-                self._store(code, call, accumulators, rows)
+                self._store(code, call, accumulators, first)
         code.leave(prefetched.get())
 
     def multiply_run(
@@ -166,8 +165,9 @@ class Microkernel(Routine):
         input_step, weights_step = (call.input_step, call.weights_step) if self.strided else (1, packed_step)
         steps, unroll = run.taps * call.channels, 1 if self.strided else steps_unrolled(code.target)
         weights = call.weights.of(self.element) + run.first_tap * call.channels * weights_step
-        steady = steps // unroll * unroll
-        for count, begin, end in [(unroll, 0, steady), (1, steady, steps)][: 1 + (unroll > 1)]:
+        has_remainder = self.has_remainder and unroll > 1
+        steady = steps // unroll * unroll if has_remainder else steps
+        for count, begin, end in [(unroll, 0, steady), (1, steady, steps)][: 1 + has_remainder]:
             with code.loop(begin, end, count) as first:
                 own_inputs = [row + (offset + first * input_step) for row in inputs]
                 own_weights = weights + first * weights_step
@@ -185,10 +185,10 @@ class Microkernel(Routine):
         for row, place in enumerate(inputs):
             accumulators.add_products(row, place.load(0 if self.lanes_hold == "filters" else lanes), vectors)
 
-    def _store(self, code: Builder, call: MicrokernelCall, accumulators: Accumulators, rows: Sequence[Index]) -> None:
-        """Every load comes before any store, because the last row may be there twice."""
-        lanes = self.tile.lanes
-        starts = [call.accumulators.of(self.element) + _entry(call.accumulator_rows, row) for row in rows]
+    def _store(self, code: Builder, call: MicrokernelCall, accumulators: Accumulators, first: Index) -> None:
+        """Every load comes before any store, because a tile that passes the last row has that row again."""
+        lanes, height = self.tile.lanes, len(accumulators.rows)
+        starts = [call.accumulators.of(self.element) + own for own in _entries(call.accumulator_rows, first, height)]
         tile = [
             (row, vector * lanes, total)
             for row, own in enumerate(accumulators.rows)
@@ -199,7 +199,7 @@ class Microkernel(Routine):
                 total.set(total.get() + (starts[row] + lane).load(lanes))
         if epilogue := self.epilogue:
             with code.when(call.finishes > 0):
-                residuals = [call.residual_offset + _entry(call.residual_rows, row) for row in rows]
+                residuals = [call.residual_offset + own for own in _entries(call.residual_rows, first, height)]
                 for row, lane, total in tile:
                     place = call.first_channel + lane, residuals[row] + lane
                     total.set(epilogue.apply(call.operands, total.get(), *place, lanes_are_channels=True))
@@ -209,6 +209,11 @@ class Microkernel(Routine):
 
 def _entry(offsets: Pointer, number: Index) -> Value:
     return (offsets.of(I64) + number).load()
+
+
+def _entries(offsets: Pointer, first: Index, count: int) -> list[Value]:
+    start = offsets.of(I64) + first
+    return [(start + number).load() for number in range(count)]
 
 
 def _prefetch(code: Builder, prefetches: Prefetches, done: Variable) -> None:

@@ -1,9 +1,9 @@
 """Packing weights into the order in which the microkernel reads them, and unpacking their gradient.
 
-    packed[group][panel][channel block][tap][channel of the block][lane of the panel]
+    packed[group][channel block][point][panel][tap][channel of the block][lane of the panel]
 
-One block of one panel is a matrix with a row for each tap and channel. For Winograd, the taps along the transformed
-axes come first, and are replaced by the points.
+One block of one panel is a matrix with a row for each tap and channel. Only Winograd has more than one point, and there
+the points take the place of the taps along the transformed axes.
 """
 
 import functools
@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sash.codegen.parameters import Address, RunTime
+from sash.codegen.parameters import Address, RunTime, at_run_time
 from sash.codegen.records import Records, table
-from sash.codegen.schedule import Arguments, Schedule
+from sash.codegen.schedule import Arguments, Schedule, known
 from sash.codegen.vectors import transposed
 from sash.convolution.blocking import Blocking
 from sash.convolution.contraction import Contraction
@@ -64,21 +64,46 @@ class Packing:
         return hash((self.blocking, self.kernel, self.transposed, self.element, self.winograd_outputs))
 
     @cached_property
-    def taps(self) -> int:
-        """So many taps, or points, are stored for each filter and channel."""
-        count = len(self.winograd_axes)
-        return prod(self.kernel) // int(3**count) * int((self.winograd_outputs + 2) ** count)
+    def taps_a_point(self) -> int:
+        return prod(self.kernel) // int(3 ** len(self.winograd_axes))
 
     @cached_property
-    def panel_offsets(self) -> list[int]:
-        """Where each panel starts among a group's weights. A last entry says where they end."""
-        rows = self.taps * self.blocking.channel_blocks[-1].stop
-        return list(accumulate((panel.width * rows for panel in self.blocking.panels), initial=0))
+    def taps(self) -> int:
+        """So many weights are stored for each filter and channel."""
+        return self.taps_a_point * int((self.winograd_outputs + 2) ** len(self.winograd_axes))
+
+    @cached_property
+    def first_lanes(self) -> list[int]:
+        """For each panel, the lanes of all the panels before it."""
+        return list(accumulate((panel.width for panel in self.blocking.panels[:-1]), initial=0))
+
+    @cached_property
+    def pitches(self) -> "PackedPitches":
+        channel = self.taps * self.blocking.width
+        return PackedPitches(
+            channel * self.blocking.channel_blocks[-1].stop, channel, self.blocking.width, self.taps_a_point
+        )
 
     @cached_property
     def layout(self) -> Layout:
-        size = self.blocking.looped_groups * self.panel_offsets[-1]
-        return Layout((size,), np.dtype(f"f{self.element.bytes}"), (1,))
+        return Layout(
+            (self.blocking.looped_groups * known(self.pitches.group),), np.dtype(f"f{self.element.bytes}"), (1,)
+        )
+
+
+@dataclass(frozen=True)
+class PackedPitches:
+    """Finds a matrix among packed weights."""
+
+    group: Index
+    channel: Index
+    lanes: Index  # All the panels together have so many.
+    taps_a_point: Index
+
+    def offset(self, group: Index, first_channel: Index, channels: Index, first_lane: Index, point: Index = 0) -> Index:
+        """The channels are those of the matrix's block, and the lane is its panel's first."""
+        within_the_block = (point * self.lanes + first_lane) * (self.taps_a_point * channels)
+        return group * self.group + first_channel * self.channel + within_the_block
 
 
 @functools.lru_cache(maxsize=1024)
@@ -100,7 +125,7 @@ def unpack_step(packing: Packing, gradient: Operand, sums: Operand, slabs: int, 
 
 class _PanelRecord(NamedTuple):
     weights_offset: Index
-    packed_offset: Index
+    first_lane: Index
     used: Index
     width: Index
 
@@ -137,8 +162,7 @@ class _Walk:
     group_pitch: Index
     channel_pitch: Index
     lane_pitch: Index
-    packed_group_pitch: Index
-    packed_taps: Index
+    packed_pitches: PackedPitches
     panels: Index
     panel_count: Index
     blocks: Index
@@ -154,8 +178,8 @@ class _Walk:
             panel = Records(code, _PanelRecord, self.panels)[panel_number]
             block = Records(code, _BlockRecord, self.blocks)[block_number]
             weights += group * self.group_pitch + panel.weights_offset + block.first_channel * self.channel_pitch
-            packed += group * self.packed_group_pitch + panel.packed_offset
-            yield _Matrix(weights, packed + block.first_channel * self.packed_taps * panel.width, panel, block)
+            packed += self.packed_pitches.offset(group, block.first_channel, block.channels, panel.first_lane)
+            yield _Matrix(weights, packed, panel, block)
 
     def each_column(self, code: Builder, matrix: _Matrix) -> Iterator[tuple[_Matrix, Index | None]]:
         """Loop over columns of `lanes` lanes. A column that is not full comes with the number of its lanes in use."""
@@ -251,12 +275,13 @@ class PackTransformed(Pack):
         with self.walk.each_matrix(code, arguments) as matrix:
             self.walk.gather(code, matrix._replace(packed=gathered))
             tap_pitch = matrix.block.rows // taps * matrix.panel.width
+            point_pitch = self.walk.packed_pitches.offset(0, 0, matrix.block.channels, 0, point=1)
             with code.loop(0, tap_pitch, self.lanes) as offset:
                 square = [(gathered + (offset + tap * tap_pitch)).load(self.lanes) for tap in range(taps)]
                 # The largest transform serves every m, so that a point has the same bits in every packing.
                 points = apply(matrices(OUTPUT_SIZES[-1]).weight, square, self.axes)
                 for number, point in enumerate(shared_points(self.outputs, OUTPUT_SIZES[-1], self.axes)):
-                    (matrix.packed + (offset + number * tap_pitch)).store(points[point])
+                    (matrix.packed + (offset + number * point_pitch)).store(points[point])
 
 
 @dataclass(frozen=True)
@@ -272,7 +297,7 @@ class Unpack(Pack):
             ):
                 total = matrix.packed + offset
                 total.store(
-                    total.load(walk.lanes) + (total + slab * walk.groups * walk.packed_group_pitch).load(walk.lanes)
+                    total.load(walk.lanes) + (total + slab * walk.groups * walk.packed_pitches.group).load(walk.lanes)
                 )
             walk.scatter(code, matrix)
 
@@ -319,8 +344,8 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
     by_length = {length: tables(length) for length in lengths}
     blocks = [_BlockRecord(block.start, len(block), *by_length[len(block)]) for block in blocking.channel_blocks]
     panels = [
-        _PanelRecord(panel.group * group_pitch + panel.filter * filter_pitch, offset, panel.used, panel.width)
-        for panel, offset in zip(blocking.panels, packing.panel_offsets, strict=False)
+        _PanelRecord(panel.group * group_pitch + panel.filter * filter_pitch, lane, panel.used, panel.width)
+        for panel, lane in zip(blocking.panels, packing.first_lanes, strict=True)
     ]
     return _Walk(
         weights=Type.of(weights.dtype),
@@ -331,8 +356,7 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
         group_pitch=RunTime(group_pitch),
         channel_pitch=RunTime(channel_pitch),
         lane_pitch=1 if lane_pitch == 1 or lanes == 1 == blocking.width else RunTime(lane_pitch),
-        packed_group_pitch=RunTime(packing.panel_offsets[-1]),
-        packed_taps=RunTime(packing.taps),
+        packed_pitches=at_run_time(packing.pitches),
         panels=table(panels),
         panel_count=RunTime(len(panels)),
         blocks=table(blocks),

@@ -129,7 +129,7 @@ def _without_winograd(problem: Convolution, operands: Mapping[str, Operand], tar
 
 
 def _folding_steps(problem: Convolution, operands: Mapping[str, Operand], target: Target) -> list[Step]:
-    """Compute what a transposed convolution puts on each strip of the border, and add it to the cells repeated there."""
+    """Compute a transposed convolution on each strip of the border, and add it to the cells repeated there."""
     source, destination = operands["source"], operands["destination"]
     borders = {2 + number: axis.border for number, axis in enumerate(problem.windows)}
     steps: list[Step] = []

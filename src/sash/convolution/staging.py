@@ -188,7 +188,7 @@ class StageSheet(Routine):
     def _write_cells(
         self, code: Builder, vectors: list[Value], first: Pointer, cell: CellLayout, wanted: Index
     ) -> None:
-        """Write the cells of one vector for each channel. A square that holds none of the `wanted` cells is left out."""
+        """Write the cells of one vector for each channel. A square with none of the `wanted` cells is left out."""
         if self.transfer.is_flat:
             first.store(vectors[0])
             return

@@ -21,6 +21,7 @@ from sash.codegen.records import Records
 from sash.codegen.schedule import Arguments, Kernel, call
 from sash.convolution.indirection import MOST_PREFETCHES, SPARE_ENTRIES, Loop, list_cache_lines, list_offsets
 from sash.convolution.microkernel import MicrokernelCall, Prefetches, Run
+from sash.convolution.packing import PackedPitches
 from sash.convolution.staging import SPARE_CELLS, CellLayout, Stager, dense_pitches, patch_pitches
 from sash.convolution.storing import Offsets, OutputAxis, OutputTile, store_tile
 from sash.convolution.tiling import Footprint, TileAxis, TiledAxis, TiledSizes, read_sizes
@@ -37,6 +38,12 @@ _ROWS_OF_A_REGISTER_TILE = 6
 
 # One number for each axis. The batch and three spatial axes fill it, and fewer axes take its last entries.
 PerAxis = tuple[Index, Index, Index, Index]
+
+
+class RunTaps(NamedTuple):
+    """Where a run of taps starts."""
+
+    gaps: PerAxis  # These count the gaps from the first tap of each axis.
 
 
 class FilterBlock(NamedTuple):
@@ -56,7 +63,7 @@ class ChannelBlock(NamedTuple):
 class PanelRecord(NamedTuple):
     microkernel: Index
     width: Index
-    weights_offset: Index
+    first_lane: Index
     input_offset: Index  # These two say where the panel's lanes lie within a cell.
     accumulator_offset: Index
 
@@ -69,7 +76,7 @@ class Chain(NamedTuple):
     continues: Index  # An earlier chain has begun the same sums.
     finishes: Index  # No later chain adds to them.
     point: Index
-    weights_tap: Index  # The point's weights start at this tap of the packed kernel.
+    packed_point: Index  # The point has this number among those of the packed weights.
     phase: PerAxis
 
 
@@ -114,10 +121,9 @@ class TileLoop(Kernel):
     chain_count: Index
     runs: Index
     run_count: Index
-    run_taps: Index  # For each run, this table counts the gaps from the first tap of each axis, as a `PerAxis`.
+    run_taps: Index  # This is a table of `RunTaps`.
     panels: Index
-    packed_taps: Index
-    packed_group_pitch: Index
+    packed_pitches: PackedPitches
 
     patch_plane_pitch: Index
     patch_cell_pitch: Index
@@ -265,7 +271,7 @@ class TileLoopWriter:
         with code.when(writes_in_place & (loop.residual_bytes > 0)):
             list_rows("residual_rows", [own.axis.residual_pitch * own.footprint.phases for own in task.tile])
         with code.loop(0, loop.run_count) as run:
-            taps = Records(code, PerAxis, loop.run_taps)[run]
+            taps = Records(code, RunTaps, loop.run_taps)[run].gaps
             (self.scratch["run_offsets"].of(I64) + run).store(_dot(taps, indirection.input_taps))
         return rows
 
@@ -332,7 +338,7 @@ class TileLoopWriter:
         prefetches: Prefetches,
     ) -> None:
         loop, code = self.loop, self.code
-        packed = self.arguments.operands["packed"].of(loop.accumulator) + task.group * loop.packed_group_pitch
+        packed = self.arguments.operands["packed"].of(loop.accumulator)
         prefetched, first_filter, residual = (
             code.variable(0),
             self._first_filter(task),
@@ -344,12 +350,12 @@ class TileLoopWriter:
             own_accumulators = accumulators + chain.point * indirection.accumulator_point
             own_accumulators += _dot(chain.phase, indirection.accumulator_phases)
             own_residual = residual + _dot(chain.phase, [axis.residual_pitch for axis in self.axes])
-            first_row = channels.first * loop.packed_taps + chain.weights_tap * channels.width
             with code.loop(task.filters.first_panel, task.filters.end_panel) as panel_number:
                 panel = Records(code, PanelRecord, loop.panels)[panel_number]
                 arguments = MicrokernelCall(
                     input=own_input + panel.input_offset,
-                    weights=packed + (panel.weights_offset + first_row * panel.width),
+                    weights=packed
+                    + loop.packed_pitches.offset(task.group, *channels, panel.first_lane, chain.packed_point),
                     accumulators=own_accumulators + panel.accumulator_offset,
                     rows=rows,
                     input_rows=self.scratch["input_rows"],

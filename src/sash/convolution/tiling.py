@@ -11,18 +11,19 @@ which an output's terms are summed does not depend on the tiles.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import gcd, prod
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 from sash.codegen.records import Records
+from sash.codegen.schedule import known
 from sash.convolution.contraction import AxisTaps, Contraction, Sizes
 from sash.convolution.staging import Span, SpanKind
-from sash.geometry.axes import ceil_div
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.values import Index, minimum, select
 
 _WIDEST_UNSPLIT_GAP = 8  # Taps that lie further apart than this may be staged as a piece each.
+_COST_OF_A_START = 0.03  # Starting a task costs about this share of a tile of the wanted size.
 
 
 class Coverage(NamedTuple):
@@ -165,29 +166,30 @@ class Tiles(NamedTuple):
 class Tiler:
     """Chooses tiles for any size of input, in a few microseconds and with no search."""
 
-    def __init__(self, footprints: Sequence[Footprint], most_patch_cells: int) -> None:
+    def __init__(self, footprints: Sequence[Footprint], most_patch_cells: int, halos_a_tile: int = 2) -> None:
+        """Where it can be, a tile is so many times as long as its halo, which is moved again for its neighbour."""
         self.footprints, self._most_patch_cells = footprints, most_patch_cells
-        self._outputs_a_unit = [_number(own.unit * own.phases) for own in footprints]
-        # A tile should be twice as long as its halo, or staging the halo would cost more than half of the rest.
+        self._outputs_a_unit = [known(own.unit * own.phases) for own in footprints]
+        halos = [0 if own.may_have_pieces else known((own.taps - 1) * own.gap // own.stride) for own in footprints]
         self._shortest = [
-            1 if own.may_have_pieces else max(1, _number(2 * ((own.taps - 1) * own.gap // own.stride) // own.unit))
-            for own in footprints
+            max(1, halos_a_tile * halo if known(own.unit) == 1 else 2 * halo // known(own.unit))
+            for own, halo in zip(footprints, halos, strict=True)
         ]
 
     def units(self, sizes: Sizes) -> list[int]:
         return [-(-axis.outputs // unit) for axis, unit in zip(sizes.axes, self._outputs_a_unit, strict=True)]
 
-    def tiles(self, units: list[int], wanted: int, multiple: int = 1) -> Tiles:
-        """Tiles of at most `wanted` units. If they are few, their number is made a `multiple` where it can be."""
+    def tiles(self, units: list[int], wanted: int, tasks_a_tile: int = 1, cores: int = 1) -> Tiles:
+        """Cut the output into tiles of about `wanted` units, and with one core of no more than that."""
         while True:
             counts = self._counts(units, wanted)
-            if prod(counts) % multiple and prod(counts) < 8 * multiple:
-                _round_up_count(counts, units, multiple)
+            if cores > 1:
+                _even_out(counts, units, tasks_a_tile, cores)
             positions = cells = 1
             for own, count, total in zip(self.footprints, counts, units, strict=True):
-                longest = _number(-(-total // count) * own.unit)
+                longest = known(-(-total // count) * own.unit)
                 coverage = own.coverage(longest)
-                positions, cells = positions * longest, cells * _number(coverage.length * coverage.pieces)
+                positions, cells = positions * longest, cells * known(coverage.length * coverage.pieces)
             # A tall window over an output of few rows has a patch that is nearly all halo, and far too large.
             if cells <= self._most_patch_cells or wanted <= 8:
                 return Tiles(counts, units, positions, cells)
@@ -204,14 +206,15 @@ class Tiler:
         return counts
 
 
-def _round_up_count(counts: list[int], units: list[int], multiple: int) -> None:
-    """Cut the outermost axis that allows it a little finer, so that no thread is left with a task more."""
-    for axis, count in enumerate(counts):
-        step = multiple // gcd(multiple, prod(counts) // count)
-        if (finer := ceil_div(count, step) * step) <= units[axis]:
-            counts[axis] = finer
-            return
-
-
-def _number(size: Index) -> int:
-    return size  # type: ignore[return-value]  # The planner's footprints hold plain numbers.
+def _even_out(counts: list[int], units: list[int], tasks_a_tile: int, cores: int) -> None:
+    """Of a few counts for the innermost axis that is cut, take the one with which the cores finish soonest."""
+    axis = len(counts) - 1
+    while axis and counts[axis] == 1:
+        axis -= 1
+    if units[axis] == 1 or (others := tasks_a_tile * prod(counts) // counts[axis]) * counts[axis] > 16 * cores:
+        return
+    total, count, soonest = units[axis], counts[axis], inf
+    start = total / count * _COST_OF_A_START
+    for own in range(max(count - 1, (count + 1) // 2), min(total, count + count // 2 + 1) + 1):
+        if (end := -(-own * others // cores) * (-(-total // own) + start)) < soonest:
+            counts[axis], soonest = own, end

@@ -116,7 +116,7 @@ def reorder_steps(
 
 
 def _loops(operands: Mapping[str, Operand], channel_axis: int | None) -> list[list[int]]:
-    """The fields of two or more loops, in the destination's order. Axes that follow each other everywhere are merged."""
+    """Describe two or more loops, in the destination's order. Axes that are adjacent in all operands are merged."""
     destination, loops = operands["destination"].layout, [[1, 0, 0, 0, 0]]
     for axis in destination.order:
         pitches = [operands[name].layout.pitches[axis] if name in operands else 0 for name in ("source", "residual")]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sash.codegen.borders import is_inside, repeated_cell
 from sash.codegen.epilogue import TypedEpilogue
-from sash.codegen.parameters import RunTime
+from sash.codegen.parameters import at_run_time
 from sash.codegen.schedule import Arguments, Schedule
 from sash.codegen.sizes import power_of_two_below
 from sash.epilogue import ACCUMULATE
@@ -106,9 +106,9 @@ def strip_step(
     axes = []
     for axis in order:
         own = cells[axis]
-        numbers = own.start, len(own), shape[axis], pitches[axis], strip.layout.pitches[axis]
         border = borders.get(axis) if own.start < 0 or own.stop > shape[axis] else None
-        axes.append(_StripAxis(*map(RunTime, numbers), border))  # type: ignore[call-arg]
+        own_axis = _StripAxis(own.start, len(own), shape[axis], pitches[axis], strip.layout.pitches[axis], border)
+        axes.append(at_run_time(own_axis))
     is_adjacent = axes[-1].array_pitch == axes[-1].strip_pitch == 1
     lanes = min(target.vector_bytes // max(dtype.itemsize, 4), power_of_two_below(len(cells[order[-1]])))
     schedule = MoveStrip(tuple(axes), Type.of(dtype), Type.of(strip.layout.dtype), lanes if is_adjacent else 1, folds)

@@ -34,7 +34,7 @@ class WeightFormat(ABC):
 
     @abstractmethod
     def view(self, weight: Array, shape: Shape) -> Array:
-        """View the weight in the shape (groups, filters, channels, *kernel). Axes are only moved, added or split, which never copies."""
+        """View the weight as (groups, filters, channels, *kernel). Moving, adding or splitting axes never copies."""
 
     def grouping(self, weight_sizes: WeightSizes) -> str:
         """The groups as the caller gave them, for a message."""

@@ -119,7 +119,7 @@ def _packing(packing: Packing, weights: Layout, target: Target) -> Program:
 class PackedWeights:
     """The packed copies of weights that do not change. Each is made when a program first needs it.
 
-    A layer seldom needs more than two, one for Winograd and one for the other strategies. Past the limit, the oldest go.
+    A layer seldom needs more than two, one for Winograd and one for the rest. Past the limit, the oldest go.
     """
 
     def __init__(self, memory: Memory, layout: Layout) -> None:

@@ -91,11 +91,10 @@ class DepthwiseStrategy(Strategy):
             return None if found is None or is_mostly_edge or row.stride > found[1] else found
         vectors = self._width // self._lanes
         outputs = 7 if vectors == 1 and row.outputs % 7 == 0 else _ACCUMULATORS // vectors  # Most planes are 7 * 2**n.
-        free = (
-            target.registers - row.kernel - (1 if target.fuses else 3)
-        )  # The weights, a cell and a product take some.
+        # The weights, a cell and a product take some of the registers.
+        free = target.registers - row.kernel - (1 if target.fuses else 3)
         split = split_across_lanes(row, groups, min(outputs, free))
-        return split and (split, self._lanes)
+        return None if split is None else (split, self._lanes)
 
     def cycles(self, sizes: Sizes) -> float:
         if (found := self._split(sizes)) is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import product
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 from sash.codegen.parameters import Address, at_run_time
@@ -13,7 +13,7 @@ from sash.convolution.blocking import Blocking, filters_in_lanes
 from sash.convolution.cells import MOST_FILTERS, TaskBlocks, task_blocks
 from sash.convolution.contraction import AxisTaps, Contraction, Sizes
 from sash.convolution.indirection import ListOffsets
-from sash.convolution.microkernel import LONGEST_CHAIN, Microkernel, Run, register_tiles
+from sash.convolution.microkernel import LONGEST_CHAIN, Microkernel, Run, register_tiles, steps_unrolled
 from sash.convolution.packing import Packing
 from sash.convolution.storing import StoreSheet
 from sash.convolution.strategies.base import Strategy
@@ -31,7 +31,7 @@ _LIGHT_ACTIVATIONS = ("relu", "clip", "leaky_relu")
 
 
 class Runs(NamedTuple):
-    """The tables that tell the tile loop of the taps. Their rows are flat forms of `Run`, `PerAxis` and `Chain`."""
+    """The tables that tell the tile loop of the taps. Their rows are flat forms of `Run`, `RunTaps` and `Chain`."""
 
     runs: list[Run]
     taps: list[tuple[int, ...]]
@@ -50,6 +50,7 @@ def candidates(contraction: Contraction, target: Target) -> list["DirectStrategy
 class DirectStrategy(Strategy):
     name = "direct"
     positions_a_row = 1
+    halos_a_tile = 2
     fixed_cycles: float = 0  # Every call takes so many, whatever its size.
     fewest_rows = 48  # With fewer rows in a tile, reading the weights would cost over a tenth of the arithmetic.
 
@@ -74,7 +75,9 @@ class DirectStrategy(Strategy):
     def tiler(self) -> Tiler:
         footprints = footprints_of(self.contraction, [self.unit(*pair) for pair in enumerate(self.contraction.axes)])
         cell_bytes = self.blocks().input.pitch * self.contraction.accumulator.bytes
-        return Tiler(footprints, most_patch_cells=2 * self.target.l2_bytes // cell_bytes)
+        return Tiler(
+            footprints, most_patch_cells=2 * self.target.l2_bytes // cell_bytes, halos_a_tile=self.halos_a_tile
+        )
 
     @cached_property
     def positions_a_unit(self) -> int:
@@ -202,8 +205,11 @@ class DirectStrategy(Strategy):
         lanes, epilogue = self.blocking.lanes, self.contraction.epilogue
         own_epilogue = epilogue if self.may_write_in_place and epilogue.epilogue.changes_values else None
         tile = register_tiles(self.target, lanes)[max(width // lanes, 1)]
-        hold = self.blocking.lanes_hold
-        return Microkernel(self.contraction.accumulator, tile, hold, strided=hold == "groups", epilogue=own_epilogue)
+        hold, unroll = self.blocking.lanes_hold, steps_unrolled(self.target)
+        has_remainder = any(len(block) % unroll for block in self.blocking.channel_blocks)
+        return Microkernel(
+            self.contraction.accumulator, tile, hold, hold == "groups", has_remainder, epilogue=own_epilogue
+        )
 
     def loop(self, blocks: TaskBlocks) -> TileLoop:
         """Link the routines, and gather all that the tile loop needs. Its numbers are still plain."""
@@ -215,7 +221,7 @@ class DirectStrategy(Strategy):
         panels = [
             PanelRecord(microkernels[panel.width], panel.width, offset, *lanes)
             for panel, offset, lanes in zip(
-                blocking.panels, self.packing.panel_offsets, blocks.panel_offsets, strict=False
+                blocking.panels, self.packing.first_lanes, blocks.panel_offsets, strict=True
             )
         ]
         filter_blocks = [FilterBlock(lanes.start, len(lanes), own.start, own.stop) for lanes, own in blocks.blocks]
@@ -242,8 +248,7 @@ class DirectStrategy(Strategy):
             run_count=len(tables.runs),
             run_taps=table(tables.taps),
             panels=table(panels),
-            packed_taps=self.packing.taps,
-            packed_group_pitch=self.packing.panel_offsets[-1],
+            packed_pitches=at_run_time(self.packing.pitches),
             patch_plane_pitch=blocks.input.plane_pitch,
             patch_cell_pitch=blocks.input.pitch,
             accumulator_plane_pitch=blocks.output.plane_pitch,
@@ -285,7 +290,7 @@ class DirectStrategy(Strategy):
             if blocks * max(total // fewest, 1) >= _TASKS_A_CORE * cores // 2:
                 break
         wanted = min(max(-(-total * blocks // (_TASKS_A_CORE * cores)), fewest), self.most_units)
-        tiles = self.tiler.tiles(units, wanted, multiple=cores // gcd(cores, blocks))
+        tiles = self.tiler.tiles(units, wanted, blocks, cores)
         loop, function = self.linked(most_filters)
         scratch = scratch_bytes(loop.regions(tiles.most_positions, tiles.most_patch_cells))
         own = [

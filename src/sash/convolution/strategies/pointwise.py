@@ -1,8 +1,8 @@
 """The pointwise strategy, for 1x1 convolutions with channels first.
 
 It is a matrix product with the cells in the lanes and the filters as the register tile's rows, so nothing is
-transposed. A *sliver* is all the channels of as many cells as the tile is wide. A task copies a few slivers into scratch
-while it multiplies them by its first filters, and the other filters read the copies.
+transposed. A *sliver* is all the channels of as many cells as the tile is wide. A task copies a few slivers into
+scratch while it multiplies them by its first filters, and the other filters read the copies.
 """
 
 from collections.abc import Mapping
@@ -74,7 +74,7 @@ class PointwiseStrategy(Strategy):
         self._sliver_cycles = self._panels * (arithmetic + target.register_tile_cycles) + copying
 
     @cached_property
-    def packing(self) -> Packing:  # type: ignore[override]
+    def packing(self) -> Packing:
         """A panel is one register tile's filters. The last is moved back to overlap its neighbour."""
         filters, rows = self.contraction.filters, self.tile.rows
         panels = tuple(Panel(0, min(first, filters - rows), rows, rows) for first in range(0, filters, rows))

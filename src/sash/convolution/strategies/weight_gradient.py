@@ -22,7 +22,7 @@ from sash.convolution.cells import task_blocks
 from sash.convolution.contraction import Contraction, Sizes
 from sash.convolution.indirection import SPARE_ENTRIES, ListOffsets, Loop, list_offsets
 from sash.convolution.microkernel import Microkernel, MicrokernelCall, Prefetches, Run, register_tiles
-from sash.convolution.packing import Packing, unpack_step
+from sash.convolution.packing import PackedPitches, Packing, unpack_step
 from sash.convolution.staging import SPARE_CELLS, CellLayout, Span, SpanKind, Stager, patch_pitches
 from sash.convolution.tile_loop import ChannelBlock, FilterBlock, PanelRecord, carve, scratch_bytes
 from sash.convolution.tiling import Footprint, TileAxis, Tiler, footprints_of, read_sizes
@@ -86,7 +86,7 @@ class WeightGradientStrategy:
         panels = [
             PanelRecord(microkernels[panel.width], panel.width, offset, *lanes)
             for panel, offset, lanes in zip(
-                blocking.panels, self.packing.panel_offsets, blocks.panel_offsets, strict=False
+                blocking.panels, self.packing.first_lanes, blocks.panel_offsets, strict=True
             )
         ]
         kinds = [footprint.kind(axis) for footprint, axis in zip(footprints, contraction.axes, strict=True)]
@@ -108,9 +108,8 @@ class WeightGradientStrategy:
             channel_block_count=len(blocking.channel_blocks),
             panels=table(panels),
             runs=table([Run(row, 1) for row in range(_MOST_POSITIONS)]),
-            taps=self.packing.taps,
             most_rows=self.packing.taps * blocking.most_channels,
-            packed_group_pitch=self.packing.panel_offsets[-1],
+            packed_pitches=at_run_time(self.packing.pitches),
             patch_plane_pitch=blocks.input.plane_pitch,
             patch_cell_pitch=blocks.input.pitch,
             features_plane_pitch=blocks.output.plane_pitch,
@@ -167,9 +166,8 @@ class WeightGradient(Kernel):
     channel_block_count: Index
     panels: Index
     runs: Index  # A run is one row of a tile's positions.
-    taps: Index
     most_rows: Index
-    packed_group_pitch: Index
+    packed_pitches: PackedPitches
     patch_plane_pitch: Index
     patch_cell_pitch: Index
     features_plane_pitch: Index
@@ -216,7 +214,7 @@ class WeightGradient(Kernel):
                 width = channels.width
             sums = (
                 arguments.operands["sums"].of(self.accumulator)
-                + (slab * self.looped_groups + group) * self.packed_group_pitch
+                + (slab * self.looped_groups + group) * self.packed_pitches.group
             )
             begin, end = (as_value(code, reduce(mul, tile_counts) * edge // slabs) for edge in (slab, slab + 1))
             has_begun = code.variable(0)
@@ -266,7 +264,7 @@ class WeightGradient(Kernel):
             arguments = MicrokernelCall(
                 input=scratch["patch"] + panel.input_offset,
                 weights=scratch["features"] + panel.accumulator_offset,
-                accumulators=sums + (panel.weights_offset + channels.first * self.taps * panel.width),
+                accumulators=sums + self.packed_pitches.offset(0, *channels, panel.first_lane),
                 rows=rows,
                 input_rows=scratch["input_rows"],
                 accumulator_rows=scratch["accumulator_rows"],

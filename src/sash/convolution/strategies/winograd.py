@@ -38,7 +38,8 @@ from sash.runtime.memory import CACHE_LINE
 _NOT_FINITE = 1  # This is the kernel's status if the transforms spread an Inf or a NaN beyond its own windows.
 _WIDEST_DILATION = 8
 _FEWEST_CHANNELS = 8
-_WEIGHTS_AHEAD = 128  # A panel is read for few rows, mostly from L3, so it is prefetched so many elements ahead.
+_ENOUGH_ROWS = 64  # With so many squares in a tile, the wait for the weights is a few percent.
+_STEPS_AHEAD = 8  # A panel is read for few rows, mostly from L3, so it is prefetched so many steps ahead.
 
 # The transforms take about so many cycles for each point of a vector: one for every load, store and two additions.
 _TRANSFORMING_IN, _TRANSFORMING_OUT, _TRANSFORMING_WEIGHTS = 3.0, 2.2, 2.0
@@ -68,6 +69,7 @@ def candidates(
 class WinogradStrategy(DirectStrategy):
     name = "winograd"
     fewest_rows = 24
+    halos_a_tile = 4  # A halo along an axis that is not transformed is transformed again, as well as staged.
     may_read_in_place = may_write_in_place = False
 
     def __init__(
@@ -78,7 +80,6 @@ class WinogradStrategy(DirectStrategy):
         self.axes = tuple(axis + 1 for axis in packing.winograd_axes)
         self.points = int((outputs + 2) ** len(self.axes))
         self.other_axes = {number: axis for number, axis in enumerate(contraction.axes) if number not in self.axes}
-        self.other_taps = prod(axis.kernel for axis in self.other_axes.values())
 
     def unit(self, number: int, axis: AxisTaps) -> int:
         return self.outputs * axis.dilation if number in self.axes else 1
@@ -89,14 +90,21 @@ class WinogradStrategy(DirectStrategy):
 
     @cached_property
     def most_units(self) -> int:
-        """The transforms are streamed through once, so they may spill out of L2, for the sake of more rows."""
+        """The transforms should take half of L2. They are streamed through once, so for more rows they may spill."""
         blocks, staged = self.blocks(), self.cells_a_position[0]
         size = self.points * (staged * blocks.input.pitch + blocks.output.pitch) * self.contraction.accumulator.bytes
-        return max(1, 2 * self.target.l2_bytes // (size * self.rows_a_unit))
+        rows = min(max(self.target.l2_bytes // 2 // size, _ENOUGH_ROWS), 5 * self.target.l2_bytes // 2 // size)
+        return max(1, rows // self.rows_a_unit)
 
     @cached_property
     def weight_vectors(self) -> float:
-        return self.packing.layout.shape[0] / self.packing.taps * self.points * self.other_taps / self.blocking.lanes
+        return (
+            self.packing.layout.shape[0]
+            / self.packing.taps
+            * self.points
+            * self.packing.taps_a_point
+            / self.blocking.lanes
+        )
 
     @cached_property
     def unit_cycles(self) -> float:
@@ -115,15 +123,11 @@ class WinogradStrategy(DirectStrategy):
     def tables(self) -> Runs:
         plain = self.runs(self.other_axes)
         points = shared_points(self.outputs, self.packing.winograd_outputs, len(self.axes))
-        chains = [
-            (*chain[:4], point, own * self.other_taps, *chain[6:])
-            for point, own in enumerate(points)
-            for chain in plain.chains
-        ]
+        chains = [(*chain[:4], point, own, *chain[6:]) for point, own in enumerate(points) for chain in plain.chains]
         return plain._replace(chains=chains)
 
     def microkernel(self, width: int) -> Microkernel:
-        return replace(super().microkernel(width), weights_ahead=_WEIGHTS_AHEAD)
+        return replace(super().microkernel(width), weights_ahead=_STEPS_AHEAD * width)
 
     def loop(self, blocks: TaskBlocks) -> "WinogradLoop":
         element, shape = self.contraction.accumulator, (self.outputs, len(self.axes))

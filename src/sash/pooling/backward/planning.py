@@ -70,7 +70,7 @@ def needs_input(problem: Pooling) -> bool:
 
 
 def saving_steps(problem: Pooling, order: Order, operands: Mapping[str, Operand], target: Target) -> list[Step]:
-    """The forward pass. The operands are the source, what is saved, and if they are wanted the pooling's own results."""
+    """Plan the forward pass. The operands are the source, what is saved, and the results if they are wanted."""
     source, options, steps = operands["source"], planning.Options(order), list[Step]()
     results = {name: operands[name] for name in ("destination", "indices") if name in operands}
     if winners := operands.get("winners"):
@@ -104,7 +104,7 @@ def _marked(axis: Windows) -> Windows:
 
 
 def gradient_steps(problem: Pooling, order: Order, operands: Mapping[str, Operand], target: Target) -> list[Step]:
-    """The source is the output's gradient, and the destination the input's. The others are the "input" and what was saved.
+    """The source is the output's gradient, and the destination the input's. "input" and what was saved come too.
 
     All of them are dense, and in this order. The problem's epilogue applies to the destination.
     """

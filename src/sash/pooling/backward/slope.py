@@ -1,4 +1,4 @@
-"""The chain rule, cell by cell: destination = gradient * point ** exponent. Norms need it on both sides of their sum."""
+"""The chain rule, cell by cell: destination = gradient * point ** exponent. Norms need it around their sum."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The spans strategy, for averages over long strides or adaptive windows: each window paints the cells that it spans."""
+"""The spans strategy, for averages over long strides or adaptive windows: each window fills the cells it spans."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ from sash.runtime.memory import CACHE_LINE
 
 
 def pays(view: View, target: Target) -> bool:
-    """With channels to fill the lanes and windows that overlap little, line buffers would only add a store and a load."""
+    """If channels fill the lanes and windows overlap little, line buffers would only add a store and a load."""
     sharing = prod(overlap(axis.windows) for axis in view.axes)
     return sharing <= (9 if len(view.axes) > 1 else 4) and view.inner >= 2 * lanes_of(view.short_reducer, target)
 

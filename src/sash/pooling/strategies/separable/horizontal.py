@@ -129,7 +129,7 @@ class AcrossChannels:
 
 @dataclass(frozen=True)
 class AcrossTaps:
-    """Puts a window's taps in the lanes, and folds several windows at once. It suits long strides and adaptive pools."""
+    """Loads a window's taps as vectors, and reduces several windows at once, for long strides and adaptive pools."""
 
     lanes: int
     width: int  # So many outputs are stored at once.

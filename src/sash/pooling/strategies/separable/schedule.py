@@ -97,7 +97,7 @@ def _depth(inner: int, lanes: int, vectors: int, bytes_a_channel: int, line_byte
 
 
 def _columns(axis: Windows, line_cells: int, least: int) -> int:
-    """Choose the outputs of a tile. A wide window gets a line of several spans, or most of the work would be done twice."""
+    """Choose the outputs of a tile. A wide window gets a line of several spans, or most work would be repeated."""
     if isinstance(axis, AdaptiveAxis):
         most = min(line_cells * axis.outputs // axis.size, 4 * line_cells)
     else:
@@ -125,7 +125,7 @@ def _horizontal(axis: Windows, columns: int, depth: int, inner: int, lanes: int,
 
 @functools.lru_cache(maxsize=256)
 def _ladder(kernel: int, stride: int, overlapping: bool) -> Ladder:
-    """Find the ladder with the fewest loads and stores. A rung is computed at every cell, the terms at every `stride`-th."""
+    """Find the ladder with the fewest loads and stores. Rungs are computed at each cell, and terms at each output."""
     candidates = []
     for radix in (2, 3, 4, 5):
         rungs = 0
