@@ -159,7 +159,7 @@ def test_the_bits_do_not_depend_on_the_machines_cores(weight, channels_last):
     problem, pitches = OP.resolve(x, weight), Layout.of(weight[np.newaxis]).pitches
     arrangement, wanted = (
         convolution.Arrangement(channels_last, pitches, True),
-        convolution.Wanted(True, pitches, False),
+        convolution.WantedGradients(True, pitches, False),
     )
     for cores in 1, 2, 16:
         target, y = replace(current_target(), cores=cores), np.empty(problem.output_shape, np.float32)

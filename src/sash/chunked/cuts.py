@@ -14,7 +14,7 @@ ALWAYS_GATHERED = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class InputCells:
     """The cells of an axis that one task takes."""
 
     cells: range
@@ -26,7 +26,7 @@ class Piece:
     """One chunk of the result."""
 
     outputs: range
-    reaches: tuple[Reach, ...]
+    reaches: tuple[InputCells, ...]
     staged: bool = False  # each reach gives a partial result; else there is just one
 
 
@@ -38,8 +38,8 @@ class Chunking:
         self.size, self.longest = self.edges[-1], max(lengths)
         self._filled = [length for length in lengths if length]
 
-    def reach(self, cells: range, needed: Callable[[range], bool] = bool) -> Reach:
-        return Reach(cells, tuple(part for part in self._parts(cells) if needed(part[1])))
+    def reach(self, cells: range, needed: Callable[[range], bool] = bool) -> InputCells:
+        return InputCells(cells, tuple(part for part in self._parts(cells) if needed(part[1])))
 
     def _parts(self, cells: range) -> Iterator[tuple[int, range]]:
         for number in range(max(0, bisect_right(self.edges, cells.start) - 1), len(self.edges) - 1):
@@ -102,15 +102,15 @@ def spreading(chunking: Chunking, axis: Axis) -> list[Piece]:
     return pieces
 
 
-def _staged(outputs: range, whole: Reach, least: int) -> Piece:
-    stages: list[Reach] = []
+def _staged(outputs: range, whole: InputCells, least: int) -> Piece:
+    stages: list[InputCells] = []
     for number, cells in whole.parts:
         if stages and cells.stop - stages[-1].cells.start <= least:
             last = stages.pop()
-            stages.append(Reach(range(last.cells.start, cells.stop), (*last.parts, (number, cells))))
+            stages.append(InputCells(range(last.cells.start, cells.stop), (*last.parts, (number, cells))))
         else:
-            stages.append(Reach(cells, ((number, cells),)))
-    return Piece(outputs, tuple(stages) or (Reach(whole.cells[:1], ()),), staged=stages != [whole])
+            stages.append(InputCells(cells, ((number, cells),)))
+    return Piece(outputs, tuple(stages) or (InputCells(whole.cells[:1], ()),), staged=stages != [whole])
 
 
 def meet(axis: Windows, outputs: range, cells: range) -> bool:

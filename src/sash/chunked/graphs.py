@@ -15,7 +15,7 @@ from dask.task_spec import Task, TaskRef
 from dask.tokenize import tokenize
 
 from sash.chunked import Store
-from sash.chunked.cuts import Chunking, Piece, Reach
+from sash.chunked.cuts import Chunking, InputCells, Piece
 from sash.chunked.rereading import rereads
 from sash.chunked.tasks import assemble, cut_out, region_of
 from sash.errors import SashError
@@ -90,7 +90,7 @@ class Graph:
         self._tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
-    def gather(self, x: Lazy, reaches: Sequence[Reach]) -> Task:
+    def gather(self, x: Lazy, reaches: Sequence[InputCells]) -> Task:
         """An argument for `add`: the cells of x within a reach on each axis, as one array."""
         cells = [reach.cells for reach in reaches]
         if isinstance(layer := x.dask.layers.get(x.name), _Reads):

@@ -23,7 +23,7 @@ from sash.runtime.program import Program
 _FEW_TAPS = 2**15
 
 
-class Run(NamedTuple):
+class WindowRun(NamedTuple):
     """Windows of one axis that a program can take together. Positions count from the block's corner."""
 
     outputs: range | Array
@@ -68,10 +68,12 @@ def _without_cells(problem: Pooling, shape: Shape) -> list[Array]:
     return [values, np.full(shape, -1, np.int64)] if problem.numbering else [values]
 
 
-def _runs(axis: Windows, outputs: range, cells: range, counted_to: int | None, partial: bool) -> list[Run]:
+def _runs(axis: Windows, outputs: range, cells: range, counted_to: int | None, partial: bool) -> list[WindowRun]:
     if isinstance(axis, AdaptiveAxis):
         is_whole = (len(outputs), len(cells)) == (axis.outputs, axis.size)
-        return [Run(range(axis.outputs), range(axis.size), axis)] if is_whole else _by_length(axis, outputs, cells)
+        return (
+            [WindowRun(range(axis.outputs), range(axis.size), axis)] if is_whole else _by_length(axis, outputs, cells)
+        )
     used = cells
     if partial:  # a window far longer than the block would cost its whole length
         axis = with_taps(axis, taps_on(axis, outputs, cells))
@@ -84,10 +86,10 @@ def _runs(axis: Windows, outputs: range, cells: range, counted_to: int | None, p
     local = replace(local, right=right, overhang=beyond - right)
     if local.outputs == 1 and local.kernel == local.size == local.padded + local.overhang:
         local = Axis(local.size, local.size, local.size)  # as the planner knows a global pool
-    return [Run(range(len(outputs)), range(used.start - cells.start, used.stop - cells.start), local)]
+    return [WindowRun(range(len(outputs)), range(used.start - cells.start, used.stop - cells.start), local)]
 
 
-def _by_length(axis: AdaptiveAxis, outputs: range, cells: range) -> list[Run]:
+def _by_length(axis: AdaptiveAxis, outputs: range, cells: range) -> list[WindowRun]:
     """Part of an adaptive axis is not one itself. But windows of one length, laid side by side, are regular."""
     windows = [inside(axis.window(output), cells.start, cells.stop) for output in outputs]
     starts, lengths = np.array([(window.start - cells.start, len(window)) for window in windows]).T
@@ -97,11 +99,11 @@ def _by_length(axis: AdaptiveAxis, outputs: range, cells: range) -> list[Run]:
         first = int(starts[chosen[0]])
         taken = (starts[chosen, np.newaxis] + np.arange(length)).ravel() if len(chosen) > 1 else None
         laid_out = Axis(len(chosen) * length, length, length)
-        runs.append(Run(chosen, range(first, first + length) if taken is None else taken, laid_out))
+        runs.append(WindowRun(chosen, range(first, first + length) if taken is None else taken, laid_out))
     return runs
 
 
-def _pool_runs(problem: Pooling, runs: Sequence[Run], cells: Sequence[range], x: Array) -> list[Array]:
+def _pool_runs(problem: Pooling, runs: Sequence[WindowRun], cells: Sequence[range], x: Array) -> list[Array]:
     for number, (_, taken, _) in zip(problem.axes, runs, strict=True):
         if isinstance(taken, range):
             x = x[(slice(None),) * number + (slice(taken.start, taken.stop),)]

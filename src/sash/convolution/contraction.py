@@ -102,7 +102,7 @@ class AxisSizes(NamedTuple):
     residual_pitch: int
 
 
-class Sizes(NamedTuple):
+class ImageSizes(NamedTuple):
     """What a call adds to its contraction."""
 
     axes: list[AxisSizes]
@@ -121,7 +121,7 @@ def channels_last_in(layout: Layout) -> bool | None:
     return True if shape[1] == 1 else None
 
 
-def describe(problem: Convolution, operands: Mapping[str, Operand]) -> tuple[Contraction, Sizes]:
+def describe(problem: Convolution, operands: Mapping[str, Operand]) -> tuple[Contraction, ImageSizes]:
     """The operands are (batch, channels, *spatial). Transposed, any border is taken to be empty."""
     source, destination = operands["source"].layout, operands["destination"].layout
     residual = operands["residual"].layout if problem.epilogue.residual else destination
@@ -150,7 +150,7 @@ def describe(problem: Convolution, operands: Mapping[str, Operand]) -> tuple[Con
     source_last, destination_last = bool(channels_last_in(source)), bool(channels_last_in(destination))
     types = Type.of(source.dtype), Type.of(problem.types.accumulator), TypedEpilogue.of(problem.epilogue, operands)
     contraction = Contraction(problem.groups, written, read, tuple(axes), *types, source_last, destination_last)
-    return contraction, Sizes(sizes, *channels[2:])
+    return contraction, ImageSizes(sizes, *channels[2:])
 
 
 _BATCH = AxisTaps()

@@ -123,7 +123,7 @@ def unpack_step(packing: Packing, gradient: Operand, sums: Operand, slabs: int, 
     return step._replace(operands=(gradient, sums), cycles=step.cycles * (1 + slabs / 8), sizes=(slabs,))
 
 
-class _PanelRecord(NamedTuple):
+class _PanelSource(NamedTuple):
     weights_offset: Index
     first_lane: Index
     used: Index
@@ -146,7 +146,7 @@ class _Matrix(NamedTuple):
 
     weights: Pointer
     packed: Pointer
-    panel: _PanelRecord
+    panel: _PanelSource
     block: _BlockRecord
 
 
@@ -175,7 +175,7 @@ class _Walk:
     def each_matrix(self, code: Builder, arguments: Arguments) -> Iterator[_Matrix]:
         weights, packed = arguments.operands["weights"].of(self.weights), arguments.operands["packed"].of(self.packed)
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (group, panel_number, block_number):
-            panel = Records(code, _PanelRecord, self.panels)[panel_number]
+            panel = Records(code, _PanelSource, self.panels)[panel_number]
             block = Records(code, _BlockRecord, self.blocks)[block_number]
             weights += group * self.group_pitch + panel.weights_offset + block.first_channel * self.channel_pitch
             packed += self.packed_pitches.offset(group, block.first_channel, block.channels, panel.first_lane)
@@ -344,7 +344,7 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
     by_length = {length: tables(length) for length in lengths}
     blocks = [_BlockRecord(block.start, len(block), *by_length[len(block)]) for block in blocking.channel_blocks]
     panels = [
-        _PanelRecord(panel.group * group_pitch + panel.filter * filter_pitch, lane, panel.used, panel.width)
+        _PanelSource(panel.group * group_pitch + panel.filter * filter_pitch, lane, panel.used, panel.width)
         for panel, lane in zip(blocking.panels, packing.first_lanes, strict=True)
     ]
     return _Walk(

@@ -10,7 +10,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from sash.convolution.blocking import has_thin_groups
-from sash.convolution.contraction import Contraction, Sizes, channels_last_in, describe
+from sash.convolution.contraction import Contraction, ImageSizes, channels_last_in, describe
 from sash.convolution.packing import Packing, pack_step
 from sash.convolution.strategies import depthwise, direct, groups, pointwise, rows, weight_gradient, winograd
 from sash.convolution.strategies.base import Strategy
@@ -55,7 +55,7 @@ def _all_candidates(contraction: Contraction, target: Target, most_kept_bytes: i
     return [*_direct_candidates(contraction, target), *winograd.candidates(contraction, target, most_kept_bytes)]
 
 
-def _cheapest(candidates: Sequence[Strategy], sizes: Sizes) -> Strategy:
+def _cheapest(candidates: Sequence[Strategy], sizes: ImageSizes) -> Strategy:
     best, least = candidates[-1], inf
     for strategy in candidates:
         if (cycles := strategy.cycles(sizes)) < least:
@@ -65,7 +65,9 @@ def _cheapest(candidates: Sequence[Strategy], sizes: Sizes) -> Strategy:
     return best
 
 
-def choose(problem: Convolution, contraction: Contraction, sizes: Sizes, target: Target, options: Options) -> Strategy:
+def choose(
+    problem: Convolution, contraction: Contraction, sizes: ImageSizes, target: Target, options: Options
+) -> Strategy:
     """The strategy with the least estimate. Choosing compiles nothing."""
     # Winograd may have to be done again without it, and what was accumulated cannot be taken back.
     if not options.allows_winograd or problem.epilogue.accumulate:
@@ -78,7 +80,7 @@ def choose(problem: Convolution, contraction: Contraction, sizes: Sizes, target:
     return _cheapest(_all_candidates(contraction, target, most_kept_bytes), sizes)
 
 
-Chooser = Callable[[Convolution, Contraction, Sizes, Target, Options], Strategy]
+Chooser = Callable[[Convolution, Contraction, ImageSizes, Target, Options], Strategy]
 
 
 def plan(
@@ -113,7 +115,7 @@ def plan(
 
 
 def _steps(
-    strategy: Strategy, sizes: Sizes, operands: Mapping[str, Operand], target: Target, *, is_packed: bool
+    strategy: Strategy, sizes: ImageSizes, operands: Mapping[str, Operand], target: Target, *, is_packed: bool
 ) -> list[Step]:
     if is_packed:
         return [strategy.step(sizes, operands)]

@@ -101,7 +101,7 @@ class Transfer:
                 yield plane * cell.plane_pitch + start, channels, repeated
 
 
-class _SheetCall(NamedTuple):
+class _StagingCall(NamedTuple):
     source: Pointer
     scratch: Pointer
     rows: Span
@@ -114,14 +114,14 @@ class _SheetCall(NamedTuple):
 class StageSheet(Routine):
     """Stages the last two axes of a patch. Rows are written in order, because each may run on into the next."""
 
-    Call = _SheetCall
+    Call = _StagingCall
 
     source: Type
     transfer: Transfer
     rows: SpanKind
     cells: SpanKind
 
-    def emit(self, code: Builder, call: _SheetCall) -> None:
+    def emit(self, code: Builder, call: _StagingCall) -> None:
         cells, start = call.cells, (call.source.of(self.source), call.scratch.of(self.transfer.scratch))
         piece_pitch = cells.length * call.cell.pitch
         for source, row in _each_real_cell(code, call.rows, self.rows, *start, cells.pieces * piece_pitch):
@@ -130,7 +130,7 @@ class StageSheet(Routine):
                 stage_row = self._channels_last_row if self.transfer.channels_last else self._channels_first_row
                 stage_row(code, own, source, row + piece * piece_pitch)
 
-    def _channels_last_row(self, code: Builder, call: _SheetCall, source: Pointer, row: Pointer) -> None:
+    def _channels_last_row(self, code: Builder, call: _StagingCall, source: Pointer, row: Pointer) -> None:
         cells, cell, transfer = call.cells, call.cell, self.transfer
         if border := self.cells.repeated_border:
             with code.loop(0, cells.length) as number:
@@ -160,7 +160,7 @@ class StageSheet(Routine):
             for plane in range(planes):
                 (place + (plane * cell.plane_pitch + start)).store(values.shuffle(range(plane, lanes * planes, planes)))
 
-    def _channels_first_row(self, code: Builder, call: _SheetCall, source: Pointer, row: Pointer) -> None:
+    def _channels_first_row(self, code: Builder, call: _StagingCall, source: Pointer, row: Pointer) -> None:
         """Transpose squares of cells and channels. The cells of a row are adjacent in the array."""
         cells, cell, transfer, lanes = call.cells, call.cell, self.transfer, self.transfer.lanes
         for offset, channels, _ in transfer.each_square(code, cell):
@@ -199,7 +199,7 @@ class StageSheet(Routine):
                 for number, column in enumerate(columns, square):
                     (first + number * cell.pitch).store(column.shuffle(range(square, square + len(vectors))))
 
-    def _repeat_cells(self, code: Builder, call: _SheetCall, border: Border, source: Pointer, row: Pointer) -> None:
+    def _repeat_cells(self, code: Builder, call: _StagingCall, border: Border, source: Pointer, row: Pointer) -> None:
         """Fill the few cells of a channels-first row that lie in the border, one element at a time."""
         cells, cell, planes = call.cells, call.cell, self.transfer.planes
         start, stop = (clamp(edge - cells.first, 0, cells.length) for edge in (0, cells.size))
@@ -232,7 +232,7 @@ class Stager:
 
         def descend(axis: int, source: Pointer, scratch: Pointer) -> None:
             if axis == len(self.outer):
-                call(code, self.sheet, _SheetCall(source, scratch, spans[-2], spans[-1], channel_pitch, cell))
+                call(code, self.sheet, _StagingCall(source, scratch, spans[-2], spans[-1], channel_pitch, cell))
                 return
             for inner in _each_real_cell(code, spans[axis], self.outer[axis], source, scratch, pitches[axis]):
                 descend(axis + 1, *inner)

@@ -41,7 +41,7 @@ class OutputTile(NamedTuple):
     cell: CellLayout
 
 
-class _SheetCall(NamedTuple):
+class _StoringCall(NamedTuple):
     tile: OutputTile
     corner: Offsets
     rows: OutputAxis
@@ -52,12 +52,12 @@ class _SheetCall(NamedTuple):
 class StoreSheet(Routine):
     """Stores the last two axes of a tile."""
 
-    Call = _SheetCall
+    Call = _StoringCall
 
     transfer: Transfer
     epilogue: TypedEpilogue
 
-    def emit(self, code: Builder, call: _SheetCall) -> None:
+    def emit(self, code: Builder, call: _StoringCall) -> None:
         scratch, destination = (
             call.tile.scratch.of(self.transfer.scratch),
             call.tile.destination.of(self.epilogue.destination),
@@ -113,4 +113,4 @@ def store_tile(code: Builder, sheet: Index, tile: OutputTile, corner: Offsets, a
     with ExitStack() as loops:
         for axis in axes[:-2]:
             corner = corner.moved(loops.enter_context(code.loop(0, axis.length)), axis.pitch)
-        call(code, sheet, _SheetCall(tile, corner, axes[-2], axes[-1]))
+        call(code, sheet, _StoringCall(tile, corner, axes[-2], axes[-1]))

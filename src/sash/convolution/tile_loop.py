@@ -10,23 +10,26 @@
 With channels last, a tile that no edge cuts skips the copies: the indirection buffers point into the arrays instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, and_
 from typing import NamedTuple
 
 from sash.codegen.epilogue import EpilogueOperands
-from sash.codegen.records import Records
-from sash.codegen.schedule import Arguments, Kernel, call
+from sash.codegen.parameters import Address
+from sash.codegen.records import Records, table
+from sash.codegen.schedule import Arguments, Kernel, call, link
+from sash.convolution.cells import TaskBlocks
 from sash.convolution.indirection import MOST_PREFETCHES, SPARE_ENTRIES, Loop, list_cache_lines, list_offsets
-from sash.convolution.microkernel import MicrokernelCall, Prefetches, Run
-from sash.convolution.packing import PackedPitches
+from sash.convolution.microkernel import Microkernel, MicrokernelCall, Prefetches, Run
+from sash.convolution.packing import PackedPitches, Packing
 from sash.convolution.staging import SPARE_CELLS, CellLayout, Stager, dense_pitches, patch_pitches
 from sash.convolution.storing import Offsets, OutputAxis, OutputTile, store_tile
 from sash.convolution.tiling import Footprint, TileAxis, TiledAxis, TiledSizes, read_sizes
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
+from sash.jit.target import Target
 from sash.jit.types import I64, Type
 from sash.jit.values import Index, Value, as_value, clamp, divide_up, maximum, minimum, select
 from sash.runtime.memory import CACHE_LINE
@@ -66,6 +69,16 @@ class PanelRecord(NamedTuple):
     first_lane: Index
     input_offset: Index  # These two say where the panel's lanes lie within a cell.
     accumulator_offset: Index
+
+
+def panel_table(
+    packing: Packing, blocks: TaskBlocks, microkernel: Callable[[int], Microkernel], target: Target
+) -> Address:
+    """Link a microkernel for each width of panel, and give a table of `PanelRecord`."""
+    widths = [panel.width for panel in packing.blocking.panels]
+    linked = {width: link(microkernel(width), target) for width in set(widths)}
+    panels = zip(widths, packing.first_lanes, blocks.panel_offsets, strict=True)
+    return table([PanelRecord(linked[width], width, lane, *offsets) for width, lane, offsets in panels])
 
 
 class Chain(NamedTuple):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from sash.codegen.records import Records
 from sash.codegen.schedule import known
-from sash.convolution.contraction import AxisTaps, Contraction, Sizes
+from sash.convolution.contraction import AxisTaps, Contraction, ImageSizes
 from sash.convolution.staging import Span, SpanKind
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
@@ -155,7 +155,7 @@ class Tiles(NamedTuple):
     most_positions: int
     most_patch_cells: int
 
-    def words(self, sizes: Sizes) -> list[int]:
+    def words(self, sizes: ImageSizes) -> list[int]:
         """A `TiledSizes` and its axes."""
         words = [*sizes[1:], self.most_positions, self.most_patch_cells]
         for axis, count, units in zip(sizes.axes, self.counts, self.units, strict=True):
@@ -176,7 +176,7 @@ class Tiler:
             for own, halo in zip(footprints, halos, strict=True)
         ]
 
-    def units(self, sizes: Sizes) -> list[int]:
+    def units(self, sizes: ImageSizes) -> list[int]:
         return [-(-axis.outputs // unit) for axis, unit in zip(sizes.axes, self._outputs_a_unit, strict=True)]
 
     def tiles(self, units: list[int], wanted: int, tasks_a_tile: int = 1, cores: int = 1) -> Tiles:

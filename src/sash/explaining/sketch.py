@@ -24,7 +24,7 @@ class Mark(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class SketchLine:
     label: str
     marks: tuple[Mark, ...] = ()  # none: it stands for the windows left out
     note: str = ""
@@ -34,7 +34,7 @@ class Row:
 class Sketch:
     heading: str
     remarks: tuple[str, ...]
-    rows: tuple[Row, ...]  # the cells, then the windows
+    rows: tuple[SketchLine, ...]  # the cells, then the windows
 
 
 def sketches(axes: Sequence[AxisFacts], transposed: bool) -> Iterator[Sketch]:
@@ -80,22 +80,22 @@ def _remarks(axis: AxisFacts, transposed: bool) -> Iterator[str]:
         yield f"no window reads the last {unread}"
 
 
-def _rows(axis: AxisFacts, transposed: bool) -> Iterator[Row]:
+def _rows(axis: AxisFacts, transposed: bool) -> Iterator[SketchLine]:
     size, count = (axis.output_size, axis.size) if transposed else (axis.size, axis.output_size)
     if not axis.windows:
         return
     windows, columns = _fitted(axis, size)
     cells = tuple(_cell(axis, size, column) for column in columns)
-    yield Row("output" if transposed else "input", cells, f"0..{size - 1}")
+    yield SketchLine("output" if transposed else "input", cells, f"0..{size - 1}")
     following = 0
     for window in windows:
         if window.index > following:
-            yield Row("...")
+            yield SketchLine("...")
         following = window.index + 1
         note = f"{window.first}..{window.last}" + ("" if window.divisor is None else f", counts {window.divisor}")
         is_dropped = window.index == count
         marks = tuple(_tap(window, axis.dilation, size, column, is_dropped) for column in columns)
-        yield Row("dropped" if is_dropped else str(window.index), marks, note)
+        yield SketchLine("dropped" if is_dropped else str(window.index), marks, note)
 
 
 def _fitted(axis: AxisFacts, size: int) -> tuple[list[WindowFacts], list[range]]:

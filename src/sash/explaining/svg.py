@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 from sash.explaining.facts import AxisFacts
-from sash.explaining.sketch import Mark, Row, legend, sketches
+from sash.explaining.sketch import Mark, SketchLine, legend, sketches
 
 _PITCH, _BOX, _MARGIN = 18, 14, 12  # pixels
 _LETTER = 7.3  # the advance of a 12-pixel monospaced font, rounded up
@@ -50,7 +50,7 @@ class _Page:
         elif mark is Mark.ELIDED:
             self.parts += [f'<circle cx="{x + step}" cy="{self.y}" r="1.2" fill="{_INK}"/>' for step in (-4, 0, 4)]
 
-    def row(self, left: int, row: Row, *, is_window: bool) -> None:
+    def row(self, left: int, row: SketchLine, *, is_window: bool) -> None:
         self.write(left - _PITCH - _width(row.label), row.label, _FAINT)
         covered = [left + _PITCH * column for column, mark in enumerate(row.marks) if mark is not Mark.NOTHING]
         if is_window and covered:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from math import prod
 
-from sash.onnx.drafts import END, Draft, Inapplicable, Int
+from sash.onnx.drafts import END, Inapplicable, Int, NodeDraft
 from sash.onnx.padding import fixed_pads, padded, taps
 from sash.onnx.sites import Site
 
 
-def _operands(draft: Draft) -> list[str]:
+def _operands(draft: NodeDraft) -> list[str]:
     return draft.widened([name for name in draft.site.node.input if name], "bfloat16")
 
 
@@ -20,23 +20,23 @@ def _channels(site: Site) -> tuple[int, int]:
     return first, second
 
 
-def _biased(draft: Draft, y: str, bias: Sequence[str]) -> list[str]:
+def _biased(draft: NodeDraft, y: str, bias: Sequence[str]) -> list[str]:
     for name in bias:
         y = draft.add("Add", y, draft.reshape(name, [-1] + [1] * draft.site.rank))
     return [draft.narrowed(y)]
 
 
-def explicit(draft: Draft) -> list[str]:
+def explicit(draft: NodeDraft) -> list[str]:
     pads = fixed_pads(draft.site)
     return [draft.narrowed(draft.window(*_operands(draft), pads=pads)[0])]
 
 
-def padded_first(draft: Draft) -> list[str]:
+def padded_first(draft: NodeDraft) -> list[str]:
     x, *parameters = _operands(draft)
     return [draft.narrowed(draft.window(padded(draft, x).name, *parameters)[0])]
 
 
-def doubled_filter(draft: Draft) -> list[str]:
+def doubled_filter(draft: NodeDraft) -> list[str]:
     """Keeps OpenVINO from its kernel for one channel. A Pad in front would not: it folds that into the node."""
     if _channels(draft.site) != (1, 1):
         raise Inapplicable
@@ -45,7 +45,7 @@ def doubled_filter(draft: Draft) -> list[str]:
     return [draft.narrowed(draft.slice(draft.window(x, *doubled, pads=fixed_pads(draft.site))[0], {1: (0, 1)}))]
 
 
-def product(draft: Draft) -> list[str]:
+def product(draft: NodeDraft) -> list[str]:
     """Slices and a matrix product, for a type that a runtime cannot convolve."""
     site, (x, weight, *bias) = draft.site, _operands(draft)
     outputs, channels = _channels(site)
@@ -53,7 +53,7 @@ def product(draft: Draft) -> list[str]:
     return _biased(draft, _multiplied(draft, padded(draft, x).name, weight, site.strides, channels, outputs), bias)
 
 
-def _multiplied(draft: Draft, x: str, weight: str, strides: Sequence[int], channels: int, outputs: int) -> str:
+def _multiplied(draft: NodeDraft, x: str, weight: str, strides: Sequence[int], channels: int, outputs: int) -> str:
     """The input is padded already, and the weight is (groups, filters, channels * taps)."""
     site, count = draft.site, prod(draft.site.kernel)
     for entry in reversed(range(site.rank)):
@@ -72,7 +72,7 @@ def _crops(site: Site) -> tuple[list[int], list[int]]:
     return [left for ((left, _),) in sides], [right for ((_, right),) in sides]
 
 
-def explicit_transposed(draft: Draft) -> list[str]:
+def explicit_transposed(draft: NodeDraft) -> list[str]:
     site, (x, weight, *bias) = draft.site, _operands(draft)
     lefts, rights = _crops(site)
     extras = [max(0, -right) for right in rights]
@@ -84,7 +84,7 @@ def explicit_transposed(draft: Draft) -> list[str]:
     return _biased(draft, _by_group(draft, x, weight, **settings), bias)
 
 
-def _by_group(draft: Draft, x: str, weight: str, **settings: list[int] | None) -> str:
+def _by_group(draft: NodeDraft, x: str, weight: str, **settings: list[int] | None) -> str:
     site = draft.site
     if site.group == 1 or site.square:
         return draft.window(x, weight, **settings)[0]
@@ -94,12 +94,12 @@ def _by_group(draft: Draft, x: str, weight: str, **settings: list[int] | None) -
     return draft.add("Concat", *(part for (part,) in parts), axis=1)
 
 
-def cropped_after(draft: Draft) -> list[str]:
+def cropped_after(draft: NodeDraft) -> list[str]:
     x, weight, *bias = _operands(draft)
     return _biased(draft, _cropped(draft, _by_group(draft, x, weight)), bias)
 
 
-def _cropped(draft: Draft, y: str) -> str:
+def _cropped(draft: NodeDraft, y: str) -> str:
     """From all the cells that the taps reach to the node's output."""
     site = draft.site
     cuts: dict[int, tuple[Int, Int]] = {}
@@ -118,7 +118,7 @@ def _cropped(draft: Draft, y: str) -> str:
     return draft.slice(draft.pad(y, [0] * site.rank, added), cuts)
 
 
-def transposed_product(draft: Draft) -> list[str]:
+def transposed_product(draft: NodeDraft) -> list[str]:
     """The input is spread out with zeros, and multiplied by the mirrored weight."""
     site, (x, weight, *bias) = draft.site, _operands(draft)
     (inputs, filters), rank = _channels(site), site.rank

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sash.onnx import quirks
-from sash.onnx.sites import GLOBAL_POOLS, SLIDING_POOLS, Along, Site
+from sash.onnx.sites import GLOBAL_POOLS, SLIDING_POOLS, NodeAxis, Site
 from sash.onnx.sizes import Sizes, pattern
 
 ORT, OPENVINO, REFERENCE, INFERENCE = "onnxruntime", "openvino", "onnx.reference", "shape inference"
@@ -23,7 +23,7 @@ class Departure:
     ops: tuple[str, ...]
     cause: str
     node: Callable[[Site], object]
-    axis: Callable[[Site, Along], object] | None = None
+    axis: Callable[[Site, NodeAxis], object] | None = None
     # False where the values in the input, or the sizes of other axes, may hide it.
     shows: Callable[[Site], object] = lambda site: True
     # The targets of the CPUs on which it occurs, if not all. It is reported on any host, because models travel.

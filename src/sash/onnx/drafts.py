@@ -18,7 +18,7 @@ class Inapplicable(Exception):
     """This form cannot express the node."""
 
 
-class Draft:
+class NodeDraft:
     def __init__(self, site: Site, fresh: Callable[[str], str]) -> None:
         self.site, self._fresh = site, fresh
         self.nodes: list[NodeProto] = []

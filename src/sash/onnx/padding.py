@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from sash.onnx.drafts import END, Draft, Inapplicable, Int
-from sash.onnx.sites import Along, Site
+from sash.onnx.drafts import END, Inapplicable, Int, NodeDraft
+from sash.onnx.sites import NodeAxis, Site
 
 
 def fixed_pads(site: Site) -> list[int]:
@@ -14,7 +14,7 @@ def fixed_pads(site: Site) -> list[int]:
     return [side[end] for end in (0, 1) for side in sides if side]
 
 
-def _fixed(alongs: list[Along]) -> tuple[int, int] | None:
+def _fixed(alongs: list[NodeAxis]) -> tuple[int, int] | None:
     left = alongs[0].placed.left
     least = max(0, *(along.placed.end - along.placed.size for along in alongs))
     for right in (alongs[0].declared.right, least):
@@ -35,7 +35,7 @@ class Padded:
     added: list[int]  # cells on both sides together
 
 
-def padded(draft: Draft, x: str, value: float = -0.0) -> Padded:
+def padded(draft: NodeDraft, x: str, value: float = -0.0) -> Padded:
     """Where the left padding depends on the size, it pads by the most and slices: Pad-2 takes no tensor."""
     before, after, added = [], [], []
     lefts: list[Int] = []
@@ -60,7 +60,7 @@ def padded(draft: Draft, x: str, value: float = -0.0) -> Padded:
     return Padded(draft.slice(draft.pad(x, before, after, value), cuts), lefts, added)
 
 
-def taps(draft: Draft, x: str, axis: int, kernel: int, stride: int, dilation: int) -> list[str]:
+def taps(draft: NodeDraft, x: str, axis: int, kernel: int, stride: int, dilation: int) -> list[str]:
     """For each tap, the cells that it reads along one axis of a padded input."""
     return [
         draft.slice(x, {axis: (tap * dilation, (tap + 1 - kernel) * dilation or END)}, stride) for tap in range(kernel)

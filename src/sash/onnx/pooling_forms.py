@@ -6,11 +6,11 @@ from math import inf
 
 import numpy as np
 
-from sash.onnx.drafts import Draft, Inapplicable, Int
+from sash.onnx.drafts import Inapplicable, Int, NodeDraft
 from sash.onnx.padding import Padded, fixed_pads, padded, taps
 from sash.onnx.sites import Site
 
-Form = Callable[[Draft], list[str]]
+Form = Callable[[NodeDraft], list[str]]
 HALVES = ("float16", "bfloat16")
 
 
@@ -18,7 +18,7 @@ def _overhangs(site: Site) -> bool:
     return any(along.placed.overhang for alongs in site.axes for along in alongs)
 
 
-def explicit(draft: Draft) -> list[str]:
+def explicit(draft: NodeDraft) -> list[str]:
     """The same node, with its padding spelled out and rounding down."""
     site, pads = draft.site, fixed_pads(draft.site)
     settings = {}
@@ -35,7 +35,7 @@ def _needs_floats(site: Site) -> bool:
     return site.dtype == "bfloat16" or site.indices
 
 
-def padded_maximum(draft: Draft) -> list[str]:
+def padded_maximum(draft: NodeDraft) -> list[str]:
     site = draft.site
     (x,) = draft.widened(site.node.input, "bfloat16", "int8", "uint8")
     source = padded(draft, x, _lowest(site))
@@ -62,7 +62,7 @@ def _lowest(site: Site) -> float:
     return -inf
 
 
-def _renumbered(draft: Draft, index: Int, source: Padded) -> Int:
+def _renumbered(draft: NodeDraft, index: Int, source: Padded) -> Int:
     """From a row-major position in the padded tensor to the node's own numbering."""
     site = draft.site
     if not any(source.added) and not site.column_major:
@@ -77,7 +77,7 @@ def _renumbered(draft: Draft, index: Int, source: Padded) -> Int:
     return index
 
 
-def padded_total(draft: Draft) -> list[str]:
+def padded_total(draft: NodeDraft) -> list[str]:
     """Zeros in front of a norm, or of an average that counts them. An overhang stays padding that is not counted."""
     site = draft.site
     (x,) = draft.widened(site.node.input, "bfloat16")
@@ -97,14 +97,14 @@ def _ceil_sides(site: Site) -> tuple[list[int], list[int], list[int]]:
     return pads[:rank], rights, [whole - counted for whole, counted in zip(pads[rank:], rights, strict=True)]
 
 
-def ratio(draft: Draft) -> list[str]:
+def ratio(draft: NodeDraft) -> list[str]:
     """The average of the padded input, over that of a mask of the cells that count."""
     (x,) = draft.widened(draft.site.node.input, *HALVES)
     means = [draft.window(name, count_include_pad=None)[0] for name in (padded(draft, x).name, _counted(draft))]
     return [draft.narrowed(draft.add("Div", *means))]
 
 
-def _counted(draft: Draft) -> str:
+def _counted(draft: NodeDraft) -> str:
     site, rank = draft.site, draft.site.rank
     ones = draft.filled(draft.vector([1, 1, *map(draft.size, range(rank))]), 1)
     if not site.counts_padding or not _overhangs(site):
@@ -113,7 +113,7 @@ def _counted(draft: Draft) -> str:
     return draft.pad(draft.pad(ones, lefts, rights, 1.0), [0] * rank, overhangs)
 
 
-def sliced_total(draft: Draft) -> list[str]:
+def sliced_total(draft: NodeDraft) -> list[str]:
     """Sums of slices, for a type that a runtime cannot pool."""
     site = draft.site
 
@@ -129,7 +129,7 @@ def sliced_total(draft: Draft) -> list[str]:
     return [draft.add("Div", totals, draft.narrowed(sums(_counted(draft))))]
 
 
-def reduction(draft: Draft) -> list[str]:
+def reduction(draft: NodeDraft) -> list[str]:
     site, axes = draft.site, range(2, draft.site.rank + 2)
     if not axes:
         raise Inapplicable
@@ -139,13 +139,13 @@ def reduction(draft: Draft) -> list[str]:
     return [draft.narrowed(draft.along("ReduceMax" if site.op == "GlobalMaxPool" else "ReduceMean", x, axes))]
 
 
-def _norm(draft: Draft, x: str, sums: Callable[[str], str]) -> str:
+def _norm(draft: NodeDraft, x: str, sums: Callable[[str], str]) -> str:
     power = draft.site.attributes.get("p", 2)
     terms = draft.add("Pow", draft.add("Abs", x), draft.constant(power, draft.dtype))
     return draft.add("Pow", sums(terms), draft.constant(1 / power, draft.dtype))
 
 
-def scatter(draft: Draft) -> list[str]:
+def scatter(draft: NodeDraft) -> list[str]:
     """Unpooling, as values scattered over flat zeros."""
     (values,), sizes = draft.widened(draft.site.node.input[:1], "bfloat16"), _unpooled_shape(draft)
     cells, indices = reduce(draft.times, sizes), draft.site.node.input[1]
@@ -160,7 +160,7 @@ def scatter(draft: Draft) -> list[str]:
     return [draft.narrowed(draft.reshape(result, sizes))]
 
 
-def _unpooled_shape(draft: Draft) -> list[Int]:
+def _unpooled_shape(draft: NodeDraft) -> list[Int]:
     site = draft.site
     known = enumerate((site.shape or (None, None))[:2])
     sizes: list[Int] = [draft.measure(site.node.input[0], axis) if size is None else size for axis, size in known]

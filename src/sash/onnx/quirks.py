@@ -5,28 +5,28 @@ from math import prod
 
 from sash.geometry import rules
 from sash.geometry.axes import Axis, inside
-from sash.onnx.sites import Along, Site
+from sash.onnx.sites import NodeAxis, Site
 
 ORT_CHANNEL_BLOCK = 8  # floats in an AVX2 register
 
 
-def ceil_differs(along: Along) -> bool:
+def ceil_differs(along: NodeAxis) -> bool:
     """Whether ceil mode, applied whatever `auto_pad` says, gives another size."""
     return rules.ceil(_padded(along)).outputs != along.outputs
 
 
-def rounding_up_differs(along: Along) -> bool:
+def rounding_up_differs(along: NodeAxis) -> bool:
     """The same, with no last window dropped."""
     return rules.full(_padded(along)).outputs != along.outputs
 
 
-def has_empty_window(along: Along) -> bool:
+def has_empty_window(along: NodeAxis) -> bool:
     axis = along.placed
     near_an_end = range(min(axis.outputs, (axis.left + axis.right + axis.overhang) // axis.stride + 1))
     return any(not inside(axis.window(at), 0, axis.size) for o in near_an_end for at in (o, axis.outputs - 1 - o))
 
 
-def unpools_short(along: Along) -> bool:
+def unpools_short(along: NodeAxis) -> bool:
     return not 0 < along.default_size <= along.outputs
 
 
@@ -38,7 +38,7 @@ def may_unpool_too_few(site: Site) -> bool:
     return min(sizes) < 1 or prod(sizes) > prod(site.unpooled)
 
 
-def ort_misplaces_same(site: Site, along: Along) -> bool:
+def ort_misplaces_same(site: Site, along: NodeAxis) -> bool:
     """It takes the kernel for the span, lets the total go negative, and divides as C does."""
     total = along.same_total - along.declared.span + along.declared.kernel
     left = _toward_zero(total + (site.auto_pad == "SAME_LOWER"), 2)
@@ -60,7 +60,7 @@ def ort_refuses_negative_pads(site: Site) -> bool:
     return plain and site.dtype in ("float32", "float16", None)
 
 
-def openvino_miscrops(site: Site, along: Along) -> bool:
+def openvino_miscrops(site: Site, along: NodeAxis) -> bool:
     total, axis = max(0, along.surplus), along.declared
     if site.group > 1 and (site.static or not site.same):
         left = 0
@@ -71,23 +71,23 @@ def openvino_miscrops(site: Site, along: Along) -> bool:
     return left != along.placed.left or not (along.static or kernel_fits_output(along))
 
 
-def kernel_fits_output(along: Along) -> bool:
+def kernel_fits_output(along: NodeAxis) -> bool:
     return replace(along.declared, size=along.outputs).padded >= along.declared.span + along.extra
 
 
-def reference_shifts(site: Site, along: Along) -> bool:
+def reference_shifts(site: Site, along: NodeAxis) -> bool:
     axis = along.placed
     return _cells_differ(replace(axis, left=axis.left + axis.overhang // 2), axis)
 
 
-def reference_misplaces_same(site: Site, along: Along) -> bool:
+def reference_misplaces_same(site: Site, along: NodeAxis) -> bool:
     axis = along.placed
     if site.auto_pad == "SAME_LOWER" and axis.size % axis.stride:
         return True
     return _cells_differ(replace(axis, left=along.same_total // 2), axis)
 
 
-def openvino_needs_left_pad(site: Site, along: Along) -> bool:
+def openvino_needs_left_pad(site: Site, along: NodeAxis) -> bool:
     return not along.static and _cells_differ(along.declared, along.placed)
 
 
@@ -98,7 +98,7 @@ def reference_misreads_pads(site: Site) -> bool:
     return site.pads[1] != site.pads[2] or (site.ceil and any(site.pads))
 
 
-def reference_miscrops(site: Site, along: Along) -> bool:
+def reference_miscrops(site: Site, along: NodeAxis) -> bool:
     if site.same and not site.stray_pads:
         return along.surplus < (0 if site.auto_pad == "SAME_UPPER" else -1)
     if not site.requested:
@@ -107,11 +107,11 @@ def reference_miscrops(site: Site, along: Along) -> bool:
     return axis.left != along.placed.left or replace(axis, size=along.outputs).outputs != axis.size
 
 
-def inference_rounds_up(site: Site, along: Along) -> bool:
+def inference_rounds_up(site: Site, along: NodeAxis) -> bool:
     return ceil_differs(along) if site.opset >= 22 else rounding_up_differs(along)
 
 
-def inference_follows_pads(site: Site, along: Along) -> bool:
+def inference_follows_pads(site: Site, along: NodeAxis) -> bool:
     if site.op == "ConvTranspose":
         return site.opset >= 11 or (site.same and not site.requested and along.static and along.surplus != 0)
     rule = rules.ceil if site.opset >= 22 else rules.full
@@ -128,7 +128,7 @@ def _cells_differ(shifted: Axis, right: Axis) -> bool:
     )
 
 
-def _padded(along: Along) -> Axis:
+def _padded(along: NodeAxis) -> Axis:
     """With the padding of `pads` or of SAME, whichever the node has."""
     return replace(along.placed, right=max(along.placed.right, along.declared.right), overhang=0)
 

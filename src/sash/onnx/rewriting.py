@@ -14,7 +14,7 @@ from sash.geometry.axes import Shape
 from sash.onnx import convolution_forms as convolutions
 from sash.onnx import pooling_forms as pools
 from sash.onnx.departures import departures_at
-from sash.onnx.drafts import Draft, Inapplicable
+from sash.onnx.drafts import Inapplicable, NodeDraft
 from sash.onnx.graphs import Names
 from sash.onnx.nodes import set_attributes
 from sash.onnx.pooling_forms import Form
@@ -46,7 +46,7 @@ def rewrite(site: Site, names: Names) -> list[NodeProto] | None:
         try:
             if _is_agreed(_model_of(typed, form)) and _is_exact(_probe(typed), form):
                 _model_of(site, form, typed.dtype)  # before any name is used up
-                draft = Draft(site, names.fresh)
+                draft = NodeDraft(site, names.fresh)
                 return draft.finish(form(draft))
         except Inapplicable:
             continue
@@ -60,7 +60,7 @@ def _model_of(site: Site, form: Form, dtype: str | None = None) -> ModelProto:
     node.input[:] = [name and f"input{place}" for place, name in enumerate(node.input)]
     node.output[:] = [name and f"output{place}" for place, name in enumerate(node.output)]
     numbers = count()
-    draft = Draft(replace(site, node=node), lambda wish: f"value{next(numbers)}")
+    draft = NodeDraft(replace(site, node=node), lambda wish: f"value{next(numbers)}")
     element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype or site.dtype))
     unknown = (None,) * (site.rank + 2)
     shape = site.shape or unknown

@@ -13,12 +13,12 @@ from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, TensorProto
 
 from sash.errors import SashError
-from sash.onnx.sources import MOST_BYTES, Extent, Source, open_model
+from sash.onnx.sources import MOST_BYTES, Extent, ModelFile, open_model
 
 _PAGE, _CHUNK = 4096, 2**24  # runtimes map a tensor that starts on a page
 
 
-def require_spared(source: Source, output: Path) -> None:
+def require_spared(source: ModelFile, output: Path) -> None:
     """Refuse, before any work, an output that would replace the input or its data."""
     inputs = source.files()
     with _writing(output):
@@ -31,7 +31,7 @@ def require_spared(source: Source, output: Path) -> None:
             raise OSError("it is not a regular, writable file")  # a rename would replace even a device
 
 
-def save(source: Source, output: Path) -> None:
+def save(source: ModelFile, output: Path) -> None:
     """The model is renamed into place last, so a failure leaves an earlier output as it was."""
     extents, destination = source.extents(), Path(os.path.realpath(output))
     with _writing(output), TemporaryDirectory(prefix=".sash-", dir=destination.parent) as folder:

@@ -21,7 +21,7 @@ MOST_SIZES = 2**17  # tried along one symbolic axis
 
 
 @dataclass(frozen=True, slots=True)
-class Along:
+class NodeAxis:
     """One axis of a node, at one input size."""
 
     entry: int  # in the node's lists
@@ -182,7 +182,7 @@ class Site:
             raise SashError(f"{operation}: no input size fits it.")
 
     @cached_property
-    def axes(self) -> list[list[Along]]:
+    def axes(self) -> list[list[NodeAxis]]:
         """Each axis at its one size or, if symbolic, at every size that fits until the pattern has repeated."""
         return [self._at_each_size(entry) for entry in range(len(self.kernel))]
 
@@ -190,7 +190,7 @@ class Site:
         """A size by which every rule has come to depend on the size modulo the stride alone, and has repeated."""
         return self.kernel[entry] * self.dilations[entry] + sum(self.pads[entry :: self.rank]) + 3 * self.strides[entry]
 
-    def _at_each_size(self, entry: int) -> list[Along]:
+    def _at_each_size(self, entry: int) -> list[NodeAxis]:
         attributes = {
             name: [setting[entry]] if name in _LISTS else setting
             for name, setting in (self.attributes | {"auto_pad": self.auto_pad}).items()
@@ -203,11 +203,11 @@ class Site:
         op = getattr(dialect, name)(**attributes, pads=[left, right] if left or right else None)
         window = (kernel, self.strides[entry], self.dilations[entry], left, right)
 
-        def along(size: int) -> Along:
+        def along(size: int) -> NodeAxis:
             shape = (1, 1, size)
             placed = op.place(shape)[2] if name in SLIDING_POOLS else op.place(shape, (kernel,))[0]
             outputs = placed.size if name == "ConvTranspose" else placed.outputs
-            return Along(entry, Axis(size, *window), placed, outputs, known is not None, self.extras[entry])
+            return NodeAxis(entry, Axis(size, *window), placed, outputs, known is not None, self.extras[entry])
 
         if (known := self.sizes[entry]) is not None:
             try:

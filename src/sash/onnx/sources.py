@@ -28,7 +28,7 @@ class Extent:
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFile:
     """A model that may be edited, and the file that it came from."""
 
     model: ModelProto
@@ -67,27 +67,27 @@ class Source:
         return {extent.file for _, extent in self.extents()} | ({self.path} if self.path else set())
 
 
-def open_model(given: Model) -> Source:
+def open_model(given: Model) -> ModelFile:
     if isinstance(given, ModelProto):
         model = ModelProto()
         model.CopyFrom(given)
-        return Source(_whole(model, "the model"), None)
+        return ModelFile(_whole(model, "the model"), None)
     if isinstance(given, bytes):
-        return Source(_parsed(given, "the model"), None)
+        return ModelFile(_parsed(given, "the model"), None)
     if not isinstance(given, str | os.PathLike):
         raise SashError(f"the model is a {type(given).__name__}. Pass a path, an onnx.ModelProto or its bytes.")
     path = Path(given)
     try:
         if (size := path.stat().st_size) > MOST_BYTES:
             raise SashError(f"cannot read {path}: it has {size} bytes, and an ONNX file has under 2 GB.")
-        return Source(_parsed(path.read_bytes(), path), path)
+        return ModelFile(_parsed(path.read_bytes(), path), path)
     except OSError as error:
         raise SashError(f"cannot read {path}: {error.strerror or error}. Name a readable .onnx file.") from None
 
 
 def with_weights(given: Model) -> ModelProto:
     """The model with its external data read in. A ModelProto must hold its own, and is not copied."""
-    source = Source(given, None) if isinstance(given, ModelProto) else open_model(given)
+    source = ModelFile(given, None) if isinstance(given, ModelProto) else open_model(given)
     for tensor, extent in source.extents():
         try:
             tensor.raw_data = extent.read()

@@ -54,7 +54,7 @@ class ArrangedConvolution:
     def backward(self) -> ArrayProgram[Program]:
         """It takes the result's gradient, the input and the weights."""
         gradient = Layout.dense(self._weights.shape, self._weights.dtype)
-        wanted = convolution.Wanted(True, self._canonical(gradient), self.problem.epilogue.bias)
+        wanted = convolution.WantedGradients(True, self._canonical(gradient), self.problem.epilogue.bias)
         arrays = ArrayProgram(convolution.backward, self.problem, self.arrangement, wanted)
         arrays.inputs = [*map(self._form, arrays.program.inputs[:2]), ArrayForm(self._weights)]
         arrays.outputs[:2], arrays.summable = (arrays.inputs[1], ArrayForm(gradient)), 3

@@ -47,7 +47,7 @@ class RunningStates:
                 variable.set(part)
 
 
-class Window:
+class WindowTaps:
     """The taps of some axes: a loop for each of the first, then the rest as straight-line code."""
 
     def __init__(self, source: Readable, looped: Sequence[Taps], listed: Sequence[Tap] = (Tap(),)) -> None:
@@ -78,7 +78,7 @@ class Window:
         return [reduce(combine, states) for states in self.source.read(taps, offsets)]
 
 
-def window_cases(source: Readable, axes: Sequence[Taps], most: int = MOST_UNROLLED) -> Iterator[Window]:
+def window_cases(source: Readable, axes: Sequence[Taps], most: int = MOST_UNROLLED) -> Iterator[WindowTaps]:
     """The caller's body is emitted for a window clear of the edges, with its last axes unrolled, and for any other."""
     looped, listed, regular = list(axes), [Tap()], []
     while looped and 0 < len(looped[-1].unrolled) * len(listed) <= most:
@@ -86,4 +86,4 @@ def window_cases(source: Readable, axes: Sequence[Taps], most: int = MOST_UNROLL
         listed = [tap.then(inner) for tap in taps.unrolled for inner in listed]
         regular.append(taps.regular)
     for interior in source.code.cases(reduce(and_, regular) if regular else False):
-        yield Window(source, looped, listed) if interior else Window(source, axes)
+        yield WindowTaps(source, looped, listed) if interior else WindowTaps(source, axes)

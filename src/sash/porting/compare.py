@@ -13,7 +13,7 @@ from sash.ops.operation import Operation
 from sash.ops.pooling import Pool, Unpool
 from sash.ops.weights import Depthwise, GroupsFirst, KernelFirst, KernelLast, WeightSizes
 from sash.porting.compare_sides import Side, paired, sliding_axes
-from sash.porting.compare_sizes import AxisSizes, sizes
+from sash.porting.compare_sizes import AxisAgreement, sizes
 from sash.porting.compare_windows import Difference, differences
 
 _WEIGHT_ORDERS = {
@@ -31,7 +31,7 @@ class Comparison:
     output_shapes: tuple[Shape | None, Shape | None]  # None: the call refuses
     differences: tuple[Difference, ...]  # of the results for finite float32 values, once the layouts are matched
     caveats: tuple[Difference, ...]  # all others
-    sizes: tuple[AxisSizes, ...]
+    sizes: tuple[AxisAgreement, ...]
 
     @property
     def agree(self) -> bool:
@@ -55,7 +55,7 @@ class Comparison:
         return "\n".join([*lines, *self._sizes()])
 
     def _sizes(self) -> Iterator[str]:
-        alike: dict[object, list[AxisSizes]] = {}
+        alike: dict[object, list[AxisAgreement]] = {}
         for axis in self.sizes:
             alike.setdefault((axis.agree, axis.differ), []).append(axis)
         for group in alike.values():

@@ -65,7 +65,7 @@ class Sizes:
 
 
 @dataclass(frozen=True, slots=True)
-class AxisSizes:
+class AxisAgreement:
     """A size that both calls refuse is in neither set. Both are None if there were too many to try."""
 
     axis: int
@@ -84,7 +84,7 @@ class _Trend:
     fixed: int = 0  # an output size that was asked for
 
 
-def sizes(first: Side, second: Side, shape: Shape, axes: Sequence[int]) -> tuple[AxisSizes, ...]:
+def sizes(first: Side, second: Side, shape: Shape, axes: Sequence[int]) -> tuple[AxisAgreement, ...]:
     """Each axis is varied alone. The others keep their sizes, or move to ones where they hide no agreement."""
     shape = _accepted(first, second, shape, axes)  # a refusal on one axis would hide the others
     horizons = {axis: _horizon(first, second, shape, axis) for axis in axes}
@@ -112,12 +112,12 @@ def _around(size: int, settled: int, period: int) -> Iterator[int]:
     yield from sorted(range(1, settled + period), key=lambda other: abs(other - size))
 
 
-def _sweep(first: Side, second: Side, held: Shape, axis: int, horizon: tuple[int, int] | None) -> AxisSizes:
+def _sweep(first: Side, second: Side, held: Shape, axis: int, horizon: tuple[int, int] | None) -> AxisAgreement:
     if horizon is None:
-        return AxisSizes(axis, held, None, None)
+        return AxisAgreement(axis, held, None, None)
     verdicts = [_verdict(first, second, resized(held, [axis], [size])) for size in range(sum(horizon))]
     agree, differ = (Sizes.repeating([v is wanted for v in verdicts], horizon[1]) for wanted in (True, False))
-    return AxisSizes(axis, held, agree, differ)
+    return AxisAgreement(axis, held, agree, differ)
 
 
 def _verdict(first: Side, second: Side, shape: Shape) -> bool | None:

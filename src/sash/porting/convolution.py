@@ -12,14 +12,16 @@ from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape, ceil_div
 from sash.ops.checks import as_array
 from sash.ops.convolution import Convolve
-from sash.porting.layouts import Arrangement
+from sash.porting.layouts import AxisRoles
 from sash.porting.sizes import Fit, Recipe, best
-from sash.porting.steps import Call, Sides, Step, cropping, padded, padding
-from sash.porting.targets.base import Target, built
+from sash.porting.steps import NativeCall, Sides, Step, cropping, padded, padding
+from sash.porting.targets.base import TargetFramework, built
 from sash.problems import Array, Convolution
 
 
-def recipe_for(op: Convolve, shape: Shape, problem: Convolution, arrangement: Arrangement, target: Target) -> Recipe:
+def recipe_for(
+    op: Convolve, shape: Shape, problem: Convolution, arrangement: AxisRoles, target: TargetFramework
+) -> Recipe:
     kernel = tuple(axis.kernel for axis in problem.windows)
     given, taken = arrangement.sizes(shape), _as_taken(problem, target)
     spans = tuple(axis.kernel for axis in taken.windows)
@@ -36,7 +38,7 @@ def recipe_for(op: Convolve, shape: Shape, problem: Convolution, arrangement: Ar
         cuts = tuple(cut for cut in surplus if cut is not None)
         if len(cuts) < len(sizes) or not target.convolves_rightly(grown, made):
             return None
-        steps = [*padding(sides), Call(native, len(sizes), splits, padded(given, sides)), *cropping(cuts)]
+        steps = [*padding(sides), NativeCall(native, len(sizes), splits, padded(given, sides)), *cropping(cuts)]
         return steps if target.composes or len(steps) == 1 else None
 
     def fits() -> Iterator[Fit]:
@@ -53,7 +55,7 @@ def recipe_for(op: Convolve, shape: Shape, problem: Convolution, arrangement: Ar
     return found
 
 
-def _as_taken(problem: Convolution, target: Target) -> Convolution:
+def _as_taken(problem: Convolution, target: TargetFramework) -> Convolution:
     """Where the target cannot dilate, the weight has zeros between its taps."""
     dilates = target.takes_dilation(problem)
     windows = (
@@ -95,7 +97,9 @@ def _surplus(transposed: bool, axis: Axis, made: Axis, sides: tuple[int, int]) -
     )
 
 
-def convert_weight(op: Convolve, shape: Shape, problem: Convolution, target: Target, weight: ArrayLike) -> Array:
+def convert_weight(
+    op: Convolve, shape: Shape, problem: Convolution, target: TargetFramework, weight: ArrayLike
+) -> Array:
     array = as_array(weight, "the weight")
     if array.shape != shape:
         raise SashError(f"the weight has shape {array.shape}, but {op} was translated for {shape}. Pass that weight.")
@@ -109,5 +113,5 @@ def convert_weight(op: Convolve, shape: Shape, problem: Convolution, target: Tar
     return np.array(target.weight(spread, problem), order="C")
 
 
-def converted_shape(problem: Convolution, target: Target) -> Shape:
+def converted_shape(problem: Convolution, target: TargetFramework) -> Shape:
     return target.weight(np.broadcast_to(np.float32(0), _as_taken(problem, target).weight_shape), problem).shape

@@ -8,7 +8,7 @@ from sash.ops.operation import Operation
 
 
 @dataclass(frozen=True, slots=True)
-class Arrangement:
+class AxisRoles:
     """The source's axes by role. An array with no channels keeps its order, and all its axes are `spatial`."""
 
     batch: int | None
@@ -35,12 +35,12 @@ class Arrangement:
         return names | {axis: name for axis, name in ((self.batch, "N"), (self.channel, "C")) if axis is not None}
 
 
-def with_channels(ndim: int, *, batched: bool, channels_last: bool) -> Arrangement:
+def with_channels(ndim: int, *, batched: bool, channels_last: bool) -> AxisRoles:
     channel = ndim - 1 if channels_last else int(batched)
-    return Arrangement(0 if batched else None, channel, tuple(a for a in range(batched, ndim) if a != channel))
+    return AxisRoles(0 if batched else None, channel, tuple(a for a in range(batched, ndim) if a != channel))
 
 
-def of_pooling(op: Operation, ndim: int, pooled: Sequence[int]) -> Arrangement:
+def of_pooling(op: Operation, ndim: int, pooled: Sequence[int]) -> AxisRoles:
     """The axes that are not pooled are the batch and the channels, if they lie where those usually do."""
     if op.call.function.__module__.endswith("tensorflow"):  # it alone has channels and may pool across them
         data_format = dict(op.call.arguments).get("data_format") or ""
@@ -50,4 +50,4 @@ def of_pooling(op: Operation, ndim: int, pooled: Sequence[int]) -> Arrangement:
             arrangement = with_channels(ndim, batched=ndim - len(pooled) == 2, channels_last=channels_last)
             if arrangement.spatial == tuple(pooled):
                 return arrangement
-    return Arrangement(None, None, tuple(range(ndim)))
+    return AxisRoles(None, None, tuple(range(ndim)))

@@ -12,15 +12,15 @@ from sash.geometry.policies import Extremum, Numbering, Reduction, Total
 from sash.ops.pooling import Pool
 from sash.porting import edges
 from sash.porting.sizes import NONEMPTY, Fit, Recipe, attempt, best
-from sash.porting.steps import Call, Combine, Renumber, Sides, Step, cropping, padded, padding
-from sash.porting.targets.base import Target, built
+from sash.porting.steps import Combine, ConvertIndices, NativeCall, Sides, Step, cropping, padded, padding
+from sash.porting.targets.base import TargetFramework, built
 from sash.problems import starting_value
 
 LOWEST = float(np.finfo(np.float32).min)
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class WantedPool:
     """A pooling over one to three spatial axes."""
 
     place: Callable[[Shape], tuple[Windows, ...]]  # from their sizes
@@ -31,7 +31,7 @@ class Wanted:
     grows: bool = True  # else `place` knows these sizes alone
 
 
-def by_call(wanted: Wanted, target: Target) -> Recipe | None:
+def by_call(wanted: WantedPool, target: TargetFramework) -> Recipe | None:
     wanted = replace(wanted, place=cache(wanted.place))
     windows = wanted.place(wanted.sizes)
     unpadded = ((0, 0),) * len(windows)
@@ -40,12 +40,12 @@ def by_call(wanted: Wanted, target: Target) -> Recipe | None:
     if (wanted.grows or not regular) and (outputs := _adaptive_outputs(wanted)):
         for op in built(target.adaptive_pools(wanted.reduction, outputs, wanted.numbering)):
             steps = attempt(partial(_fit, wanted, target, op, unpadded), wanted.sizes)
-            if steps and all(isinstance(step, Renumber) and not step.modulus for step in steps[1:]):
+            if steps and all(isinstance(step, ConvertIndices) and not step.modulus for step in steps[1:]):
                 return Recipe(steps, (NONEMPTY,) * len(windows))
     return best(_fits(wanted, target, axes), wanted.sizes, axes) if regular else None
 
 
-def _adaptive_outputs(wanted: Wanted) -> tuple[int | None, ...] | None:
+def _adaptive_outputs(wanted: WantedPool) -> tuple[int | None, ...] | None:
     """The `output_size` of an adaptive pooling, with None for an axis that it keeps."""
     here, far = wanted.place(wanted.sizes), wanted.place(tuple(size + 1 for size in wanted.sizes))
     outputs = tuple(one.outputs if one.outputs == other.outputs else None for one, other in zip(here, far, strict=True))
@@ -57,7 +57,7 @@ def _adaptive_outputs(wanted: Wanted) -> tuple[int | None, ...] | None:
     return outputs if shared_out and any(outputs) else None
 
 
-def _fits(wanted: Wanted, target: Target, axes: Sequence[Axis]) -> Iterator[Fit]:
+def _fits(wanted: WantedPool, target: TargetFramework, axes: Sequence[Axis]) -> Iterator[Fit]:
     forms = [[axis.right + axis.overhang for axis in axes]]
     if target.composes:
         # Rounding up is rounding down after stride - 1 more cells, or fewer if no window may start in them.
@@ -84,7 +84,7 @@ def _fits(wanted: Wanted, target: Target, axes: Sequence[Axis]) -> Iterator[Fit]
                 yield from (partial(_fit, wanted, target, op, sides) for op in bare)
 
 
-def _fit(wanted: Wanted, target: Target, op: Pool, sides: Sides, sizes: Shape) -> list[Step] | None:
+def _fit(wanted: WantedPool, target: TargetFramework, op: Pool, sides: Sides, sizes: Shape) -> list[Step] | None:
     """The call is accepted only if the target's dialect puts its windows on the source's cells."""
     windows = wanted.place(sizes)
     native = tuple(op.place(target.shape(1, 1, padded(sizes, sides))).values())
@@ -101,11 +101,11 @@ def _fit(wanted: Wanted, target: Target, op: Pool, sides: Sides, sizes: Shape) -
         value, after = _filling(wanted, op, windows, native, target)
     if after is None:
         return None
-    steps = [*padding(sides, value), Call(op, len(sizes)), *cropping(surplus), *after]
+    steps = [*padding(sides, value), NativeCall(op, len(sizes)), *cropping(surplus), *after]
     if wanted.numbering:
         empty = any(map(edges.has_empty, windows))
         return None if len(steps) > 1 or empty else _renumbering(steps, wanted.numbering, op.numbering, sizes)
-    alone = all(isinstance(step, Call) or (isinstance(step, Combine) and step.operator == "*") for step in steps)
+    alone = all(isinstance(step, NativeCall) or (isinstance(step, Combine) and step.operator == "*") for step in steps)
     return steps if target.composes or alone else None
 
 
@@ -119,7 +119,7 @@ def _same_cells(axis: Windows, native: Windows, sides: tuple[int, int]) -> bool:
 
 
 def _rescaling(
-    total: Total, made: Reduction, windows: Sequence[Windows], native: Sequence[Windows], target: Target
+    total: Total, made: Reduction, windows: Sequence[Windows], native: Sequence[Windows], target: TargetFramework
 ) -> list[Step] | None:
     if not isinstance(made, Total) or _terms(made) != _terms(total):
         return None
@@ -139,7 +139,7 @@ def _terms(total: Total) -> tuple[float, bool, bool]:
 
 
 def _filling(
-    wanted: Wanted, op: Pool, windows: Sequence[Windows], native: Sequence[Windows], target: Target
+    wanted: WantedPool, op: Pool, windows: Sequence[Windows], native: Sequence[Windows], target: TargetFramework
 ) -> tuple[float, list[Step] | None]:
     """The value to pad a maximum with, and the steps that give a window with no cell the source's value."""
     if not isinstance(op.reduction, Extremum):
@@ -165,4 +165,4 @@ def _renumbering(steps: list[Step], wanted: Numbering, made: Numbering | None, s
         return steps
     if made is None or wanted.scope != "plane":
         return None
-    return [*steps, Renumber(None if made.scope == "plane" else prod(sizes), wanted.dtype)]
+    return [*steps, ConvertIndices(None if made.scope == "plane" else prod(sizes), wanted.dtype)]

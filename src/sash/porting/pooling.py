@@ -11,22 +11,22 @@ from sash.geometry.axes import AdaptiveAxis, Axis, Shape, Windows
 from sash.geometry.policies import Extremum, Total
 from sash.ops.pooling import Pool
 from sash.porting import edges
-from sash.porting.layouts import Arrangement
-from sash.porting.pool_calls import LOWEST, Wanted, by_call, marking
+from sash.porting.layouts import AxisRoles
+from sash.porting.pool_calls import LOWEST, WantedPool, by_call, marking
 from sash.porting.sizes import Recipe, only
 from sash.porting.steps import Cast, Empty, Gather, Map, Mix, Reshape, Step, padding
-from sash.porting.targets.base import Target
+from sash.porting.targets.base import TargetFramework
 from sash.problems import starting_value
 
 FLOAT32 = np.dtype(np.float32)
 
 
-def is_usual(arrangement: Arrangement, placed: Mapping[int, Windows]) -> bool:
+def is_usual(arrangement: AxisRoles, placed: Mapping[int, Windows]) -> bool:
     """Whether the target's calls take the tensor as it is."""
     return arrangement.channel is not None and len(placed) <= 3 and arrangement.spatial == tuple(sorted(placed))
 
 
-def recipe_for(op: Pool, shape: Shape, arrangement: Arrangement, target: Target) -> Recipe:
+def recipe_for(op: Pool, shape: Shape, arrangement: AxisRoles, target: TargetFramework) -> Recipe:
     placed, sizes = op.place(shape), arrangement.sizes(shape)
     order, usual = arrangement.order(target.channels_last), is_usual(arrangement, placed)
     for axis in placed.values():
@@ -38,7 +38,7 @@ def recipe_for(op: Pool, shape: Shape, arrangement: Arrangement, target: Target)
         return tuple(_tidy(windows[axis]) for axis in arrangement.spatial)
 
     if op.numbering:
-        found = by_call(Wanted(place, sizes, op.reduction, op.numbering), target) if usual else None
+        found = by_call(WantedPool(place, sizes, op.reduction, op.numbering), target) if usual else None
         if found is None or not _numbered_alike(op, arrangement, target):
             raise SashError(
                 f"no call of {target.name} gives these indices for the same windows. Translate the pooling without "
@@ -51,7 +51,7 @@ def recipe_for(op: Pool, shape: Shape, arrangement: Arrangement, target: Target)
     dtype = op.result_type(FLOAT32, 1)
     wide = dtype.itemsize > 4  # several targets have no float64 pooling, but all gather and multiply it
     narrowing: list[Step] = [Cast(dtype.name)] if dtype.itemsize < 4 else []
-    before, wanted, after = _linear(Wanted(place, sizes, op.reduction))
+    before, wanted, after = _linear(WantedPool(place, sizes, op.reduction))
     if usual and not wide:
         norm = isinstance(op.reduction, Total) and before
         if norm and (found := by_call(replace(wanted, reduction=op.reduction), target)):
@@ -66,7 +66,7 @@ def recipe_for(op: Pool, shape: Shape, arrangement: Arrangement, target: Target)
     return replace(found, steps=[*widening, *before, *found.steps, *after, *narrowing])
 
 
-def _numbered_alike(op: Pool, arrangement: Arrangement, target: Target) -> bool:
+def _numbered_alike(op: Pool, arrangement: AxisRoles, target: TargetFramework) -> bool:
     """An index that counts the channels too depends on the layout."""
     order = arrangement.order(target.channels_last)
     return op.numbering is not None and (op.numbering.scope == "plane" or order == tuple(sorted(order)))
@@ -76,7 +76,7 @@ def _tidy(axis: Windows) -> Windows:
     return replace(axis, dilation=1) if isinstance(axis, Axis) and axis.kernel == 1 and axis.dilation > 1 else axis
 
 
-def _linear(wanted: Wanted) -> tuple[list[Step], Wanted, list[Step]]:
+def _linear(wanted: WantedPool) -> tuple[list[Step], WantedPool, list[Step]]:
     """The reduction as a plain maximum or sum, between steps that treat each cell alone."""
     reduction = wanted.reduction
     before: list[Step] = [Map("absolute")] if reduction.absolute else []
@@ -91,18 +91,18 @@ def _linear(wanted: Wanted) -> tuple[list[Step], Wanted, list[Step]]:
     return [*(before if reduction.power % 2 else []), Map("power", reduction.power)], plain, [root]
 
 
-def _fixed(wanted: Wanted, windows: Sequence[Windows]) -> Wanted:
+def _fixed(wanted: WantedPool, windows: Sequence[Windows]) -> WantedPool:
     """Other windows, for their own sizes alone."""
     return replace(wanted, place=lambda _: tuple(windows), sizes=tuple(axis.size for axis in windows), grows=False)
 
 
-def _undivided(wanted: Wanted) -> Wanted:
+def _undivided(wanted: WantedPool) -> WantedPool:
     """For the later passes over one tensor, as the divisor applies once."""
     reduction = wanted.reduction
     return replace(wanted, reduction=replace(reduction, divisor=1.0)) if isinstance(reduction, Total) else wanted
 
 
-def _is_maximum(wanted: Wanted) -> bool:
+def _is_maximum(wanted: WantedPool) -> bool:
     return isinstance(wanted.reduction, Extremum)
 
 
@@ -110,7 +110,7 @@ def _moves(axis: Windows) -> bool:
     return axis != Axis(axis.size, 1)
 
 
-def _by_views(wanted: Wanted, windows: list[Windows], target: Target, *, calls: bool) -> list[Step]:
+def _by_views(wanted: WantedPool, windows: list[Windows], target: TargetFramework, *, calls: bool) -> list[Step]:
     """Any axes of any tensor. Each pass sees it as one channel, with all axes before some pooled one as the batch."""
     steps: list[Step] = []
     marks = marking(wanted.empty, dict(enumerate(windows, -len(windows)))) if _is_maximum(wanted) else []
@@ -131,7 +131,7 @@ def _by_views(wanted: Wanted, windows: list[Windows], target: Target, *, calls: 
             return [*steps, Reshape(tuple(axis.size for axis in windows)), *marks]
 
 
-def _by_axes(wanted: Wanted, target: Target, *, calls: bool) -> list[Step]:
+def _by_axes(wanted: WantedPool, target: TargetFramework, *, calls: bool) -> list[Step]:
     """Maxima and sums separate by axis. Tables serve the irregular and the dilated axes, and one call the others."""
     windows = wanted.place(wanted.sizes)
     placed = dict(zip(target.axes(len(windows)), windows, strict=True))

@@ -14,7 +14,7 @@ Runs = tuple[tuple[float, int], ...]  # a vector, as each value and how often it
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class NativeCall:
     """One of the target's own functions, as sash's dialect for the target has it."""
 
     op: Operation
@@ -84,14 +84,14 @@ class Empty:
 
 
 @dataclass(frozen=True, slots=True)
-class Renumber:
+class ConvertIndices:
     """Turn the call's indices into the source's."""
 
     modulus: int | None
     dtype: str
 
 
-Step = Call | Pad | Crop | Combine | Map | Gather | Mix | Reshape | Cast | Empty | Renumber
+Step = NativeCall | Pad | Crop | Combine | Map | Gather | Mix | Reshape | Cast | Empty | ConvertIndices
 
 
 def padded(sizes: Shape, sides: Sides) -> Shape:

@@ -20,7 +20,7 @@ from sash.porting import convolution, layouts, pooling
 from sash.porting.sizes import ANY, NONEMPTY, Recipe, Sizes, only
 from sash.porting.steps import Empty
 from sash.porting.targets import NAMES
-from sash.porting.targets.base import Program, Target
+from sash.porting.targets.base import TargetFramework, TargetSteps
 from sash.problems import Array
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 class Translation:
     """An operation in a target's words. The fields of the other targets are None."""
 
-    _program: Program
+    _program: TargetSteps
     _order: tuple[int, ...]
     _convert: Callable[[ArrayLike], Array] | None
     _text: str
@@ -73,7 +73,7 @@ def translate(op: Operation, *shapes: Sequence[int] | None, to: str) -> Translat
             f"translate takes an operation, not a {type(op).__name__}. "
             "Make one with a dialect, as in sash.dialects.torch.max_pool2d(3, 2)."
         )
-    target: Target = import_module(f"sash.porting.targets.{to}").TARGET
+    target: TargetFramework = import_module(f"sash.porting.targets.{to}").TARGET
     given = op.checked_shapes(shapes)
     result = op.output_shape(*given)
     with blaming(op):
@@ -82,7 +82,7 @@ def translate(op: Operation, *shapes: Sequence[int] | None, to: str) -> Translat
         return _convolution(op, given, result, target)
 
 
-def _pooling(op: Pool, shape: Shape, result: Shape, target: Target) -> Translation:
+def _pooling(op: Pool, shape: Shape, result: Shape, target: TargetFramework) -> Translation:
     placed = op.place(shape)
     arrangement = layouts.of_pooling(op, len(shape), sorted(placed))
     recipe = pooling.recipe_for(op, shape, arrangement, target)
@@ -93,7 +93,7 @@ def _pooling(op: Pool, shape: Shape, result: Shape, target: Target) -> Translati
     return _written(replace(program, indices=indices), arrangement, target, None)
 
 
-def _convolution(op: Convolve, shapes: Sequence[Shape], result: Shape, target: Target) -> Translation:
+def _convolution(op: Convolve, shapes: Sequence[Shape], result: Shape, target: TargetFramework) -> Translation:
     shape, weight, *bias = shapes
     problem = op.resolve_shapes(shape, weight, bias[0] if bias else None, pooling.FLOAT32)
     batched = len(shape) == len(problem.windows) + 2
@@ -122,18 +122,18 @@ def _program(
     op: Operation,
     shape: Shape,
     result: Shape,
-    arrangement: layouts.Arrangement,
+    arrangement: layouts.AxisRoles,
     recipe: Recipe,
     free: list[int | None],  # the batch and the channels, if any size of them will do
-    target: Target,
-) -> Program:
+    target: TargetFramework,
+) -> TargetSteps:
     sizes = {axis: Sizes(size) for axis, size in enumerate(shape)}
     sizes |= {axis: NONEMPTY if shape[axis] else ANY for axis in free if axis is not None}
     for axis, allowed in zip(arrangement.spatial, recipe.sizes, strict=True):
         if allowed.share == 1 or target.states_remainders:
             sizes[axis] = allowed
     names, order = arrangement.names(), arrangement.order(target.channels_last)
-    return Program(
+    return TargetSteps(
         op,
         recipe.steps,
         {names[axis]: sizes[axis] for axis in order},
@@ -143,7 +143,10 @@ def _program(
 
 
 def _written(
-    program: Program, arrangement: layouts.Arrangement, target: Target, convert: Callable[[ArrayLike], Array] | None
+    program: TargetSteps,
+    arrangement: layouts.AxisRoles,
+    target: TargetFramework,
+    convert: Callable[[ArrayLike], Array] | None,
 ) -> Translation:
     text, fields = target.write(program)
     return Translation(program, arrangement.order(target.channels_last), convert, text, **fields)

@@ -64,7 +64,7 @@ def forward(problem: Convolution, arrangement: Arrangement, is_frozen: bool, tar
     return program
 
 
-class Wanted(NamedTuple):
+class WantedGradients(NamedTuple):
     """The gradients that a backward program gives."""
 
     input: bool
@@ -72,7 +72,7 @@ class Wanted(NamedTuple):
     bias: bool
 
 
-def backward(problem: Convolution, arrangement: Arrangement, wanted: Wanted, target: Target) -> Program:
+def backward(problem: Convolution, arrangement: Arrangement, wanted: WantedGradients, target: Target) -> Program:
     """From the output's gradient, the input and the weights to the wanted gradients. Only the input's accumulates."""
     order, types, weights = arrangement.order(problem), problem.types, arrangement.weights(problem)
     x = Layout.dense(problem.input_shape, types.source, order)

@@ -66,7 +66,9 @@ class PreparedConvolution:
         ]
         # A hook on saved tensors may hand the weight back with other strides.
         arrangement = self._arrangement._replace(weight_pitches=self._canonical(weight))
-        request = convolution.Wanted(wanted[0], None if results[1] is None else self._canonical(results[1]), wanted[2])
+        request = convolution.WantedGradients(
+            wanted[0], None if results[1] is None else self._canonical(results[1]), wanted[2]
+        )
         program = program_for(convolution.backward, self._problem, arrangement, request)
         program(*(tensor.data_ptr() for tensor in (grad, x, weight, *results) if tensor is not None))
         return results

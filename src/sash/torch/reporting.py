@@ -19,7 +19,7 @@ from sash.torch.interception import Interceptor
 
 
 @dataclass(frozen=True)
-class Row:
+class ReportRow:
     module: str  # in whose `forward` it ran
     operation: str
     shape: tuple[int, ...]  # of its input
@@ -30,10 +30,12 @@ class Row:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    rows: tuple[Row, ...]
+    rows: tuple[ReportRow, ...]
 
     def __repr__(self) -> str:
-        total = Row("Total", "", (), sum(row.before for row in self.rows), sum(row.after for row in self.rows), None)
+        total = ReportRow(
+            "Total", "", (), sum(row.before for row in self.rows), sum(row.after for row in self.rows), None
+        )
         table = [("Module", "Operation", "Input", "PyTorch, µs", "sash, µs", "Left to PyTorch because")]
         for row in *self.rows, total:
             times = (f"{seconds * 1e6:,.0f}" for seconds in (row.before, row.after))
@@ -53,7 +55,7 @@ class _Recorder(TorchFunctionMode):
 
     def __init__(self) -> None:
         self.running: list[str] = []
-        self.seen: list[Callable[[], Row]] = []
+        self.seen: list[Callable[[], ReportRow]] = []
 
     def attach(self, model: nn.Module, undo: ExitStack) -> None:
         for name, module in model.named_modules():
@@ -72,20 +74,22 @@ class _Recorder(TorchFunctionMode):
         self.running.pop()
 
     def observe(self, call: Call, tensors: tuple[Any, ...]) -> None:
-        def measure(module: str) -> Row:
+        def measure(module: str) -> ReportRow:
             prepared = None if obstacle(tensors) is OPAQUE else obstacle(tensors) or eager.look_up(call, tensors)
             dense = tuple(tensor.to_dense() if getattr(tensor, "is_mkldnn", False) else tensor for tensor in tensors)
             times = _seconds(lambda: stock.run(call, dense)), _seconds(lambda: eager.run(call, tensors))
             reason = prepared if isinstance(prepared, str) else None
-            return Row(module, name_of(call), tuple(tensors[0].shape), *times, reason)
+            return ReportRow(module, name_of(call), tuple(tensors[0].shape), *times, reason)
 
         self.seen.append(partial(measure, self.running[-1]))
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call, name = partial(function, *args, **(kwargs or {})), getattr(function, "__name__", "")
 
-        def measure(module: str) -> Row:
-            return Row(module, name, tuple(args[0].shape), seconds := _seconds(call), seconds, "sash does not have it")
+        def measure(module: str) -> ReportRow:
+            return ReportRow(
+                module, name, tuple(args[0].shape), seconds := _seconds(call), seconds, "sash does not have it"
+            )
 
         if name.startswith("fractional_max_pool") or name in ("conv_tbc", "convolution"):
             self.seen.append(partial(measure, self.running[-1]))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from sash.convolution.contraction import Sizes
+from sash.convolution.contraction import ImageSizes
 from sash.convolution.packing import Packing
 from sash.runtime.steps import Operand, Step
 
@@ -16,9 +16,9 @@ class Strategy(ABC):
     is_preferred = False  # If it takes a size at all, it is chosen whatever the others' estimates.
 
     @abstractmethod
-    def cycles(self, sizes: Sizes) -> float:
+    def cycles(self, sizes: ImageSizes) -> float:
         """Estimate the time on one thread. Infinity declines these sizes."""
 
     @abstractmethod
-    def step(self, sizes: Sizes, operands: Mapping[str, Operand]) -> Step:
+    def step(self, sizes: ImageSizes, operands: Mapping[str, Operand]) -> Step:
         """The operands are the source, the packed weights, the destination, and those of the epilogue."""

@@ -20,7 +20,7 @@ from sash.codegen.schedule import Arguments, Schedule, known, tile
 from sash.codegen.sizes import balanced
 from sash.codegen.vectors import Vectors, in_order
 from sash.convolution.blocking import Blocking, Panel
-from sash.convolution.contraction import AxisSizes, AxisTaps, Contraction, Sizes
+from sash.convolution.contraction import AxisSizes, AxisTaps, Contraction, ImageSizes
 from sash.convolution.microkernel import LONGEST_CHAIN, Accumulators
 from sash.convolution.packing import Packing
 from sash.convolution.strategies.base import Strategy
@@ -79,7 +79,7 @@ class DepthwiseStrategy(Strategy):
             self._width, blocking = 1, Blocking("cells", lanes, groups, (Panel(0, 0, 1, 1),), (range(1),))
         self.packing = Packing.of(contraction, blocking)
 
-    def _split(self, sizes: Sizes) -> tuple[RowSplit, int] | None:
+    def _split(self, sizes: ImageSizes) -> tuple[RowSplit, int] | None:
         """The blocks of a row and their lanes, or None if the row does not suit."""
         taps, groups, target = self.contraction.axes[-1], self.contraction.groups, self.target
         row = _as_forward(taps, sizes.axes[-1])
@@ -96,7 +96,7 @@ class DepthwiseStrategy(Strategy):
         split = split_across_lanes(row, groups, min(outputs, free))
         return None if split is None else (split, self._lanes)
 
-    def cycles(self, sizes: Sizes) -> float:
+    def cycles(self, sizes: ImageSizes) -> float:
         if (found := self._split(sizes)) is None:
             return inf
         block, row, contraction = found[0].blocks[0], self.contraction.axes[-1], self.contraction
@@ -107,7 +107,7 @@ class DepthwiseStrategy(Strategy):
             a_block * contraction.groups * prod([axis.outputs for axis in sizes.axes]) / (block.outputs * self._width)
         )
 
-    def schedule(self, sizes: Sizes) -> "Depthwise":
+    def schedule(self, sizes: ImageSizes) -> "DepthwiseKernel":
         contraction, found = self.contraction, self._split(sizes)
         assert found
         depth = contraction.groups if contraction.source_channels_last else 1
@@ -122,9 +122,9 @@ class DepthwiseStrategy(Strategy):
         axes[-1] = replace(axes[-1], left=int(axes[-1].left), pitches=pitches)  # type: ignore[arg-type]
         rows = balanced(pairs[-2][1].outputs, _TASK_ELEMENTS // (row.outputs * depth))
         types = contraction.source, contraction.accumulator, contraction.epilogue
-        return Depthwise(*types, found[1], depth, self._width, tuple(axes), RunTime(rows), found[0])
+        return DepthwiseKernel(*types, found[1], depth, self._width, tuple(axes), RunTime(rows), found[0])
 
-    def step(self, sizes: Sizes, operands: Mapping[str, Operand]) -> Step:
+    def step(self, sizes: ImageSizes, operands: Mapping[str, Operand]) -> Step:
         names = "source", "packed", "destination", *self.contraction.epilogue.epilogue.operands
         return self.schedule(sizes).step({name: operands[name] for name in names}, self.target, self.cycles(sizes))
 
@@ -162,7 +162,7 @@ class _OutputRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Depthwise(Schedule):
+class DepthwiseKernel(Schedule):
     source: Type
     accumulator: Type
     epilogue: TypedEpilogue

@@ -11,13 +11,13 @@ from sash.codegen.schedule import known, link
 from sash.codegen.sizes import balanced
 from sash.convolution.blocking import Blocking, filters_in_lanes
 from sash.convolution.cells import MOST_FILTERS, TaskBlocks, task_blocks
-from sash.convolution.contraction import AxisTaps, Contraction, Sizes
+from sash.convolution.contraction import AxisTaps, Contraction, ImageSizes
 from sash.convolution.indirection import ListOffsets
 from sash.convolution.microkernel import LONGEST_CHAIN, Microkernel, Run, register_tiles, steps_unrolled
 from sash.convolution.packing import Packing
 from sash.convolution.storing import StoreSheet
 from sash.convolution.strategies.base import Strategy
-from sash.convolution.tile_loop import OPERANDS, ChannelBlock, FilterBlock, PanelRecord, TileLoop, scratch_bytes
+from sash.convolution.tile_loop import OPERANDS, ChannelBlock, FilterBlock, TileLoop, panel_table, scratch_bytes
 from sash.convolution.tiling import Tiler, footprints_of
 from sash.geometry.axes import ceil_div
 from sash.jit.target import Target
@@ -185,20 +185,12 @@ class DirectStrategy(Strategy):
 
     @property
     def may_write_in_place(self) -> bool:
-        contraction, (epilogue, destination) = (
-            self.contraction,
-            (self.contraction.epilogue.epilogue, self.contraction.epilogue.destination),
-        )
-        is_light = not epilogue.accumulate and (
-            not epilogue.activation or epilogue.activation.name in _LIGHT_ACTIVATIONS
-        )
+        contraction = self.contraction
+        epilogue, destination = contraction.epilogue.epilogue, contraction.epilogue.destination
+        is_light = not epilogue.activation or epilogue.activation.name in _LIGHT_ACTIVATIONS
         fills_its_lanes = self.blocking.lanes_hold == "filters" and contraction.filters % self.blocking.lanes == 0
-        return (
-            contraction.destination_channels_last
-            and destination == contraction.accumulator
-            and is_light
-            and fills_its_lanes
-        )
+        holds_sums = contraction.destination_channels_last and destination == contraction.accumulator
+        return holds_sums and is_light and fills_its_lanes and not epilogue.accumulate
 
     def microkernel(self, width: int) -> Microkernel:
         """The microkernel for panels of this width."""
@@ -215,15 +207,6 @@ class DirectStrategy(Strategy):
         """Link the routines, and gather all that the tile loop needs. Its numbers are still plain."""
         contraction, blocking, target, tables = self.contraction, self.blocking, self.target, self.tables
         element, epilogue, footprints = contraction.accumulator, contraction.epilogue, self.tiler.footprints
-        microkernels = {
-            width: link(self.microkernel(width), target) for width in {own.width for own in blocking.panels}
-        }
-        panels = [
-            PanelRecord(microkernels[panel.width], panel.width, offset, *lanes)
-            for panel, offset, lanes in zip(
-                blocking.panels, self.packing.first_lanes, blocks.panel_offsets, strict=True
-            )
-        ]
         filter_blocks = [FilterBlock(lanes.start, len(lanes), own.start, own.stop) for lanes, own in blocks.blocks]
         kinds = [footprint.kind(axis) for footprint, axis in zip(footprints, contraction.axes, strict=True)]
         storing = blocks.output.transfer(element, target, channels_last=contraction.destination_channels_last)
@@ -247,7 +230,7 @@ class DirectStrategy(Strategy):
             runs=table(tables.runs),
             run_count=len(tables.runs),
             run_taps=table(tables.taps),
-            panels=table(panels),
+            panels=panel_table(self.packing, blocks, self.microkernel, target),
             packed_pitches=at_run_time(self.packing.pitches),
             patch_plane_pitch=blocks.input.plane_pitch,
             patch_cell_pitch=blocks.input.pitch,
@@ -273,7 +256,7 @@ class DirectStrategy(Strategy):
 
     # What follows is worked out for each size.
 
-    def cycles(self, sizes: Sizes) -> float:
+    def cycles(self, sizes: ImageSizes) -> float:
         units = prod(self.tiler.units(sizes))
         tiles = -(-units // self.most_units)
         # A tile has at least four rows, and reads each vector of weights for the first time once.
@@ -281,7 +264,7 @@ class DirectStrategy(Strategy):
         streaming = tiles * self.streaming_cycles
         return max(arithmetic, streaming) + min(arithmetic, streaming) / 4 + self.fixed_cycles
 
-    def step(self, sizes: Sizes, operands: Mapping[str, Operand]) -> Step:
+    def step(self, sizes: ImageSizes, operands: Mapping[str, Operand]) -> Step:
         units, cores = self.tiler.units(sizes), self.target.cores
         total, fewest = prod(units), min(-(-self.fewest_rows // self.rows_a_unit), self.most_units)
         # A small plane has too few tiles for the cores, so its filters are cut finer instead.
@@ -293,9 +276,8 @@ class DirectStrategy(Strategy):
         tiles = self.tiler.tiles(units, wanted, blocks, cores)
         loop, function = self.linked(most_filters)
         scratch = scratch_bytes(loop.regions(tiles.most_positions, tiles.most_patch_cells))
-        own = [
-            operands.get(name) or operands["destination"] for name in OPERANDS
-        ]  # Those that it lacks are never read.
+        # An operand that the epilogue lacks is never read, so any will do in its place.
+        own = [operands.get(name) or operands["destination"] for name in OPERANDS]
         return Step(function, own, prod(tiles.counts) * blocks, scratch, total * self.unit_cycles, tiles.words(sizes))
 
 

@@ -16,7 +16,7 @@ from sash.codegen.records import Records
 from sash.codegen.schedule import Arguments, Kernel, link, tile
 from sash.codegen.sizes import balanced
 from sash.convolution.blocking import Blocking, Panel
-from sash.convolution.contraction import Contraction, Sizes
+from sash.convolution.contraction import Contraction, ImageSizes
 from sash.convolution.microkernel import LONGEST_CHAIN, Accumulators, RegisterTile, register_tiles, steps_unrolled
 from sash.convolution.packing import Packing
 from sash.convolution.strategies.base import Strategy
@@ -95,7 +95,7 @@ class PointwiseStrategy(Strategy):
     def _function(self) -> Address:
         return link(self.kernel, self.target, self._operands)
 
-    def cycles(self, sizes: Sizes) -> float:
+    def cycles(self, sizes: ImageSizes) -> float:
         batch, *joined, row = sizes.axes
         for axis in joined:
             if axis.inputs > 1 or axis.outputs > 1:
@@ -104,7 +104,7 @@ class PointwiseStrategy(Strategy):
             return inf
         return batch.outputs * -(-row.outputs // self.tile.width) * self._sliver_cycles
 
-    def step(self, sizes: Sizes, operands: Mapping[str, Operand]) -> Step:
+    def step(self, sizes: ImageSizes, operands: Mapping[str, Operand]) -> Step:
         (batch, *_, row), contraction = sizes.axes, self.contraction
         sliver_bytes = (contraction.channels + 1) * self.tile.width * contraction.accumulator.bytes
         slivers = ceil_div(row.outputs, self.tile.width)

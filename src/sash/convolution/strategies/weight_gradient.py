@@ -19,12 +19,12 @@ from sash.codegen.records import Records, table
 from sash.codegen.schedule import Arguments, Kernel, call, known, link
 from sash.convolution.blocking import Blocking, filters_in_lanes, groups_in_lanes, has_thin_groups
 from sash.convolution.cells import task_blocks
-from sash.convolution.contraction import Contraction, Sizes
+from sash.convolution.contraction import Contraction, ImageSizes
 from sash.convolution.indirection import SPARE_ENTRIES, ListOffsets, Loop, list_offsets
 from sash.convolution.microkernel import Microkernel, MicrokernelCall, Prefetches, Run, register_tiles
 from sash.convolution.packing import PackedPitches, Packing, unpack_step
 from sash.convolution.staging import SPARE_CELLS, CellLayout, Span, SpanKind, Stager, patch_pitches
-from sash.convolution.tile_loop import ChannelBlock, FilterBlock, PanelRecord, carve, scratch_bytes
+from sash.convolution.tile_loop import ChannelBlock, FilterBlock, PanelRecord, carve, panel_table, scratch_bytes
 from sash.convolution.tiling import Footprint, TileAxis, Tiler, footprints_of, read_sizes
 from sash.geometry.axes import ceil_div
 from sash.jit.builder import Builder
@@ -80,15 +80,6 @@ class WeightGradientStrategy:
     def _linked(self) -> tuple["WeightGradient", Address]:
         contraction, blocking, blocks, target = self.contraction, self.blocking, self._blocks, self.target
         element, footprints = contraction.accumulator, self._tiler.footprints
-        microkernels = {
-            width: link(self.microkernel(width), target) for width in {own.width for own in blocking.panels}
-        }
-        panels = [
-            PanelRecord(microkernels[panel.width], panel.width, offset, *lanes)
-            for panel, offset, lanes in zip(
-                blocking.panels, self.packing.first_lanes, blocks.panel_offsets, strict=True
-            )
-        ]
         kinds = [footprint.kind(axis) for footprint, axis in zip(footprints, contraction.axes, strict=True)]
         features = contraction.epilogue.destination
         kernel = WeightGradient(
@@ -106,7 +97,7 @@ class WeightGradientStrategy:
             filter_block_count=len(blocks.blocks),
             channel_blocks=table([ChannelBlock(block.start, len(block)) for block in blocking.channel_blocks]),
             channel_block_count=len(blocking.channel_blocks),
-            panels=table(panels),
+            panels=panel_table(self.packing, blocks, self.microkernel, target),
             runs=table([Run(row, 1) for row in range(_MOST_POSITIONS)]),
             most_rows=self.packing.taps * blocking.most_channels,
             packed_pitches=at_run_time(self.packing.pitches),
@@ -128,7 +119,7 @@ class WeightGradientStrategy:
         )
         return kernel, link(at_run_time(kernel), target, _OPERANDS)
 
-    def steps(self, sizes: Sizes, operands: Mapping[str, Operand], gradient: Operand) -> list[Step]:
+    def steps(self, sizes: ImageSizes, operands: Mapping[str, Operand], gradient: Operand) -> list[Step]:
         units, (kernel, function), layout = self._tiler.units(sizes), self._linked, self.packing.layout
         tiles, positions = self._tiler.tiles(units, self._most_positions), prod(units)
         count = prod(tiles.counts)

@@ -18,7 +18,7 @@ from sash.pooling.frame import Frame, Sink
 from sash.pooling.line_buffers import LineBuffer
 from sash.pooling.tuning import ENOUGH_TASKS, lanes_of, stream_bytes
 from sash.pooling.view import View, overlap
-from sash.pooling.windows import Window, each_tap
+from sash.pooling.windows import WindowTaps, each_tap
 
 
 def pays(view: View, target: Target) -> bool:
@@ -72,7 +72,7 @@ class Streamed(Schedule):
             with each_tap(code, above) as row:
                 for count, begin, end in (self.cells, 0, steady), (1, steady, across.number):
                     with code.loop(begin, end, count) as tap:
-                        window = Window(source, [], [row.then(across.at(tap + number)) for number in range(count)])
+                        window = WindowTaps(source, [], [row.then(across.at(tap + number)) for number in range(count)])
                         for chunks in code.sweep(self.channels, lanes, unroll=2):
                             states = window.reduce([base + chunk.start for chunk in chunks])
                             for chunk, state in zip(chunks, states, strict=True):

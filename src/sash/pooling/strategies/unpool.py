@@ -52,14 +52,14 @@ def plan(
     if is_gradient:
         return [UnpoolGradient(*fields, TypedEpilogue.of(problem.epilogue, operands)).step(operands, target)]
     if not problem.epilogue.accumulate:
-        return [Unpool(*fields).step(operands, target)]
+        return [UnpoolKernel(*fields).step(operands, target)]
     result = Operand.temporary(destination.layout)  # Of several values with one index, only the last may be added.
-    unpooling = Unpool(*fields).step({**operands, "destination": result}, target)
+    unpooling = UnpoolKernel(*fields).step({**operands, "destination": result}, target)
     return [unpooling, *reorder_steps({"source": result, "destination": destination}, target, problem.epilogue)]
 
 
 @dataclass(frozen=True)
-class Unpool(Schedule):
+class UnpoolKernel(Schedule):
     """Values and indices are (outer, cells, inner), and the output is (outer, places, inner)."""
 
     element: Type
@@ -101,7 +101,7 @@ class Unpool(Schedule):
 
 
 @dataclass(frozen=True)
-class UnpoolGradient(Unpool):
+class UnpoolGradient(UnpoolKernel):
     """Each value's gradient is read from where its index says."""
 
     epilogue: TypedEpilogue

@@ -22,7 +22,7 @@ Outputs = tuple[int | None, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Program:
+class TargetSteps:
     """All shapes are in the target's layout."""
 
     op: Operation  # the source
@@ -45,7 +45,7 @@ class Program:
         return remarks
 
 
-class Target(ABC):
+class TargetFramework(ABC):
     name: str
     channels_last = False
     composes = True  # else a translation is one call, and factors for its result
@@ -90,7 +90,7 @@ class Target(ABC):
         return canonical.reshape(-1, *canonical.shape[2:])
 
     @abstractmethod
-    def write(self, program: Program) -> tuple[str, dict[str, Any]]:
+    def write(self, program: TargetSteps) -> tuple[str, dict[str, Any]]:
         """The text to show, and this target's fields of a Translation."""
 
 

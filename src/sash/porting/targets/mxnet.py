@@ -13,8 +13,8 @@ from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
 from sash.porting.edges import has_empty
-from sash.porting.steps import Call, Cast, Gather, Sides
-from sash.porting.targets.base import Offers, Outputs, Program, each, output_padding
+from sash.porting.steps import Cast, Gather, NativeCall, Sides
+from sash.porting.targets.base import Offers, Outputs, TargetSteps, each, output_padding
 from sash.porting.targets.python import PythonTarget, spelled
 from sash.problems import Array, Convolution
 
@@ -79,12 +79,12 @@ class MXNet(PythonTarget):
         flipped = np.flip(canonical.swapaxes(1, 2), (-3, -2, -1)) if _by_convolution(problem) else canonical
         return super().weight(flipped, problem)
 
-    def write(self, program: Program) -> tuple[str, dict[str, Any]]:
+    def write(self, program: TargetSteps) -> tuple[str, dict[str, Any]]:
         if Cast("bfloat16") in program.steps:
             raise SashError("MXNet cannot return bfloat16. Leave out dtype, and round the result afterwards.")
         return super().write(program)
 
-    def call(self, step: Call, program: Program) -> list[str]:
+    def call(self, step: NativeCall, program: TargetSteps) -> list[str]:
         name, given = step.op.call.function.__name__, dict(step.op.call.arguments)
         if name != "Deconvolution" or step.rank < 3:
             module = "mx.nd.contrib" if "Adaptive" in name else "mx.nd"

@@ -13,14 +13,14 @@ from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
 from sash.porting import steps
-from sash.porting.targets.base import Offers, Program, Target, each
+from sash.porting.targets.base import Offers, TargetFramework, TargetSteps, each
 from sash.porting.targets.python import number
 from sash.problems import Array, Convolution
 
 LONGEST_STRIDE = 2**20  # oneDNN fails to generate a kernel for one near 2**31
 
 
-class OneDNN(Target):
+class OneDNN(TargetFramework):
     name = "onednn"
     composes = False
 
@@ -42,11 +42,11 @@ class OneDNN(Target):
         grouped = canonical.swapaxes(1, 2) if problem.transposed else canonical
         return grouped if problem.groups > 1 else grouped[0]
 
-    def write(self, program: Program) -> tuple[str, dict[str, Any]]:
+    def write(self, program: TargetSteps) -> tuple[str, dict[str, Any]]:
         for step in program.steps:
             if reason := _obstacle(step):
                 raise SashError(f"no oneDNN primitive is exact, as {reason}. Translate it to another target.")
-        call, *others = (step for step in program.steps if isinstance(step, steps.Call))
+        call, *others = (step for step in program.steps if isinstance(step, steps.NativeCall))
         first, last_sizes = program.steps[0], tuple(sizes.least for sizes in program.sizes.values())[-call.rank :]
         if others or (isinstance(first, steps.Reshape) and first.shape[2:] != last_sizes):
             raise SashError("oneDNN pools up to three axes, the last ones. Move the pooled axes to the end.")

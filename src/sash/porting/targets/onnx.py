@@ -11,11 +11,11 @@ from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
 from sash.porting.edges import has_empty
-from sash.porting.targets.base import Offers, Outputs, Program, Target, each
+from sash.porting.targets.base import Offers, Outputs, TargetFramework, TargetSteps, each
 from sash.problems import Convolution
 
 
-class Onnx(Target):
+class Onnx(TargetFramework):
     name = "onnx"
     states_remainders = False  # a symbolic size cannot
 
@@ -52,7 +52,7 @@ class Onnx(Target):
                 onnx.ConvTranspose, **common, **_placings(axes)[0], output_padding=extra if any(extra) else None
             )
 
-    def write(self, program: Program) -> tuple[str, dict[str, Any]]:
+    def write(self, program: TargetSteps) -> tuple[str, dict[str, Any]]:
         require_extra("onnx", "onnx")
         from sash.porting.targets.onnx_graph import as_text, make_model
 

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from sash.errors import SashError
 from sash.geometry.axes import AdaptiveAxis, Axis, Windows
 from sash.porting import steps
-from sash.porting.targets.base import Program
+from sash.porting.targets.base import TargetSteps
 from sash.problems import Array
 
 OPSET, IR_VERSION = 19, 9  # the first with a dilated AveragePool
@@ -39,9 +39,9 @@ class _Graph:
     def apply(self, kind: str, *others: str, **attributes: Any) -> None:
         self.x = self.node(kind, self.x, *others, **attributes)
 
-    def add(self, step: steps.Step, program: Program) -> None:
+    def add(self, step: steps.Step, program: TargetSteps) -> None:
         match step:
-            case steps.Call(op):
+            case steps.NativeCall(op):
                 attributes = dict(op.call.arguments)
                 wants_indices = attributes.pop("return_indices", False)
                 self.apply(op.call.function.__name__, *program.parameters, **attributes)
@@ -85,13 +85,13 @@ class _Graph:
                 self.dtype = dtype
             case steps.Empty(shape):
                 self.x = self.node("ConstantOfShape", self.constant(shape))
-            case steps.Renumber(modulus, dtype):
+            case steps.ConvertIndices(modulus, dtype):
                 self.indices = self.node("Mod", self.indices, self.constant(modulus))
                 if dtype != "int64":
                     self.indices = self.node("Cast", self.indices, to=_element(dtype))
 
 
-def make_model(program: Program) -> onnx.ModelProto:
+def make_model(program: TargetSteps) -> onnx.ModelProto:
     graph = _Graph(len(program.sizes) + program.unbatched)
     if program.unbatched:
         graph.apply("Unsqueeze", graph.constant([0]))

@@ -11,8 +11,8 @@ from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
 from sash.porting.edges import has_empty
-from sash.porting.steps import Call, Gather, Sides
-from sash.porting.targets.base import Offers, Outputs, Program, brief, each, shortened
+from sash.porting.steps import Gather, NativeCall, Sides
+from sash.porting.targets.base import Offers, Outputs, TargetSteps, brief, each, shortened
 from sash.porting.targets.python import PythonTarget, spelled
 from sash.problems import Convolution
 
@@ -76,7 +76,7 @@ class Paddle(PythonTarget):
         else:
             yield from (partial(offer, padding) for padding in (_padding(axes), "SAME"))
 
-    def call(self, step: Call, program: Program) -> list[str]:
+    def call(self, step: NativeCall, program: TargetSteps) -> list[str]:
         lists = {name: repr(list(value)) for name, value in step.op.call.arguments if isinstance(value, tuple)}
         return ["x = " + spelled("F", step.op, "x", *program.parameters, **lists)]
 

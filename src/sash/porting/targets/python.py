@@ -10,19 +10,19 @@ from typing import Any, ClassVar
 from sash.geometry.axes import AdaptiveAxis, Axis, Windows
 from sash.ops.operation import Operation
 from sash.porting import steps
-from sash.porting.targets.base import Program, Target
+from sash.porting.targets.base import TargetFramework, TargetSteps
 
 WIDTH = 116
 
 
-class PythonTarget(Target):
+class PythonTarget(TargetFramework):
     imports: str
     # The expression for each simple step. `array` makes a tensor like x from `values`, and `cells` one of indices.
     forms: ClassVar[Mapping[str, str]]
     batch_optional = False
 
     @abstractmethod
-    def call(self, step: steps.Call, program: Program) -> list[str]:
+    def call(self, step: steps.NativeCall, program: TargetSteps) -> list[str]:
         """Statements, which leave the result in x."""
 
     @abstractmethod
@@ -40,7 +40,7 @@ class PythonTarget(Target):
         slices = [f"{left or ''}:{-right or ''}" for left, right in sides] + [":"] * self.channels_last
         return f"x[..., {', '.join(slices)}]"
 
-    def write(self, program: Program) -> tuple[str, dict[str, Any]]:
+    def write(self, program: TargetSteps) -> tuple[str, dict[str, Any]]:
         remarks = [line for remark in program.remarks() for line in textwrap.wrap(remark, WIDTH - 6)]
         body = _without_repeated_tables(line for step in program.steps for line in self._lines(step, program))
         if body and body[-1].startswith("x = "):
@@ -56,7 +56,7 @@ class PythonTarget(Target):
         source = f"{self.imports}\n\n\n" + "\n    ".join(lines) + "\n"
         return source, {"source": source}
 
-    def _lines(self, step: steps.Step, program: Program) -> list[str]:
+    def _lines(self, step: steps.Step, program: TargetSteps) -> list[str]:
         forms = self.forms
 
         def operand(value: float) -> str:
@@ -65,7 +65,7 @@ class PythonTarget(Target):
             return f"({text})" if "/" in (text := number(value)) else text
 
         match step:
-            case steps.Call():
+            case steps.NativeCall():
                 return self.call(step, program)
             case steps.Pad(sides, value):
                 return [f"x = {self.pad(sides, number(value))}"]
@@ -97,7 +97,7 @@ class PythonTarget(Target):
                 return [f"x = {forms['cast'].format(tensor='x', dtype=dtype)}"]
             case steps.Empty(shape):
                 return forms["empty"].format(shape=shape).splitlines()
-            case steps.Renumber(_, dtype):
+            case steps.ConvertIndices(_, dtype):
                 return [f"x = x[0], {forms['cast'].format(tensor='x[1]', dtype=dtype)}"]
         raise AssertionError(step)
 

@@ -12,8 +12,8 @@ from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool
-from sash.porting.steps import Call, Gather, Sides
-from sash.porting.targets.base import Offers, Outputs, Program, brief, each
+from sash.porting.steps import Gather, NativeCall, Sides
+from sash.porting.targets.base import Offers, Outputs, TargetSteps, brief, each
 from sash.porting.targets.python import PythonTarget, spelled
 from sash.problems import Array, Convolution
 
@@ -86,7 +86,7 @@ class TensorFlow(PythonTarget):
     def weight(self, canonical: Array, problem: Convolution) -> Array:
         return np.moveaxis(super().weight(canonical, problem), (0, 1), (-1, -2))
 
-    def call(self, step: Call, program: Program) -> list[str]:
+    def call(self, step: NativeCall, program: TargetSteps) -> list[str]:
         given: dict[str, Any] = dict(step.op.call.arguments)
         if function := _REDUCTIONS.get(step.op.call.function.__name__):
             return [f"x = tf.{function}(x, axis={given['axes']}, keepdims=True)"]
@@ -126,7 +126,7 @@ def _strides(op: Operation) -> Shape:
     return tuple(strides if len(strides) == rank else strides[1:-1])
 
 
-def _output_shape(step: Call, program: Program) -> str:
+def _output_shape(step: NativeCall, program: TargetSteps) -> str:
     """Each size follows the input's, as in `grown`, unless the translation holds for one size alone."""
     given: dict[str, Any] = dict(step.op.call.arguments)
     _, *outputs, channels = given["output_shape"]

@@ -10,8 +10,8 @@ from sash.geometry.axes import Axis
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
-from sash.porting.steps import Call, Gather, Sides
-from sash.porting.targets.base import Offers, Outputs, Program, brief, output_padding, shortened
+from sash.porting.steps import Gather, NativeCall, Sides
+from sash.porting.targets.base import Offers, Outputs, TargetSteps, brief, output_padding, shortened
 from sash.porting.targets.python import PythonTarget, spelled
 from sash.problems import Convolution
 
@@ -65,7 +65,7 @@ class Torch(PythonTarget):
         else:
             yield from (partial(offer, padding) for padding in (brief(axes, "left"), "same"))
 
-    def call(self, step: Call, program: Program) -> list[str]:
+    def call(self, step: NativeCall, program: TargetSteps) -> list[str]:
         return ["x = " + spelled("F", step.op, "x", *program.parameters)]
 
     def pad(self, sides: Sides, value: str) -> str:

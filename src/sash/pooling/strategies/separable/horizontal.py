@@ -15,7 +15,7 @@ from sash.pooling.lanes import fold, only
 from sash.pooling.line_buffers import LineBuffer
 from sash.pooling.reducers import State
 from sash.pooling.strategies.separable.columns import Columns
-from sash.pooling.windows import RunningStates, Window
+from sash.pooling.windows import RunningStates, WindowTaps
 
 
 class BufferedRow(NamedTuple):
@@ -48,7 +48,7 @@ class Ladder:
             taps = [self.tap(axis, depth, number * run) for number in range(self.radix)]
             with below.code.loop(0, length, 2 * below.lanes) as start:
                 offsets = [start, start + below.lanes]
-                for offset, state in zip(offsets, Window(below, [], taps).reduce(offsets), strict=True):
+                for offset, state in zip(offsets, WindowTaps(below, [], taps).reduce(offsets), strict=True):
                     (levels[level + 1] + offset).store(state)
 
     @staticmethod
@@ -120,7 +120,7 @@ class AcrossChannels:
                 if self.ladder is None:
                     step = columns.axis.dilation * row.depth
                     taps = Taps(length, lambda tap: Tap(tap * step, tap * columns.axis.key_step))  # noqa: B023
-                    states = Window(line, [taps]).reduce(offsets)
+                    states = WindowTaps(line, [taps]).reduce(offsets)
                 else:
                     states = [self.ladder.reduce(row, offset) for offset in offsets]
                 for chunk, state in zip(chunks, states, strict=True):

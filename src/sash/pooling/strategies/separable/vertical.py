@@ -8,7 +8,7 @@ from sash.jit.values import Index, select
 from sash.pooling.axes import AxisWindows, SlidingWindows, Taps
 from sash.pooling.frame import Source
 from sash.pooling.line_buffers import LineBuffer
-from sash.pooling.windows import RunningStates, Window, window_cases
+from sash.pooling.windows import RunningStates, WindowTaps, window_cases
 
 
 class InputBand(NamedTuple):
@@ -76,7 +76,7 @@ class Scans:
         pivot = axis.start(band.first + last)
 
         def scan(running: RunningStates, offsets: list[Index], start: Index, stop: Index) -> None:
-            window = Window(source, [*band.above, axis.between(start, stop, band.pitch)])
+            window = WindowTaps(source, [*band.above, axis.between(start, stop, band.pitch)])
             window.reduce_into(running, offsets)
 
         for offsets, places in band.blocks(self.vectors, tail=min(self.vectors, 2)):
