@@ -81,7 +81,7 @@ def on_every_side(random, run):
     for at_end, gap, team in (True, 0, 1), (False, 0, 1), (random.random() < 0.5, random.randint(1, 15), 3):
         arena, buffers = np.empty(64, np.int64), {}
 
-        def place(image, buffer, arena=arena, buffers=buffers):
+        def place(encoding, buffer, arena=arena, buffers=buffers):
             return buffers.setdefault(buffer, _guarded_bytes(buffer.size)).ctypes.data - arena.ctypes.data
 
         def workspace(arena_bytes, scratch_bytes, arena=arena):
@@ -93,7 +93,7 @@ def on_every_side(random, run):
                 (_place, "gap", gap),
                 (threads, "_chosen", team),
                 (records, "np", SimpleNamespace(ascontiguousarray=_guarded_table)),
-                (program._Image, "_place", place),
+                (program._Encoding, "_place", place),
                 (program, "workspace", workspace),
                 (program, "reserved_workspace", lambda *sizes, workspace=workspace: nullcontext(workspace(*sizes))),
                 (program, "_scratch_pitch", lambda size: -(-size // 8) * 8),

@@ -207,6 +207,7 @@ def test_a_changed_copy_of_an_operation_is_another_operation():
     assert [op(x).tolist(), smallest(x).tolist(), op(x).tolist()] == [[1, 3, 5, 7], [0, 2, 4, 6], [1, 3, 5, 7]]
     assert smallest.backward(np.ones(4), x)[0].tolist() == [1, 0] * 4
     assert smallest == smallest != op and smallest != replace(op)
+    assert copy.copy(smallest) == copy.deepcopy(smallest) == smallest
     with pytest.raises(sash.SashError, match="changed copy"):
         pickle.dumps(smallest)
 

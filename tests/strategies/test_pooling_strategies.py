@@ -9,6 +9,7 @@ import pytest
 
 import sash
 from sash.codegen import rows
+from sash.dialects import plain
 from sash.epilogue import Epilogue
 from sash.geometry.policies import Extremum
 from sash.pooling import planning
@@ -17,6 +18,8 @@ from sash.pooling.strategies import unpool as unpool_strategy
 from sash.pooling.strategies.fused import schedule as fused
 from sash.pooling.strategies.separable import schedule as separable
 from sash.problems import Unpooling, is_float
+from sash.programs import pooling
+from sash.programs.arrays import ArrayProgram
 from sash.programs.factory import numbered
 from sash.reference.pooling import unpool
 from sash.runtime.layout import Layout
@@ -181,3 +184,15 @@ def test_an_odd_last_row_leaves_the_row_before_it_alone(inner):
     x = np.random.default_rng(0).standard_normal((7, 90, inner), np.float32)
     odd, even = (sash.sum_pool(rows, 3, stride=1, axes=(0, 1)) for rows in (x, x[:-1]))
     np.testing.assert_array_equal(odd[:-1], even)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3, 4), (0, 2, 3, 4, 1)], ids=["channels first", "channels last"])
+@pytest.mark.parametrize("kernel", [(1, 2, 2), (1, 1, 2), (3, 1, 1), (1, 2, 1), (1, 1, 1)], ids=str)
+def test_an_epilogue_finds_its_channel_beside_pooled_axes_of_one_tap(kernel, order):
+    random, epilogue = Random(0), Epilogue(bias=True, scale=True, residual=True)
+    x = random_input(random, (2, 5, 3, 4, 6), np.dtype(np.float32))
+    problem = replace(plain.max_pool(kernel).resolve(x), epilogue=epilogue)
+    program = ArrayProgram(pooling.forward, problem, planning.Options(order))
+    inputs = epilogue_inputs(random, epilogue, program.program.outputs[0], 1, x.dtype)
+    operands = {name: values for name, (_, values) in inputs.items()}
+    assert_matches_reference(problem, x, program.run(x, *operands.values()), **operands)

@@ -235,6 +235,13 @@ def test_a_padding_mode_gives_pytorchs_answer_with_no_padded_copy(mode, seed, mo
         torch.testing.assert_close(actual, wanted, rtol=0, atol=2e-5 * wanted.abs().max().item())
 
 
+def test_a_padding_mode_pads_by_what_the_module_was_made_with():
+    layer, x = torch.nn.Conv2d(2, 2, 3, padding=(1, 2), padding_mode="reflect"), torch.randn(1, 2, 8, 8)
+    layer.padding = 0, 0
+    expected = layer(x)
+    torch.testing.assert_close(sash.torch.accelerate(layer)(x), expected)
+
+
 @pytest.mark.parametrize(("mode", "padding"), [("reflect", 3), ("circular", 4)])
 def test_a_padding_mode_is_refused_where_pytorch_refuses_it(mode, padding):
     layer = sash.torch.Conv1d(2, 2, 3, padding=padding, padding_mode=mode)

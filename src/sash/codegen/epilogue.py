@@ -14,7 +14,7 @@ from sash.runtime.steps import Operand
 
 
 class EpilogueOperands(NamedTuple):
-    """Where the epilogue's operands start. Those that it does not have are null."""
+    """Where the epilogue's operands start. Those that it does not have are never read."""
 
     bias: Pointer
     scale: Pointer

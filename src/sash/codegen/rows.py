@@ -57,14 +57,14 @@ class RowSplit:
 
     def each_block(self, code: Builder, segment: Index) -> Iterator[tuple[RowBlock, Chunk]]:
         """Loop over a segment's blocks, each with its first output. Where they do not come out even, they overlap."""
-        for block, columns, stop in self.each_run(code, segment):
+        for block, columns, stop in self.each_stretch(code, segment):
             if stop is None:
                 yield block, columns
             else:
                 with code.loop(columns.start, stop, block.outputs) as fresh:
                     yield block, Chunk(minimum(fresh, self.inner_end - block.outputs), fresh)
 
-    def each_run(self, code: Builder, segment: Index) -> Iterator[tuple[RowBlock, Chunk, Index | None]]:
+    def each_stretch(self, code: Builder, segment: Index) -> Iterator[tuple[RowBlock, Chunk, Index | None]]:
         """The same, but the caller writes the loop over inner blocks, which start before the third value."""
         if len(self.blocks) == 1:
             yield self.blocks[0], Chunk(0, 0), None

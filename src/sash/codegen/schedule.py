@@ -20,7 +20,7 @@ from sash.jit.target import Target
 from sash.jit.types import I64, POINTER, U8
 from sash.jit.values import Index, Value, minimum
 from sash.runtime.dispatch import KERNEL_ARGUMENTS
-from sash.runtime.steps import BYTES_A_CYCLE, Operand, Step
+from sash.runtime.steps import Operand, Step
 
 MOST_LOADED = 512
 _loaded: dict[Hashable, Library] = {}
@@ -66,7 +66,7 @@ class Schedule(Kernel):
     def step(self, operands: Mapping[str, Operand], target: Target, cycles: float | None = None) -> Step:
         """By default the step is taken to cost as much as moving its operands."""
         if cycles is None:
-            cycles = sum([operand.layout.size for operand in operands.values()]) / BYTES_A_CYCLE
+            cycles = sum([operand.layout.size for operand in operands.values()]) / target.l2_bytes_a_cycle
         tasks, scratch_bytes = prod(map(known, self.tasks())), known(self.scratch_bytes())
         return Step(link(self, target, tuple(operands)), tuple(operands.values()), tasks, scratch_bytes, cycles)
 

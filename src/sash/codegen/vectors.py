@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from sash.jit.types import U8
 from sash.jit.values import Value
 
-SEGMENT_BITS = 128  # x86 shuffles are cheapest within segments of this width
+SEGMENT_BITS = 128  # The shuffles of x86 are cheapest within segments of this width.
+SQUARE_BYTES = 32  # This is the side of what is transposed at once. A wider one would need slower shuffles.
 
-Vectors = tuple[Value, ...]  # whose lanes move together
+Vectors = tuple[Value, ...]  # Their lanes move together.
 
 
 def shuffled(vectors: Vectors, lanes: Sequence[int], others: Vectors | None = None) -> Vectors:

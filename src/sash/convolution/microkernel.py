@@ -8,9 +8,9 @@
     input[row 1] ---> |   acc    |   acc    |      for each row, and makes rows * vectors multiply-adds.
         ...           |   ...    |   ...    |
 
-In GEMM's terms, a row is an output position (M), a lane is a filter (N), and a step is one channel of one tap (K). The
-rows need not be evenly spaced, because an indirection buffer gives the offset of each. The steps come in *runs*, as in
-oneDNN's batch-reduce GEMM: a run is one tap, or several whose cells follow each other in memory.
+In GEMM's terms, a row is an output position (M), a lane is a filter (N), and a *step* is one channel of one tap (K).
+The rows need not be evenly spaced, because an indirection buffer gives the offset of each. The steps come in *runs*, as
+in oneDNN's batch-reduce GEMM: a run is one tap, or several whose cells follow each other in memory.
 """
 
 from collections.abc import Sequence
@@ -36,6 +36,7 @@ LanesHold = Literal["filters", "groups", "cells"]
 # and one for an input, and has at least the 8 accumulators that hide the latency of two FMA units. More than 8 rows
 # would not leave an integer register for each row's address.
 _ROWS = {16: {1: 8, 2: 6, 3: 4}, 32: {1: 8, 2: 8, 3: 8, 4: 6}}
+USUAL_ROWS = 6  # The widest tiles have so many, and estimates assume it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,8 +103,8 @@ class MicrokernelCall(NamedTuple):
     runs: Pointer
     run_offsets: Pointer  # This says where each run starts, from the row's own place in the input.
     channels: Index  # Each tap has so many steps.
-    input_step: Index  # These two are read only by a strided microkernel.
-    weights_step: Index
+    input_pitch: Index  # These two lead from step to step. Only a strided microkernel reads them.
+    weights_pitch: Index
     adds: Index  # If this is 0, the accumulators in memory are overwritten. Otherwise they are added to.
     # These serve a microkernel with an epilogue. It applies that if `finishes` says that the sums are complete.
     finishes: Index
@@ -161,18 +162,18 @@ class Microkernel(Routine):
         run: Run,
         offset: Index,
     ) -> None:
-        packed_step = 1 if self.lanes_hold == "cells" else self.tile.width
-        input_step, weights_step = (call.input_step, call.weights_step) if self.strided else (1, packed_step)
+        packed_pitch = 1 if self.lanes_hold == "cells" else self.tile.width
+        input_pitch, weights_pitch = (call.input_pitch, call.weights_pitch) if self.strided else (1, packed_pitch)
         steps, unroll = run.taps * call.channels, 1 if self.strided else steps_unrolled(code.target)
-        weights = call.weights.of(self.element) + run.first_tap * call.channels * weights_step
+        weights = call.weights.of(self.element) + run.first_tap * call.channels * weights_pitch
         has_remainder = self.has_remainder and unroll > 1
         steady = steps // unroll * unroll if has_remainder else steps
         for count, begin, end in [(unroll, 0, steady), (1, steady, steps)][: 1 + has_remainder]:
             with code.loop(begin, end, count) as first:
-                own_inputs = [row + (offset + first * input_step) for row in inputs]
-                own_weights = weights + first * weights_step
+                own_inputs = [row + (offset + first * input_pitch) for row in inputs]
+                own_weights = weights + first * weights_pitch
                 for step in range(count):
-                    self._step(accumulators, [row + step for row in own_inputs], own_weights + step * packed_step)
+                    self._step(accumulators, [row + step for row in own_inputs], own_weights + step * packed_pitch)
 
     def _step(self, accumulators: Accumulators, inputs: Sequence[Pointer], weights: Pointer) -> None:
         lanes, width = self.tile.lanes, self.tile.width

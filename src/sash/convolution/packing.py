@@ -19,7 +19,7 @@ import numpy as np
 from sash.codegen.parameters import Address, RunTime, at_run_time
 from sash.codegen.records import Records, table
 from sash.codegen.schedule import Arguments, Schedule, known
-from sash.codegen.vectors import transposed
+from sash.codegen.vectors import SQUARE_BYTES, transposed
 from sash.convolution.blocking import Blocking
 from sash.convolution.contraction import Contraction
 from sash.convolution.winograd_matrices import OUTPUT_SIZES, apply, matrices, shared_points
@@ -35,8 +35,6 @@ from sash.runtime.layout import Layout
 from sash.runtime.lazy import cached_property
 from sash.runtime.steps import Buffer, Operand, Step
 
-_SQUARE_BYTES = 32  # This is the side of what is transposed at once. A wider one would need slower shuffles.
-
 
 @dataclass(frozen=True)
 class Packing:
@@ -46,8 +44,8 @@ class Packing:
     kernel: Shape
     transposed: bool  # Then the weights' filters and channels change places, and the kernel is flipped.
     element: Type
-    winograd_axes: tuple[int, ...] = ()  # These axes of the kernel are transformed,
-    winograd_outputs: int = 0  # for F(m, 3) with this m.
+    winograd_axes: tuple[int, ...] = ()  # These axes of the kernel are transformed.
+    winograd_outputs: int = 0  # This is the m of F(m, 3).
 
     @staticmethod
     def of(contraction: Contraction, blocking: Blocking, axes: tuple[int, ...] = (), outputs: int = 0) -> "Packing":
@@ -331,7 +329,7 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
     lengths = set(map(len, blocking.channel_blocks))
     rows = {length: np.add.outer(taps, np.arange(length) * channel_pitch).ravel() for length in lengths}
 
-    side, lanes = _SQUARE_BYTES // packing.element.bytes, gcd(*(panel.width for panel in blocking.panels))
+    side, lanes = SQUARE_BYTES // packing.element.bytes, gcd(*(panel.width for panel in blocking.panels))
     lanes = gcd(lanes, 2 * side) if lane_pitch == 1 and lanes > side else side if lanes % side == 0 else lanes
     squares = {length: _squares(rows[length], side) if lane_pitch != 1 and lanes > 2 else None for length in lengths}
     transposes = all(entries is not None for entries in squares.values())

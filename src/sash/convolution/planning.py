@@ -20,14 +20,19 @@ from sash.epilogue import PLAIN
 from sash.geometry.axes import Axis
 from sash.geometry.sections import border_strips
 from sash.jit.target import Target
+from sash.jit.types import F32, F64
 from sash.problems import Convolution, DType
 from sash.runtime.layout import Layout, order_of
 from sash.runtime.steps import Operand, Step
 
-MOST_KEPT_COPIES = 5  # A layer's packed weights may take so many times the bytes of its weights,
-SMALL_PACKING = 2**18  # unless they are smaller than this.
-
+_MOST_KEPT_COPIES = 5
+_SMALL_PACKING = 2**18
 _MOST_LAYERS = 1024
+
+
+def room_for_packing(weight_bytes: int) -> int:
+    """The bytes that all packed copies of a frozen layer's weights may take together."""
+    return max(_MOST_KEPT_COPIES * weight_bytes, _SMALL_PACKING)
 
 
 class Options(NamedTuple):
@@ -42,6 +47,8 @@ class Planned(NamedTuple):
 
 @functools.lru_cache(maxsize=_MOST_LAYERS)
 def _direct_candidates(contraction: Contraction, target: Target) -> Sequence[Strategy]:
+    if contraction.accumulator not in (F32, F64):
+        raise ValueError(f"products are summed in float32 or float64, not in {contraction.accumulator}")
     found: list[Strategy] = [*depthwise.candidates(contraction, target)]
     if has_thin_groups(contraction, target):
         return [*found, *groups.candidates(contraction, target), *rows.candidates(contraction, target)]
@@ -52,7 +59,13 @@ def _direct_candidates(contraction: Contraction, target: Target) -> Sequence[Str
 
 @functools.lru_cache(maxsize=_MOST_LAYERS)
 def _all_candidates(contraction: Contraction, target: Target, most_kept_bytes: int | None) -> Sequence[Strategy]:
-    return [*_direct_candidates(contraction, target), *winograd.candidates(contraction, target, most_kept_bytes)]
+    plain, fast = _direct_candidates(contraction, target), winograd.candidates(contraction, target, most_kept_bytes)
+    packings = {strategy.packing for strategy in (*plain, *fast)}
+    if not fast or most_kept_bytes is None or sum(own.layout.size for own in packings) <= most_kept_bytes:
+        return [*plain, *fast]
+    # Sizes that took turns would evict each other's copy. So the kind that is faster on a large image serves them all.
+    tiled = [strategy for strategy in (*plain, *fast) if isinstance(strategy, direct.DirectStrategy)]
+    return fast if min(tiled, key=lambda own: own.unit_cycles / own.positions_a_unit) in fast else plain
 
 
 def _cheapest(candidates: Sequence[Strategy], sizes: ImageSizes) -> Strategy:
@@ -74,9 +87,7 @@ def choose(
         return _cheapest(_direct_candidates(contraction, target), sizes)
     most_kept_bytes = None
     if options.keeps_packed_weights:
-        most_kept_bytes = max(
-            MOST_KEPT_COPIES * prod(problem.weight_shape) * problem.types.weights.itemsize, SMALL_PACKING
-        )
+        most_kept_bytes = room_for_packing(prod(problem.weight_shape) * problem.types.weights.itemsize)
     return _cheapest(_all_candidates(contraction, target, most_kept_bytes), sizes)
 
 

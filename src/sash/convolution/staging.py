@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 from sash.codegen.borders import is_inside, repeated_cell
 from sash.codegen.schedule import Routine, call
-from sash.codegen.vectors import transposed
+from sash.codegen.vectors import SQUARE_BYTES, transposed
 from sash.geometry.borders import Border
 from sash.jit.builder import Builder
 from sash.jit.convert import convert
@@ -24,7 +24,7 @@ SPARE_CELLS = 16  # A row's last square may run on by so many cells. Scratch has
 
 
 class Span(NamedTuple):
-    """The positions of one axis that a patch holds: `pieces` runs, `gap` apart, of `length` cells, `step` apart."""
+    """The positions of one axis that a patch holds: some pieces, `gap` apart, each of `length` cells, `step` apart."""
 
     first: Index
     length: Index
@@ -80,7 +80,7 @@ class Transfer:
     @property
     def side(self) -> int:
         """The side of the squares that are transposed. Wider vectors hold several, which needs no slower shuffles."""
-        return min(self.lanes, 32 // self.scratch.bytes)
+        return min(self.lanes, SQUARE_BYTES // self.scratch.bytes)
 
     def each_channel_vector(self, code: Builder, width: Index, lanes: int) -> Iterator[tuple[Index, Index]]:
         """Loop over a plane in vectors. The last is moved back, so each comes with how many lanes it repeats."""

@@ -22,11 +22,11 @@ from sash.codegen.records import Records, table
 from sash.codegen.schedule import Arguments, Kernel, call, link
 from sash.convolution.cells import TaskBlocks
 from sash.convolution.indirection import MOST_PREFETCHES, SPARE_ENTRIES, Loop, list_cache_lines, list_offsets
-from sash.convolution.microkernel import Microkernel, MicrokernelCall, Prefetches, Run
+from sash.convolution.microkernel import USUAL_ROWS, Microkernel, MicrokernelCall, Prefetches, Run
 from sash.convolution.packing import PackedPitches, Packing
 from sash.convolution.staging import SPARE_CELLS, CellLayout, Stager, dense_pitches, patch_pitches
 from sash.convolution.storing import Offsets, OutputAxis, OutputTile, store_tile
-from sash.convolution.tiling import Footprint, TileAxis, TiledAxis, TiledSizes, read_sizes
+from sash.convolution.tiling import Footprint, TiledAxis, TiledSizes, TileExtent, read_sizes
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
@@ -37,7 +37,6 @@ from sash.runtime.memory import CACHE_LINE
 OPERANDS = ("source", "packed", "destination", *EpilogueOperands._fields)
 
 _MOST_PREFETCHES_AT_ONCE = 64  # More would only wait for each other.
-_ROWS_OF_A_REGISTER_TILE = 6
 
 # One number for each axis. The batch and three spatial axes fill it, and fewer axes take its last entries.
 PerAxis = tuple[Index, Index, Index, Index]
@@ -94,7 +93,7 @@ class Chain(NamedTuple):
 
 
 class Task(NamedTuple):
-    tile: list[TileAxis]
+    tile: list[TileExtent]
     group: Index
     filters: FilterBlock
 
@@ -227,7 +226,7 @@ class TileLoopWriter:
 
     def _task(self, numbers: Sequence[Index]) -> Task:
         *tiles, group, block = numbers
-        tile = [*map(TileAxis.locate, self.axes, self.loop.footprints, tiles)]
+        tile = [*map(TileExtent.locate, self.axes, self.loop.footprints, tiles)]
         return Task(tile, group, Records(self.code, FilterBlock, self.loop.filter_blocks)[block])
 
     def _reads_in_place(self, task: Task) -> Value:
@@ -300,6 +299,7 @@ class TileLoopWriter:
             box = [Loop(turns, pitch * element_bytes) for turns, pitch in box]
             length.set(length.get() + list_cache_lines(code, loop.lister, entries + length.get(), corner, box))
 
+        # After the last block of channels comes the following task's first, and otherwise this task's next.
         def either(later: Sequence[Index], own: Sequence[Index]) -> list[Index]:
             return [select(is_last, *pair) for pair in zip(later, own, strict=True)]
 
@@ -314,16 +314,19 @@ class TileLoopWriter:
         across = Loop(width * planes_read, self.sizes.source_channel_pitch)
         list_box(corner.as_integer(), axes, across, loop.source.bytes, loop.source_channels_last)
 
-        arrays = (self.destination, loop.destination_bytes), (self.epilogue_operands.residual, loop.residual_bytes)
-        for column, (array, element_bytes) in zip(("destination", "residual"), arrays, strict=True):
+        def list_output(array: Pointer, element_bytes: Index, own: Callable[[Offsets], Index]) -> None:
             with code.when(is_last & (element_bytes > 0)):
-                corner = array + getattr(self._output_corner(task), column) * element_bytes
-                axes = [Loop(axis.length, getattr(axis.pitch, column)) for axis in self._output_axes(task)]
-                across = Loop(task.filters.width * planes_written, getattr(self._output_channel_pitch, column))
+                corner = array + own(self._output_corner(task)) * element_bytes
+                axes = [Loop(axis.length, own(axis.pitch)) for axis in self._output_axes(task)]
+                across = Loop(task.filters.width * planes_written, own(self._output_channel_pitch))
                 list_box(corner.as_integer(), axes, across, element_bytes, loop.destination_channels_last)
 
+        list_output(self.destination, loop.destination_bytes, lambda offsets: offsets.destination)
+        list_output(self.epilogue_operands.residual, loop.residual_bytes, lambda offsets: offsets.residual)
+
+        # The list is shared out evenly among the register tiles that this block of channels has.
         calls = loop.chain_count * (task.filters.end_panel - task.filters.first_panel)
-        share = divide_up(length.get(), calls * divide_up(rows, _ROWS_OF_A_REGISTER_TILE))
+        share = divide_up(length.get(), calls * divide_up(rows, USUAL_ROWS))
         return Prefetches(entries, 0, length.get(), minimum(share, _MOST_PREFETCHES_AT_ONCE))
 
     def _places(
@@ -377,8 +380,8 @@ class TileLoopWriter:
                     runs=code.pointer(loop.runs, I64) + chain.first_run * len(Run._fields),
                     run_offsets=self.scratch["run_offsets"].of(I64) + chain.first_run,
                     channels=channels.width,
-                    input_step=loop.patch_plane_pitch,
-                    weights_step=panel.width,
+                    input_pitch=loop.patch_plane_pitch,
+                    weights_pitch=panel.width,
                     adds=chain.continues + channels.first,
                     finishes=select(applies_epilogue, chain.finishes, 0),
                     first_channel=first_filter + panel.accumulator_offset,

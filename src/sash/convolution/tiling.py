@@ -23,6 +23,8 @@ from sash.jit.memory import Pointer
 from sash.jit.values import Index, minimum, select
 
 _WIDEST_UNSPLIT_GAP = 8  # Taps that lie further apart than this may be staged as a piece each.
+_FEWEST_UNITS = 8  # A smaller tile would not fill one register tile.
+_PLENTY_OF_TASKS = 16  # With so many for each core, an odd one costs at most a sixteenth.
 _COST_OF_A_START = 0.03  # Starting a task costs about this share of a tile of the wanted size.
 
 
@@ -40,7 +42,7 @@ class Coverage(NamedTuple):
 class Footprint:
     """Which inputs lie under some consecutive positions of one axis.
 
-    Every tap's shift is `first` plus a multiple of `gap`. Usually the patch is one run of cells that spans them all.
+    Every tap's shift is `first` plus a multiple of `gap`. Usually the patch is one piece that spans them all.
     With a wide dilation it takes fewer cells to stage one piece for each tap.
     """
 
@@ -50,8 +52,8 @@ class Footprint:
     first: Index
     gap: Index
     taps: Index  # This counts the multiples of the gap, from the first tap to the last.
-    step: Index  # A single run holds every so many-th cell, because no tap reads those between,
-    piece_step: Index  # and a piece every so many-th.
+    step: Index  # A patch of one piece holds cells so far apart, because no tap reads those between.
+    piece_step: Index  # With a piece for each tap, they are so far apart.
     may_have_pieces: bool
 
     @staticmethod
@@ -97,8 +99,8 @@ class TiledAxis(NamedTuple):
     destination_pitch: Index
     residual_pitch: Index
     tiles: Index
-    units: Index  # Each tile has so many units,
-    longer_tiles: Index  # and so many of the first tiles have one more.
+    units: Index  # Each tile has at least so many units.
+    longer_tiles: Index  # So many of the first tiles have one more.
 
 
 class TiledSizes(NamedTuple):
@@ -116,7 +118,7 @@ def read_sizes(code: Builder, words: Pointer, rank: int) -> tuple[TiledSizes, li
     return Records(code, TiledSizes, words)[0], [axes[number] for number in range(rank)]
 
 
-class TileAxis(NamedTuple):
+class TileExtent(NamedTuple):
     """One tile along one axis, as generated code sees it."""
 
     axis: TiledAxis
@@ -126,10 +128,10 @@ class TileAxis(NamedTuple):
     coverage: Coverage
 
     @staticmethod
-    def locate(axis: TiledAxis, footprint: Footprint, number: Index) -> "TileAxis":
+    def locate(axis: TiledAxis, footprint: Footprint, number: Index) -> "TileExtent":
         start = (number * axis.units + minimum(number, axis.longer_tiles)) * footprint.unit
         positions = select(number < axis.longer_tiles, axis.units + 1, axis.units) * footprint.unit
-        return TileAxis(axis, footprint, start, positions, footprint.coverage(positions))
+        return TileExtent(axis, footprint, start, positions, footprint.coverage(positions))
 
     @property
     def span(self) -> Span:
@@ -171,6 +173,7 @@ class Tiler:
         self.footprints, self._most_patch_cells = footprints, most_patch_cells
         self._outputs_a_unit = [known(own.unit * own.phases) for own in footprints]
         halos = [0 if own.may_have_pieces else known((own.taps - 1) * own.gap // own.stride) for own in footprints]
+        # Units of several positions are already long, so two halos are enough for them.
         self._shortest = [
             max(1, halos_a_tile * halo if known(own.unit) == 1 else 2 * halo // known(own.unit))
             for own, halo in zip(footprints, halos, strict=True)
@@ -191,9 +194,9 @@ class Tiler:
                 coverage = own.coverage(longest)
                 positions, cells = positions * longest, cells * known(coverage.length * coverage.pieces)
             # A tall window over an output of few rows has a patch that is nearly all halo, and far too large.
-            if cells <= self._most_patch_cells or wanted <= 8:
+            if cells <= self._most_patch_cells or wanted <= _FEWEST_UNITS:
                 return Tiles(counts, units, positions, cells)
-            wanted = max(8, min(wanted, prod(units)) * self._most_patch_cells // cells)
+            wanted = max(_FEWEST_UNITS, min(wanted, prod(units)) * self._most_patch_cells // cells)
 
     def _counts(self, units: list[int], wanted: int) -> list[int]:
         """Long rows are the quickest to move, so the last axis takes all that the halos of the others leave it."""
@@ -211,10 +214,13 @@ def _even_out(counts: list[int], units: list[int], tasks_a_tile: int, cores: int
     axis = len(counts) - 1
     while axis and counts[axis] == 1:
         axis -= 1
-    if units[axis] == 1 or (others := tasks_a_tile * prod(counts) // counts[axis]) * counts[axis] > 16 * cores:
+    total, count = units[axis], counts[axis]
+    tasks = tasks_a_tile * prod(counts)
+    if total == 1 or tasks > _PLENTY_OF_TASKS * cores:
         return
-    total, count, soonest = units[axis], counts[axis], inf
-    start = total / count * _COST_OF_A_START
-    for own in range(max(count - 1, (count + 1) // 2), min(total, count + count // 2 + 1) + 1):
-        if (end := -(-own * others // cores) * (-(-total // own) + start)) < soonest:
+    soonest, starting = inf, total / count * _COST_OF_A_START
+    # Much larger tiles would leave the cache, and much smaller ones would read the weights too often.
+    for own in range(max(count - 1, 1), min(total, count + count // 2 + 1) + 1):
+        tasks_a_core, longest_tile = -(-(tasks // count * own) // cores), -(-total // own)
+        if (end := tasks_a_core * (longest_tile + starting)) < soonest:
             counts[axis], soonest = own, end

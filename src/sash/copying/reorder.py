@@ -8,7 +8,7 @@ from sash.codegen.epilogue import EpilogueOperands, TypedEpilogue
 from sash.codegen.parameters import RunTime
 from sash.codegen.schedule import Arguments, Schedule, tile
 from sash.codegen.sizes import balanced, power_of_two_below
-from sash.codegen.vectors import transposed
+from sash.codegen.vectors import SQUARE_BYTES, transposed
 from sash.epilogue import PLAIN, Epilogue
 from sash.jit.builder import Builder, Chunk
 from sash.jit.convert import convert
@@ -104,7 +104,7 @@ def reorder_steps(
         lanes = 1
     elif reads == "vectors" and last[2] != 1:
         outer.sort(key=lambda loop: loop[2] == 1)
-        side = min(32 // max(source.bytes, 4), lanes, power_of_two_below(outer[-1][0]))
+        side = min(SQUARE_BYTES // max(source.bytes, 4), lanes, power_of_two_below(outer[-1][0]))
         reads, lanes = ("squares", side) if outer[-1][2] == 1 and side > 1 else ("vectors", 1)
 
     columns = balanced(last[0], _TASK_ELEMENTS // (_ROWS_OF_SQUARES if reads == "squares" else 1))

@@ -41,8 +41,11 @@ class Target:
 
     # Costs in cycles. They only rank strategies against each other, and say how many threads a step is worth.
     fma_cycles: float = 0.5  # Two units each start one vector multiply-add in a cycle.
+    fma_chains: int = 8  # Two units, times a latency of four cycles: so many sums must be under way at once.
+    load_bound_fma_cycles: float = 0.6  # With a load for each multiply-add, the loads set the pace.
     copy_cycles: float = 2.5  # A vector is loaded from L2 and stored, with its share of a transposition.
     register_tile_cycles: float = 30  # A register tile finds its rows, waits for its last products, and is stored.
+    l2_bytes_a_cycle: float = 16  # One core moves about so much to and from L2.
     l3_bytes_a_cycle: float = 12  # One core streams about 35 GB/s from L3 at 3 GHz.
 
     @property

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +33,7 @@ class Call:
     text: str
 
 
-_NO_CALL = Call(lambda: Operation(), (), "operation")
+_NO_CALL = Call(lambda: Operation(), (), "a changed operation")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +54,12 @@ class Operation:
         if self.call is _NO_CALL:
             return self is other
         return isinstance(other, Operation) and self.call.text == other.call.text
+
+    def __copy__(self) -> Self:
+        return self  # It is frozen.
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __reduce__(self) -> tuple[Callable[[], "Operation"], tuple[()]]:
         if self.call is _NO_CALL:

@@ -37,10 +37,13 @@ def overlap(axis: Windows) -> int:
     return ceil_div(axis.kernel, axis.stride) if isinstance(axis, Axis) else 1
 
 
+SOURCE, DESTINATION, RESIDUAL = range(3)  # These number the operands in `ViewAxis.pitches`.
+
+
 class ViewAxis(NamedTuple):
     windows: Windows
-    pitches: tuple[int, int, int]  # These are the input's, the output's and the residual's.
-    members: tuple[int, ...] = ()  # If it is not pooled, it stands for these axes of the array.
+    pitches: tuple[int, int, int]
+    members: tuple[int, ...] = ()  # It stands for these axes of the array.
     counted: tuple[int, int] | None = None  # An average counts the taps in [low, high), or else all of them.
     key_step: int = 0
     index_step: int = 0
@@ -95,7 +98,7 @@ class Extents:
         return self if len(self.axes) > 1 else replace(self, outer_axis=_SINGLE, axes=(self.outer_axis, *self.axes))
 
     def has_dense_rows(self, operand: int) -> bool:
-        """Whether the cells of the last axis follow each other in an operand. `ViewAxis.pitches` numbers those."""
+        """Whether the cells of the last axis follow each other in an operand."""
         return self.axes[-1].pitches[operand] == self.inner
 
     def pitches_of(self, operand: int) -> tuple[int, ...] | None:
@@ -129,7 +132,7 @@ class View(Extents):
 
     @property
     def writes_dense_rows(self) -> bool:
-        return self.has_dense_rows(1) and self.has_dense_rows(2)
+        return self.has_dense_rows(DESTINATION) and self.has_dense_rows(RESIDUAL)
 
     def frame(
         self, axes: Sequence[AxisWindows], inner: int, reducer: Reducer, ahead: int = 0, *, streams: bool = False
@@ -250,7 +253,7 @@ def extents_of(
             key_step = step * axis.dilation if isinstance(axis, Axis) else step
             if taps:
                 key_step = prod(windows[later].kernel for later in windows if later > number)
-            axes.append(ViewAxis(axis, pitches[number], (), counted_range(problem, axis), key_step, step))
+            axes.append(ViewAxis(axis, pitches[number], (number,), counted_range(problem, axis), key_step, step))
         elif problem.shape[number] > 1:
             axes.append(ViewAxis(Axis(problem.shape[number], 1), pitches[number], (number,)))
     outer = inner = _SINGLE

@@ -12,7 +12,7 @@ from sash.runtime.layout import ArrayForm
 
 
 class ArrayProgram(Generic[Built]):
-    """A caller may replace the forms by others that describe the same memory, as a framework's own axes do."""
+    """A program with the forms of its arrays. Those may be replaced by others that describe the same memory."""
 
     __slots__ = ("_request", "inputs", "outputs", "program", "summable")
 

@@ -130,7 +130,7 @@ class PackedWeights:
         packed = self.copies.get(packing)
         if packed is None:
             # Other threads may be reading the dictionary, so it is replaced and never changed.
-            kept, room = [*self.copies.items()], planning.MOST_KEPT_COPIES * self._layout.size - packing.layout.size
+            kept, room = [*self.copies.items()], planning.room_for_packing(self._layout.size) - packing.layout.size
             while kept and sum(copy.nbytes for _, copy in kept) > room:
                 del kept[0]
             self.copies = dict(kept)

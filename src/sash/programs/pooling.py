@@ -20,9 +20,13 @@ def result_layouts(problem: Pooling, order: Order) -> dict[str, Layout]:
 
 
 def forward(problem: Pooling, options: planning.Options, target: Target) -> Program:
-    """From the input to the values, and perhaps their indices."""
+    """From the input and the epilogue's operands to the values, and perhaps their indices."""
     inputs = {"source": Layout.dense(problem.shape, problem.dtype, options.order)}
     outputs = result_layouts(problem, options.order)
+    for name in problem.epilogue.channel_operands:
+        inputs[name] = Layout((problem.shape[problem.channel_axis],), problem.dtype, (1,))
+    if problem.epilogue.residual:
+        inputs["residual"] = outputs["destination"]
     steps = planning.plan(problem, numbered(inputs, outputs), target, options)
     return Program([*inputs.values()], [*outputs.values()], steps)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from mmap import PAGESIZE
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from sash.runtime.threads import ThreadPool, get_num_threads, lent, pool
 # With less than this for each thread, handing over costs more than it saves.
 _CYCLES_FOR_A_THREAD = 6 * 1024
 _CYCLES_FOR_A_CHUNK = 8 * 1024
-_PAGE = 4096
 _LARGEST_SCRATCH = 2**36  # This is for each thread. Ordinary calls take 2**18.
 
 # Python sees Ctrl-C only between native calls, so a long program is cut into rounds. A wide window can make a step
@@ -32,63 +32,63 @@ class Program:
     A step's operand with the number n is the call's argument n. Many threads may run one program at once.
     """
 
-    __slots__ = ("_cycles_of_a_round", "_image", "inputs", "outputs", "steps")
+    __slots__ = ("_cycles_of_a_round", "_encoding", "inputs", "outputs", "steps")
 
     def __init__(self, inputs: Sequence[Layout], outputs: Sequence[Layout], steps: Sequence[Step]) -> None:
         self.inputs, self.outputs, self.steps = inputs, outputs, steps
-        self._image = _Image(steps, {}, len(inputs) + len(outputs))
+        self._encoding = _Encoding(steps, {}, len(inputs) + len(outputs))
         self._cycles_of_a_round: float = _CYCLES_OF_A_FIRST_ROUND
 
     @property
     def wants_threads(self) -> bool:
-        return self._image.useful_threads > 1
+        return self._encoding.useful_threads > 1
 
     def __call__(self, *operands: Memory) -> None:
         # A small call spends most of its time in Python, so this is kept to few steps.
-        image, threads = self._image, 1
-        if image.useful_threads > 1:
+        encoding, threads = self._encoding, 1
+        if encoding.useful_threads > 1:
             workers, available = lent.team() if lent.team else (pool(), get_num_threads())
-            threads = min(image.useful_threads, available)
+            threads = min(encoding.useful_threads, available)
             workers.wake(threads, available)
         elif self.steps:
             workers, available = pool(), 1
         else:
             return
-        if image.cycles > self._cycles_of_a_round:
-            outcome = self._run_in_rounds(image, workers, threads, available, operands)
+        if encoding.cycles > self._cycles_of_a_round:
+            outcome = self._run_in_rounds(encoding, workers, threads, available, operands)
         else:
-            arena, scratch = workspace(image.arena_bytes, image.scratch_pitch * threads)
-            outcome = workers.run(image.words, threads, 0, 0, scratch, arena, *operands)
+            arena, scratch = workspace(encoding.arena_bytes, encoding.scratch_pitch * threads)
+            outcome = workers.run(encoding.words, threads, 0, 0, scratch, arena, *operands)
         if outcome:  # The run starts again, which is why no step may accumulate before one that has a fallback.
-            self._load_fallback(image, -1 - outcome)
+            self._load_fallback(encoding, -1 - outcome)
             self(*operands)
 
-    def _load_fallback(self, image: "_Image", number: int) -> None:
+    def _load_fallback(self, encoding: "_Encoding", number: int) -> None:
         fallback = self.steps[number].fallback
         assert fallback is not None
-        fallbacks = {**image.fallbacks, number: fallback()}
-        self._image = _Image(self.steps, fallbacks, len(self.inputs) + len(self.outputs))
+        fallbacks = {**encoding.fallbacks, number: fallback()}
+        self._encoding = _Encoding(self.steps, fallbacks, len(self.inputs) + len(self.outputs))
 
     def _run_in_rounds(
-        self, image: "_Image", workers: ThreadPool, threads: int, available: int, operands: Sequence[Memory]
+        self, encoding: "_Encoding", workers: ThreadPool, threads: int, available: int, operands: Sequence[Memory]
     ) -> int:
         """Between two rounds no thread is in a kernel, so an exception may come there and free the arrays."""
         position, budget, start = 0, self._cycles_of_a_round, time.perf_counter()
-        with reserved_workspace(image.arena_bytes, image.scratch_pitch * threads) as (arena, scratch):
+        with reserved_workspace(encoding.arena_bytes, encoding.scratch_pitch * threads) as (arena, scratch):
             while True:
                 before = time.perf_counter()
-                position = workers.run(image.words, threads, position, int(budget) + 1, scratch, arena, *operands)
+                position = workers.run(encoding.words, threads, position, int(budget) + 1, scratch, arena, *operands)
                 if position <= 0:
                     break
                 budget *= _ROUND_SECONDS / max(time.perf_counter() - before, _ROUND_SECONDS / _MOST_GROWTH)
                 budget = min(budget, UNLIMITED)
                 workers.wake(threads, available)
         if not position:  # A program that proved short is one round from now on.
-            self._cycles_of_a_round = image.cycles * _ROUND_SECONDS / (time.perf_counter() - start)
+            self._cycles_of_a_round = encoding.cycles * _ROUND_SECONDS / (time.perf_counter() - start)
         return position
 
 
-class _Image:
+class _Encoding:
     """The words of a program's steps, and of those of their fallbacks that have been needed."""
 
     __slots__ = ("arena_bytes", "cycles", "fallbacks", "scratch_pitch", "useful_threads", "words")
@@ -154,4 +154,4 @@ class _Image:
 
 def _scratch_pitch(size: int) -> int:
     """Whole pages, so that one thread's prefetcher stays out of the next one's scratch."""
-    return -(-size // _PAGE) * _PAGE + _PAGE
+    return -(-size // PAGESIZE) * PAGESIZE + PAGESIZE

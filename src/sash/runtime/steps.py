@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from sash.runtime.layout import Layout
 
-BYTES_A_CYCLE = 16  # A step that only moves memory is taken to move this much, as one core does from L2.
-
 
 class Buffer:
     """Memory that lives for one run of a program, in its arena."""

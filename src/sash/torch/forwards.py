@@ -42,8 +42,11 @@ def _unpooling(rank: int) -> Forward:
 
 
 def convolve(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-    arguments = module.stride, module.padding, module.dilation, module.groups
-    mode = () if module.padding_mode == "zeros" else (module.padding_mode,)
+    padding, mode = module.padding, () if module.padding_mode == "zeros" else (module.padding_mode,)
+    if mode and not isinstance(padding, str) and not is_paired(padding):
+        # With such a mode, PyTorch pads by what it noted when the module was made, whatever `padding` says since.
+        padding = tuple(module._reversed_padding_repeated_twice[-2::-2])
+    arguments = module.stride, padding, module.dilation, module.groups
     return functional.run_call(("conv", len(module.kernel_size), arguments + mode), input, weight, bias)
 
 

@@ -35,7 +35,6 @@ from sash.jit.values import Index, Value, constant, divide_up, maximum, minimum
 from sash.runtime.steps import Operand, Step
 
 _WIDEST = 11  # The taps along the row are unrolled, so there may be at most so many.
-_ACCUMULATORS = 8  # So many chains of additions side by side hide the latency of two FMA units.
 _TASK_ELEMENTS = 8 * 1024
 
 # Finding a row takes about so many cycles, and so does writing a vector.
@@ -86,11 +85,12 @@ class DepthwiseStrategy(Strategy):
         if not row.is_occupied or (taps.border and max(row.left, row.right) >= row.size):  # A border is mirrored once.
             return None
         if not self.contraction.source_channels_last:
-            found = split_along_lanes(row, 1, self._lanes, _ACCUMULATORS // 2)
+            found = split_along_lanes(row, 1, self._lanes, target.fma_chains // 2)
             is_mostly_edge = groups >= self._lanes and 2 * row.kernel >= row.size  # Groups in the lanes shuffle less.
             return None if found is None or is_mostly_edge or row.stride > found[1] else found
         vectors = self._width // self._lanes
-        outputs = 7 if vectors == 1 and row.outputs % 7 == 0 else _ACCUMULATORS // vectors  # Most planes are 7 * 2**n.
+        # Most planes are 7 * 2**n cells wide.
+        outputs = 7 if vectors == 1 and row.outputs % 7 == 0 else target.fma_chains // vectors
         # The weights, a cell and a product take some of the registers.
         free = target.registers - row.kernel - (1 if target.fuses else 3)
         split = split_across_lanes(row, groups, min(outputs, free))
@@ -101,7 +101,8 @@ class DepthwiseStrategy(Strategy):
             return inf
         block, row, contraction = found[0].blocks[0], self.contraction.axes[-1], self.contraction
         vectors = -(-block.outputs * self._width // found[1])
-        a_row = _STARTING_A_ROW + vectors * row.kernel * (0.5 if self._width > 1 else 0.6 * row.stride)
+        a_product = self.target.fma_cycles if self._width > 1 else self.target.load_bound_fma_cycles * row.stride
+        a_row = _STARTING_A_ROW + vectors * row.kernel * a_product
         a_block = self.packing.taps // row.kernel * a_row + vectors * _WRITING_A_VECTOR
         return (
             a_block * contraction.groups * prod([axis.outputs for axis in sizes.axes]) / (block.outputs * self._width)
@@ -244,7 +245,7 @@ class DepthwiseKernel(Schedule):
         zero, order = constant(code, self.accumulator.by(lanes), 0), list(range(lanes))
         reach = (block.outputs - 1) * across.stride + (across.kernel - 1) * across.dilation + 1
         # A long chain is split in two, since the CPU cannot look far enough ahead to overlap it with the next block's.
-        chains = 1 + (self._taps > 9 and len(chunks) < _ACCUMULATORS - 2)
+        chains = 1 + (self._taps > 9 and len(chunks) < code.target.fma_chains - 2)
         totals = Accumulators(code, self.accumulator, len(chunks) * chains, 1, lanes)
         with self._each_input_row(row, columns.start) as (cells, weights):
             outside = {cell: self._real_cell(block, cell) for cell in [*range(block.low), *range(block.high, reach)]}

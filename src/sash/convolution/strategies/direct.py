@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sash.codegen.parameters import Address, at_run_time
 from sash.codegen.records import table
@@ -13,11 +13,20 @@ from sash.convolution.blocking import Blocking, filters_in_lanes
 from sash.convolution.cells import MOST_FILTERS, TaskBlocks, task_blocks
 from sash.convolution.contraction import AxisTaps, Contraction, ImageSizes
 from sash.convolution.indirection import ListOffsets
-from sash.convolution.microkernel import LONGEST_CHAIN, Microkernel, Run, register_tiles, steps_unrolled
+from sash.convolution.microkernel import LONGEST_CHAIN, USUAL_ROWS, Microkernel, Run, register_tiles, steps_unrolled
 from sash.convolution.packing import Packing
 from sash.convolution.storing import StoreSheet
 from sash.convolution.strategies.base import Strategy
-from sash.convolution.tile_loop import OPERANDS, ChannelBlock, FilterBlock, TileLoop, panel_table, scratch_bytes
+from sash.convolution.tile_loop import (
+    OPERANDS,
+    Chain,
+    ChannelBlock,
+    FilterBlock,
+    PerAxis,
+    TileLoop,
+    panel_table,
+    scratch_bytes,
+)
 from sash.convolution.tiling import Tiler, footprints_of
 from sash.geometry.axes import ceil_div
 from sash.jit.target import Target
@@ -31,11 +40,11 @@ _LIGHT_ACTIVATIONS = ("relu", "clip", "leaky_relu")
 
 
 class Runs(NamedTuple):
-    """The tables that tell the tile loop of the taps. Their rows are flat forms of `Run`, `RunTaps` and `Chain`."""
+    """The tables that tell the tile loop of the taps."""
 
     runs: list[Run]
-    taps: list[tuple[int, ...]]
-    chains: list[tuple[int, ...]]
+    taps: list[PerAxis]
+    chains: list[Chain]
 
 
 class Linked(NamedTuple):
@@ -123,8 +132,8 @@ class DirectStrategy(Strategy):
         blocking, target = self.blocking, self.target
         is_bound_by_loads = blocking.panels[0].width <= blocking.lanes
         calls *= blocking.looped_groups * len(blocking.panels) * len(blocking.channel_blocks)
-        arithmetic = self.weight_vectors * target.fma_cycles * (1.2 if is_bound_by_loads else 1)
-        return arithmetic + calls * target.register_tile_cycles / 6
+        arithmetic = self.weight_vectors * (target.load_bound_fma_cycles if is_bound_by_loads else target.fma_cycles)
+        return arithmetic + calls * target.register_tile_cycles / USUAL_ROWS
 
     @cached_property
     def unit_cycles(self) -> float:
@@ -162,7 +171,7 @@ class DirectStrategy(Strategy):
             )
             for start in range(first, max(end, first + 1), length):  # A phase with no taps still writes its zeros.
                 stop = min(start + length, end)
-                found.chains.append((start, stop, start > first, stop == end, 0, 0, *phase))
+                found.chains.append(Chain(start, stop, start > first, stop == end, 0, 0, phase))
         return found
 
     def taps_a_run(self) -> int:
@@ -225,7 +234,7 @@ class DirectStrategy(Strategy):
             filter_block_count=len(filter_blocks),
             channel_blocks=table([ChannelBlock(block.start, len(block)) for block in blocking.channel_blocks]),
             channel_block_count=len(blocking.channel_blocks),
-            chains=table(tables.chains),
+            chains=table([(*chain[:-1], *chain.phase) for chain in tables.chains]),
             chain_count=len(tables.chains),
             runs=table(tables.runs),
             run_count=len(tables.runs),
@@ -281,5 +290,5 @@ class DirectStrategy(Strategy):
         return Step(function, own, prod(tiles.counts) * blocks, scratch, total * self.unit_cycles, tiles.words(sizes))
 
 
-def _per_axis(values: Mapping[int, int], last: int) -> tuple[int, ...]:
-    return tuple(values.get(number, 0) for number in range(last - 3, last + 1))
+def _per_axis(values: Mapping[int, int], last: int) -> PerAxis:
+    return cast(PerAxis, tuple(values.get(number, 0) for number in range(last - 3, last + 1)))

@@ -25,7 +25,7 @@ from sash.convolution.microkernel import Microkernel, MicrokernelCall, Prefetche
 from sash.convolution.packing import PackedPitches, Packing, unpack_step
 from sash.convolution.staging import SPARE_CELLS, CellLayout, Span, SpanKind, Stager, patch_pitches
 from sash.convolution.tile_loop import ChannelBlock, FilterBlock, PanelRecord, carve, panel_table, scratch_bytes
-from sash.convolution.tiling import Footprint, TileAxis, Tiler, footprints_of, read_sizes
+from sash.convolution.tiling import Footprint, TileExtent, Tiler, footprints_of, read_sizes
 from sash.geometry.axes import ceil_div
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
@@ -210,7 +210,7 @@ class WeightGradient(Kernel):
             begin, end = (as_value(code, reduce(mul, tile_counts) * edge // slabs) for edge in (slab, slab + 1))
             has_begun = code.variable(0)
             with code.grid(begin, end, tile_counts) as numbers:
-                tile = [*map(TileAxis.locate, axes, self.footprints, numbers)]
+                tile = [*map(TileExtent.locate, axes, self.footprints, numbers)]
                 pitch, cell = (
                     sizes.source_channel_pitch,
                     CellLayout(width, self.patch_plane_pitch, self.patch_cell_pitch),
@@ -236,7 +236,7 @@ class WeightGradient(Kernel):
         self,
         code: Builder,
         scratch: Mapping[str, Pointer],
-        tile: list[TileAxis],
+        tile: list[TileExtent],
         filters: FilterBlock,
         channels: ChannelBlock,
         sums: Pointer,
@@ -263,8 +263,8 @@ class WeightGradient(Kernel):
                 runs=code.pointer(self.runs),
                 run_offsets=scratch["run_offsets"],
                 channels=row.turns,
-                input_step=row.pitch,
-                weights_step=self.features_cell_pitch,
+                input_pitch=row.pitch,
+                weights_pitch=self.features_cell_pitch,
                 adds=adds,
                 finishes=0,
                 first_channel=0,

@@ -123,7 +123,9 @@ class WinogradStrategy(DirectStrategy):
     def tables(self) -> Runs:
         plain = self.runs(self.other_axes)
         points = shared_points(self.outputs, self.packing.winograd_outputs, len(self.axes))
-        chains = [(*chain[:4], point, own, *chain[6:]) for point, own in enumerate(points) for chain in plain.chains]
+        chains = [
+            chain._replace(point=point, packed_point=own) for point, own in enumerate(points) for chain in plain.chains
+        ]
         return plain._replace(chains=chains)
 
     def microkernel(self, width: int) -> Microkernel:

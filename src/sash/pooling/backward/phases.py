@@ -22,7 +22,7 @@ from sash.pooling.backward.frame import GradientFrame, GradientSource
 from sash.pooling.backward.view import GradientView
 from sash.pooling.frame import Place, Sink
 from sash.pooling.tuning import NARROW_ROW, lanes_of, task_bytes
-from sash.pooling.view import WIDEST_PHASED
+from sash.pooling.view import DESTINATION, WIDEST_PHASED
 from sash.pooling.windows import RunningStates, each_tap
 
 
@@ -35,7 +35,7 @@ def schedule(view: GradientView, target: Target) -> "Phases | None":
     axis, depth = view.axes[-1].windows, view.inner
     if not isinstance(axis, Axis) or axis.kernel > MOST_UNROLLED or axis.stride * depth > 8 or depth > 4:
         return None
-    if max(axis.span, abs(axis.left), axis.size - axis.end) > WIDEST_PHASED or not view.has_dense_rows(1):
+    if max(axis.span, abs(axis.left), axis.size - axis.end) > WIDEST_PHASED or not view.has_dense_rows(DESTINATION):
         return None
     terms = tuple(
         (phase, (phase + axis.left - tap * axis.dilation) // axis.stride, tap)

@@ -15,6 +15,7 @@ from sash.pooling.backward.frame import GradientFrame
 from sash.pooling.backward.view import GradientView
 from sash.pooling.frame import Sink
 from sash.pooling.tuning import lanes_of
+from sash.pooling.view import DESTINATION
 from sash.pooling.windows import RunningStates, each_tap
 
 
@@ -25,7 +26,7 @@ def pays(view: GradientView, target: Target) -> bool:
 def schedule(view: GradientView, target: Target) -> "Spans | None":
     view = view.with_rows()
     is_dilated = any(isinstance(axis.windows, Axis) and axis.windows.dilation > 1 for axis in view.axes[-2:])
-    if view.reducer.winner or view.inner > 1 or is_dilated or not view.has_dense_rows(1):
+    if view.reducer.winner or view.inner > 1 or is_dilated or not view.has_dense_rows(DESTINATION):
         return None
     lanes = min(lanes_of(view.reducer, target), power_of_two_below(view.axes[-1].windows.size))
     return Spans(view.frame(1), lanes, view.rows_of_a_task(target))

@@ -17,7 +17,7 @@ from sash.pooling.frame import Frame, Sink
 from sash.pooling.lanes import fold, only
 from sash.pooling.reducers import State
 from sash.pooling.tuning import accumulators_of, lanes_of
-from sash.pooling.view import View
+from sash.pooling.view import SOURCE, View
 from sash.pooling.windows import RunningStates
 
 
@@ -26,7 +26,7 @@ def pays(view: View, target: Target) -> bool:
 
 
 def schedule(view: View, target: Target) -> "Whole | None":
-    if view.inner > 1 or len(view.axes) > 1 or not view.axes[0].is_whole or not view.has_dense_rows(0):
+    if view.inner > 1 or len(view.axes) > 1 or not view.axes[0].is_whole or not view.has_dense_rows(SOURCE):
         return None
     size, reducer = view.axes[0].windows.size, view.short_reducer
     lanes, accumulators = lanes_of(reducer, target), accumulators_of(reducer, target)

@@ -115,23 +115,25 @@ class Bands:
                 is_interior &= (start >= 0) & (start + (length - 1) * axis.dilation < axis.size)
 
         def find(interior: bool) -> list[Index]:
-            """List each row's address and key, and then each place's count."""
+            """A branch can give only a flat list: the rows' addresses, then their keys, then the places' counts."""
             axes = [self._taps(number, output, lengths[number], interior) for number, output in enumerate(outputs)]
-            found: list[Index] = []
+            addresses, keys = list[Index](), list[Index]()
             for parts in product(*axes):
                 tap, is_real = reduce(Tap.then, (tap for tap, _ in parts)), reduce(and_, (real for _, real in parts))
-                found += select(is_real, (plane + tap.offset).address, code.pointer(self.zeros).address), tap.key
+                addresses.append(select(is_real, (plane + tap.offset).address, code.pointer(self.zeros).address))
+                keys.append(tap.key)
             counts_all = interior and self.frame.reducer.count_type
-            return found + [prod(window.kernel for window in windows) if counts_all else own.counted for own in places]
+            counts = [prod(window.kernel for window in windows) if counts_all else own.counted for own in places]
+            return [*addresses, *keys, *counts]
 
-        found = iter(code.either(is_interior, find))
-
-        def next_row(number: int) -> InputRow:
-            start = Pointer(as_value(code, next(found), POINTER), plane.element)
-            return InputRow(start, Tap(key=next(found), seen=number < self._shared_rows))
-
-        slices = [[*map(next_row, range(lengths[-1]))] for _ in range(prod(lengths[:-1]))]
-        return slices, [place._replace(counted=next(found)) for place in places]
+        found, count, height = code.either(is_interior, find), prod(lengths), lengths[-1]
+        addresses, keys, counts = found[:count], found[count : 2 * count], found[2 * count :]
+        rows = []
+        for number, (address, key) in enumerate(zip(addresses, keys, strict=True)):
+            row = Pointer(as_value(code, address, POINTER), plane.element)
+            rows.append(InputRow(row, Tap(key=key, seen=number % height < self._shared_rows)))
+        slices = [rows[first : first + height] for first in range(0, count, height)]
+        return slices, [place._replace(counted=own) for place, own in zip(places, counts, strict=True)]
 
     def _taps(self, number: int, output: Index, length: int, is_interior: bool) -> list[tuple[Tap, Index]]:
         """List so many taps of one axis, each with whether it is real. If it is not, the row of zeros is read."""

@@ -75,18 +75,26 @@ class Fused(Schedule):
                 band.source.watch()
 
     def _along_row(self, band: Band, segment: Index) -> None:
-        """Neighbouring blocks share some cells. An inner block hands their states on to the next one in registers."""
+        """Neighbouring blocks share some cells. An inner block hands their states on to the next one in registers.
+
+        this block    | carried | computed here |
+        next block                    | carried | computed there |
+                      <--- advance --->
+        """
         code, lanes = band.source.code, self.lanes
-        for block, columns, stop in self.row.each_run(code, segment):
+        for block, columns, stop in self.row.each_stretch(code, segment):
             states = self._column_states(band, block, columns.start)
             if stop is None:
                 self._block_along_row(band, block, columns, states)
                 continue
             advance = block.outputs * self.bands.window(-1).stride * self._depth
             shared = range(states.high - advance - lanes, -lanes, -lanes)  # The shared vectors start at these elements.
+            # No block comes before the first inner one, so its shared vectors are read from memory.
             carried = {start: [*map(code.variable, states.reread(start))] for start in shared}
             band.source.watch()
             with code.loop(columns.start, stop, block.outputs) as first:
+                # The block's vectors are aligned to its end, so that those it hands on are whole ones. It is told
+                # of the carried vectors as if it had computed them, and so reads only the rest.
                 states = replace(self._column_states(band, block, first), low=min([0, *shared]), anchor=states.high)
                 states.known = {start: tuple(map(Variable.get, variables)) for start, variables in carried.items()}
                 handed_on = [states.read(start + advance) for start in shared]

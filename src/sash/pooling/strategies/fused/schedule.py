@@ -15,7 +15,7 @@ from sash.pooling.axes import MOST_UNROLLED, SlidingWindows
 from sash.pooling.strategies.fused.bands import Bands
 from sash.pooling.strategies.fused.kernel import Fused
 from sash.pooling.tuning import lanes_of, task_bytes
-from sash.pooling.view import View
+from sash.pooling.view import SOURCE, View
 
 _ZEROS_BYTES = 2**20  # A row of zeros stands in for padding under a sum, so no row may be longer than this.
 _MOST_STEPS, _COST_OF_KEYS = 1000, 4  # More steps would take over 0.3 s to compile.
@@ -48,7 +48,7 @@ def schedule(view: View, target: Target) -> Fused | None:
     lanes, row = lanes_of(reducer, target), None
     if across_channels := depth >= lanes:
         row = split_across_lanes(across, depth, _BLOCK_CELLS, last.counted)
-    elif view.has_dense_rows(0) and view.writes_dense_rows:
+    elif view.has_dense_rows(SOURCE) and view.writes_dense_rows:
         row, lanes = split_along_lanes(across, depth, lanes, _BLOCK_VECTORS, last.counted, even=True) or (None, 0)
     if row is None:
         return None

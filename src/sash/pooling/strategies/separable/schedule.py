@@ -13,7 +13,7 @@ from sash.pooling.strategies.separable.horizontal import AcrossChannels, AcrossT
 from sash.pooling.strategies.separable.kernel import Separable
 from sash.pooling.strategies.separable.vertical import EachRow, Scans
 from sash.pooling.tuning import NARROW_ROW, accumulators_of, lanes_of, prefetch_distance
-from sash.pooling.view import View, overlap
+from sash.pooling.view import SOURCE, View, overlap
 
 _WIDEST_WINDOW_BYTES = 64 * 2**20
 _SCANS_FROM = 5  # If fewer windows share a row, reading every tap is cheaper than two scans.
@@ -26,7 +26,7 @@ def pays(view: View, target: Target) -> bool:
 
 
 def schedule(view: View, target: Target) -> Separable | None:
-    if not (view.has_dense_rows(0) and view.writes_dense_rows):
+    if not (view.has_dense_rows(SOURCE) and view.writes_dense_rows):
         return None
     # The input's rows pass through L1 too, so the lines take only a part of it. A band of scans is as tall as its
     # window, and lives in L2.
