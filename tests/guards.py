@@ -8,7 +8,7 @@ import mmap
 import os
 import subprocess
 import sys
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -81,10 +81,11 @@ def on_every_side(random, run):
     for at_end, gap, team in (True, 0, 1), (False, 0, 1), (random.random() < 0.5, random.randint(1, 15), 3):
         arena, buffers = np.empty(64, np.int64), {}
 
-        def place(encoding, buffer, arena=arena, buffers=buffers):
-            return buffers.setdefault(buffer, _guarded_bytes(buffer.size)).ctypes.data - arena.ctypes.data
+        def place(lifetimes, start, arena=arena, buffers=buffers):
+            memories = {own: buffers.setdefault(own, _guarded_bytes(own.size)) for own in lifetimes}
+            return {own: memory.ctypes.data - arena.ctypes.data for own, memory in memories.items()}, start
 
-        def workspace(arena_bytes, scratch_bytes, arena=arena):
+        def memories(workspace, arena_bytes, scratch_bytes, arena=arena):
             return arena, _guarded_bytes(scratch_bytes)
 
         with ExitStack() as patches:
@@ -93,9 +94,8 @@ def on_every_side(random, run):
                 (_place, "gap", gap),
                 (threads, "_chosen", team),
                 (records, "np", SimpleNamespace(ascontiguousarray=_guarded_table)),
-                (program._Encoding, "_place", place),
-                (program, "workspace", workspace),
-                (program, "reserved_workspace", lambda *sizes, workspace=workspace: nullcontext(workspace(*sizes))),
+                (program, "place_buffers", place),
+                (program.Workspace, "memories", memories),
                 (program, "_scratch_pitch", lambda size: -(-size // 8) * 8),
                 (program, "_CYCLES_FOR_A_THREAD", 1),
                 (program, "_CYCLES_OF_A_FIRST_ROUND", 1 if team > 1 else 2**62),

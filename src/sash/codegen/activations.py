@@ -1,6 +1,6 @@
 """The activations as vector code. docs/architecture.md states their error."""
 
-from math import log, pi, sqrt
+from math import factorial, log, pi, sqrt
 
 from sash.epilogue import Activation
 from sash.jit.powers import polynomial
@@ -16,6 +16,7 @@ _LOG_NORMAL_TAIL = (
 )  # fmt: skip
 _TAIL_ENDS = 6.0
 
+_LEAST_EXPONENT = -87.0  # Below this, float32 is subnormal.
 _LN2_HIGH = 0.693359375  # It has nine bits, so its product with an exponent is exact.
 _ROUNDER = 1.5 * 2**23 + 127  # Adding it leaves a rounded number, plus float32's exponent bias, in the low bits.
 
@@ -48,8 +49,24 @@ def activate(activation: Activation, x: Value, slopes: Value | None = None) -> V
             factor = -2 * sqrt(2 / pi)
             return x / (_exp(x * (x * x).intrinsic("fmuladd", factor * 0.044715, factor)) + 1.0)
         case "gelu":
-            tail = select(abs(x) < _TAIL_ENDS, _exp(polynomial(abs(x), _LOG_NORMAL_TAIL)), 0.0)
+            tail = _normal_tail(abs(x))
             return x * select(x < 0.0, tail, 1.0 - tail)
+
+
+def exp(x: Value) -> Value:
+    """Results under 2e-38 are 0, so that a masked entry of a softmax is. Those over 2.4e38 are infinite."""
+    return select(x < _LEAST_EXPONENT, 0.0, _exp(x))
+
+
+def erf(x: Value) -> Value:
+    """Near 0, one less the tails would cancel, so the Taylor series serves there."""
+    series = [2 / sqrt(pi) * (-1) ** term / (factorial(term) * (2 * term + 1)) for term in range(6)]
+    far = (1.0 - _normal_tail(abs(x) * sqrt(2)) * 2.0).intrinsic("copysign", x)
+    return select(abs(x) >= 0.5, far, x * polynomial(x * x, series))
+
+
+def _normal_tail(x: Value) -> Value:
+    return select(x < _TAIL_ENDS, _exp(polynomial(x, _LOG_NORMAL_TAIL)), 0.0)
 
 
 # `maximum` and `minimum` give their second operand if either is NaN, so x goes second.
@@ -69,7 +86,7 @@ def _clamped(x: Value, low: float, high: float) -> Value:
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """Give p and f with exp(x) = p * (1 + f), where p is a power of two. From x = 88.4 on, p is infinite."""
-    x = _clamped(x, -87.0, 89.0)
+    x = _clamped(x, _LEAST_EXPONENT, 89.0)
     shifted = x.intrinsic("fmuladd", 1 / log(2), _ROUNDER)
     exponent = shifted - _ROUNDER
     rest = exponent.intrinsic("fmuladd", _LN2_HIGH - log(2), exponent.intrinsic("fmuladd", -_LN2_HIGH, x))

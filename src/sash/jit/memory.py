@@ -36,6 +36,14 @@ class Pointer:
             type, f"llvm.masked.load.{type.suffix}.p0", self.address, alignment, mask, constant(code, type, 0)
         )
 
+    def gather(self, offsets: Value) -> Value:
+        """Load each lane from its own offset."""
+        code, lanes = self.address.code, offsets.lanes
+        type, places = self.element.by(lanes), POINTER.by(lanes)
+        addresses = code.emit(places, f"getelementptr {self.element}, {self.address}, {offsets}")
+        settings = constant(code, I32, self.element.bytes), constant(code, MASK.by(lanes), 1), constant(code, type, 0)
+        return code.call(type, f"llvm.masked.gather.{type.suffix}.v{lanes}p0", addresses, *settings)
+
     def load_to_replace(self, lanes: int) -> Value:
         """Volatile, or LLVM would turn a maximum that is stored back here into a masked store, which is slow."""
         type = self.element.by(lanes)

@@ -8,5 +8,6 @@ from sash.onnx import backend
 from sash.onnx.findings import Finding
 from sash.onnx.operators import OPERATORS, Evaluator
 from sash.onnx.repair import Fixed, check, fix
+from sash.onnx.session import InferenceSession
 
-__all__ = ["OPERATORS", "Evaluator", "Finding", "Fixed", "backend", "check", "fix"]
+__all__ = ["OPERATORS", "Evaluator", "Finding", "Fixed", "InferenceSession", "backend", "check", "fix"]

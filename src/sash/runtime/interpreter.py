@@ -14,7 +14,7 @@ Word = TypeVar("Word", int, Value)
 END, UNLOADED = -1, -2
 
 # A position in a program is a step's number, shifted up by so many bits, plus the number of one of its tasks.
-_TASK_BITS = 44
+TASK_BITS = 44
 
 UNLIMITED = 2**60  # No program has so many cycles.
 
@@ -52,7 +52,7 @@ def emit(code: Builder) -> None:
             (pool + WANTED).store_atomic(wanted)
             threads.set(wanted)
 
-        number, task = code.variable(position >> _TASK_BITS), code.variable(position & (1 << _TASK_BITS) - 1)
+        number, task = code.variable(position >> TASK_BITS), code.variable(position & (1 << TASK_BITS) - 1)
         running, outcome = code.variable(1), code.variable(0)
         with code.loop(0, running, 0):
             columns = len(StepRecord._fields)
@@ -71,7 +71,7 @@ def emit(code: Builder) -> None:
             following = select(continues, number.get(), select(succeeded, step.successor, step.fallback))
             task.set(select(continues, task.get() + tasks, 0))
             ended = select(following.equals(UNLOADED), -1 - number.get(), 0)
-            outcome.set(select(following < 0, ended, following << _TASK_BITS | task.get()))
+            outcome.set(select(following < 0, ended, following << TASK_BITS | task.get()))
             number.set(following)
             running.set((following >= 0) & (budget.get() > 0))
 

@@ -4,6 +4,7 @@ import ctypes
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from sash.runtime.machine import memory_left
 
 CACHE_LINE = 64
 _TOO_SMALL_TO_ALIGN = 2048
-_MOST_KEPT = 32 * 2**20  # bytes of arena, and of scratch, that a thread keeps between calls
 _SURELY_FITS = 128 * 2**20  # asking reads a dozen files, which is too slow for smaller arrays
 
 # In NumPy's ABI the data pointer follows the object's header. Reading it there is ten times as fast as `.ctypes`.
@@ -50,33 +50,37 @@ def allocate_bytes(size: int) -> Array:
     return allocate((size,), _BYTE, None, size)
 
 
-class _Kept(threading.local):
-    arena = scratch = np.empty(0, _BYTE)
+class Workspace(threading.local):
+    """The arena and the scratch that each thread keeps between its calls, unless they pass a limit in bytes."""
+
+    _arena = _scratch = np.empty(0, _BYTE)
+
+    def __init__(self, most_kept: float = inf) -> None:
+        self._most_kept = most_kept
+
+    def memories(self, arena_bytes: int, scratch_bytes: int) -> tuple[Array, Array]:
+        """An arena and scratch for the calling thread's next native call, as the last one left them."""
+        arena, scratch = self._arena, self._scratch
+        if len(arena) < arena_bytes:
+            arena = allocate_bytes(arena_bytes)
+            if arena_bytes <= self._most_kept:
+                self._arena = arena
+        if len(scratch) < scratch_bytes:
+            scratch = allocate_bytes(scratch_bytes)
+            if scratch_bytes <= self._most_kept:
+                self._scratch = scratch
+        return arena, scratch
+
+    @contextmanager
+    def reserved(self, arena_bytes: int, scratch_bytes: int) -> Iterator[tuple[Array, Array]]:
+        """The same for several native calls. A signal handler that calls sash between them gets another arena."""
+        memories = self.memories(arena_bytes, scratch_bytes)
+        kept, self._arena = self._arena, Workspace._arena
+        try:
+            yield memories
+        finally:
+            self._arena = kept
 
 
-_kept = _Kept()
-
-
-def workspace(arena_bytes: int, scratch_bytes: int) -> tuple[Array, Array]:
-    """An arena and scratch for the calling thread's next native call, as the last one left them."""
-    arena, scratch = _kept.arena, _kept.scratch
-    if len(arena) < arena_bytes:
-        arena = allocate_bytes(arena_bytes)
-        if arena_bytes <= _MOST_KEPT:
-            _kept.arena = arena
-    if len(scratch) < scratch_bytes:
-        scratch = allocate_bytes(scratch_bytes)
-        if scratch_bytes <= _MOST_KEPT:
-            _kept.scratch = scratch
-    return arena, scratch
-
-
-@contextmanager
-def reserved_workspace(arena_bytes: int, scratch_bytes: int) -> Iterator[tuple[Array, Array]]:
-    """The same for several native calls. A signal handler that calls sash between them gets another arena."""
-    memories = workspace(arena_bytes, scratch_bytes)
-    kept, _kept.arena = _kept.arena, _Kept.arena
-    try:
-        yield memories
-    finally:
-        _kept.arena = kept
+# Single operations share this one, which lives as long as the process. A network has its own.
+SHARED_WORKSPACE = Workspace(most_kept=32 * 2**20)

@@ -7,10 +7,11 @@ from mmap import PAGESIZE
 import numpy as np
 
 from sash.errors import SashError
+from sash.runtime.arena import place_buffers
 from sash.runtime.dispatch import MOST_THREADS
-from sash.runtime.interpreter import END, UNLIMITED, UNLOADED, StepRecord
+from sash.runtime.interpreter import END, TASK_BITS, UNLIMITED, UNLOADED, StepRecord
 from sash.runtime.layout import Layout
-from sash.runtime.memory import CACHE_LINE, Memory, reserved_workspace, workspace
+from sash.runtime.memory import SHARED_WORKSPACE, Memory, Workspace
 from sash.runtime.steps import Buffer, Step
 from sash.runtime.threads import ThreadPool, get_num_threads, lent, pool
 
@@ -32,10 +33,16 @@ class Program:
     A step's operand with the number n is the call's argument n. Many threads may run one program at once.
     """
 
-    __slots__ = ("_cycles_of_a_round", "_encoding", "inputs", "outputs", "steps")
+    __slots__ = ("_cycles_of_a_round", "_encoding", "_workspace", "inputs", "outputs", "steps")
 
-    def __init__(self, inputs: Sequence[Layout], outputs: Sequence[Layout], steps: Sequence[Step]) -> None:
-        self.inputs, self.outputs, self.steps = inputs, outputs, steps
+    def __init__(
+        self,
+        inputs: Sequence[Layout],
+        outputs: Sequence[Layout],
+        steps: Sequence[Step],
+        workspace: Workspace = SHARED_WORKSPACE,
+    ) -> None:
+        self.inputs, self.outputs, self.steps, self._workspace = inputs, outputs, steps, workspace
         self._encoding = _Encoding(steps, {}, len(inputs) + len(outputs))
         self._cycles_of_a_round: float = _CYCLES_OF_A_FIRST_ROUND
 
@@ -43,25 +50,46 @@ class Program:
     def wants_threads(self) -> bool:
         return self._encoding.useful_threads > 1
 
+    @property
+    def arena_bytes(self) -> int:
+        return self._encoding.arena_bytes
+
     def __call__(self, *operands: Memory) -> None:
         # A small call spends most of its time in Python, so this is kept to few steps.
-        encoding, threads = self._encoding, 1
-        if encoding.useful_threads > 1:
-            workers, available = lent.team() if lent.team else (pool(), get_num_threads())
-            threads = min(encoding.useful_threads, available)
-            workers.wake(threads, available)
-        elif self.steps:
-            workers, available = pool(), 1
-        else:
-            return
-        if encoding.cycles > self._cycles_of_a_round:
-            outcome = self._run_in_rounds(encoding, workers, threads, available, operands)
-        else:
-            arena, scratch = workspace(encoding.arena_bytes, encoding.scratch_pitch * threads)
-            outcome = workers.run(encoding.words, threads, 0, 0, scratch, arena, *operands)
-        if outcome:  # The run starts again, which is why no step may accumulate before one that has a fallback.
+        while self.steps:
+            encoding, threads = self._encoding, 1
+            if encoding.useful_threads > 1:
+                workers, available = lent.team() if lent.team else (pool(), get_num_threads())
+                threads = min(encoding.useful_threads, available)
+                workers.wake(threads, available)
+            else:
+                workers, available = pool(), 1
+            if encoding.cycles > self._cycles_of_a_round:
+                outcome = self._run_in_rounds(encoding, workers, threads, available, operands)
+            else:
+                arena, scratch = self._workspace.memories(encoding.arena_bytes, encoding.scratch_pitch * threads)
+                outcome = workers.run(encoding.words, threads, 0, 0, scratch, arena, *operands)
+            if not outcome:
+                return
+            # The run starts again, which is why no step may accumulate before one that has a fallback.
             self._load_fallback(encoding, -1 - outcome)
-            self(*operands)
+
+    def timed(self, *operands: Memory) -> list[float]:
+        """Run the program one step at a time, and give each step's seconds. A fallback counts with its step."""
+        self(*operands)  # This loads the fallbacks that the data needs.
+        encoding, seconds = self._encoding, [0.0] * len(self.steps)
+        workers, available = lent.team() if lent.team else (pool(), get_num_threads())
+        threads, position = min(encoding.useful_threads, available), 0
+        with self._workspace.reserved(encoding.arena_bytes, encoding.scratch_pitch * threads) as (arena, scratch):
+            while self.steps:
+                number, record = encoding.records[position >> TASK_BITS]
+                workers.wake(threads, available)
+                budget, start = record.tasks * record.cycles_a_task, time.perf_counter()
+                position = workers.run(encoding.words, threads, position, budget, scratch, arena, *operands)
+                seconds[number] += time.perf_counter() - start
+                if position <= 0:
+                    break
+        return seconds
 
     def _load_fallback(self, encoding: "_Encoding", number: int) -> None:
         fallback = self.steps[number].fallback
@@ -74,7 +102,7 @@ class Program:
     ) -> int:
         """Between two rounds no thread is in a kernel, so an exception may come there and free the arrays."""
         position, budget, start = 0, self._cycles_of_a_round, time.perf_counter()
-        with reserved_workspace(encoding.arena_bytes, encoding.scratch_pitch * threads) as (arena, scratch):
+        with self._workspace.reserved(encoding.arena_bytes, encoding.scratch_pitch * threads) as (arena, scratch):
             while True:
                 before = time.perf_counter()
                 position = workers.run(encoding.words, threads, position, int(budget) + 1, scratch, arena, *operands)
@@ -91,34 +119,39 @@ class Program:
 class _Encoding:
     """The words of a program's steps, and of those of their fallbacks that have been needed."""
 
-    __slots__ = ("arena_bytes", "cycles", "fallbacks", "scratch_pitch", "useful_threads", "words")
+    __slots__ = ("arena_bytes", "cycles", "fallbacks", "records", "scratch_pitch", "useful_threads", "words")
 
     def __init__(self, steps: Sequence[Step], fallbacks: Mapping[int, Sequence[Step]], operands: int) -> None:
         self.fallbacks = fallbacks
-        listed, successors, detours = [*steps], [*range(1, len(steps)), END], {}
+        listed, successors, detours = [*enumerate(steps)], [*range(1, len(steps)), END], {}
         for number, others in fallbacks.items():
             detours[number] = len(listed)
             successors += [*range(len(listed) + 1, len(listed) + len(others)), successors[number]]
-            listed += others
+            listed += [(number, other) for other in others]
 
+        lifetimes: dict[Buffer, tuple[int, int]] = {}
+        for number, step in listed:
+            for memory, _, _ in step.operands:
+                if type(memory) is Buffer:
+                    first, last = lifetimes.get(memory, (number, number))
+                    lifetimes[memory] = min(first, number), max(last, number)
         # The operand table lies at the arena's start. Its first entry is the arena, and the arguments follow.
-        self.arena_bytes = 8 * (1 + operands)
+        table_bytes = 8 * (1 + operands)
+        offsets, self.arena_bytes = place_buffers(lifetimes, table_bytes) if lifetimes else ({}, table_bytes)
+
         self.cycles, self.scratch_pitch, self.useful_threads = 0, 0, 1
-        offsets: dict[Buffer, int] = {}
-        records: list[int] = []
+        self.records: list[tuple[int, StepRecord[int]]] = []  # Each comes with the number of the step that it serves.
+        words: list[int] = []
         arguments: list[int] = []
-        for number, step in enumerate(listed):
+        for place, (number, step) in enumerate(listed):
             start = len(listed) * len(StepRecord._fields) + len(arguments)
-            records += self._record(step, start, successors[number], detours.get(number, UNLOADED))
+            record = self._record(step, start, successors[place], detours.get(place, UNLOADED))
+            self.records.append((number, record))
+            words += record
             for memory, _, offset in step.operands:
-                if isinstance(memory, int):
-                    arguments += 1 + memory, offset
-                    continue
-                if memory not in offsets:
-                    offsets[memory] = self._place(memory)
-                arguments += 0, offsets[memory] + offset
+                arguments += (1 + memory, offset) if isinstance(memory, int) else (0, offsets[memory] + offset)
             arguments += step.sizes
-        self.words = np.array(records + arguments, np.int64)
+        self.words = np.array(words + arguments, np.int64)
 
     def _record(self, step: Step, arguments: int, successor: int, fallback: int) -> StepRecord[int]:
         if step.scratch_bytes > _LARGEST_SCRATCH:
@@ -144,12 +177,6 @@ class _Encoding:
             successor,
             fallback,
         )
-
-    def _place(self, buffer: Buffer) -> int:
-        """Make room for the buffer, and give its offset in the arena."""
-        offset = -(-self.arena_bytes // CACHE_LINE) * CACHE_LINE
-        self.arena_bytes = offset + buffer.size
-        return offset
 
 
 def _scratch_pitch(size: int) -> int:

@@ -6,8 +6,8 @@ import operator
 import os
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -125,6 +125,18 @@ class _Lent(threading.local):
 
 
 lent = _Lent()  # while `team` is set, this thread's programs run on that
+
+
+@contextmanager
+def at_most_threads(most: int | None) -> Iterator[None]:
+    """Limit the calling thread's programs. None leaves them as they are."""
+    before = lent.team
+    if most:
+        lent.team = lambda: (pool(), min(most, get_num_threads()))
+    try:
+        yield
+    finally:
+        lent.team = before
 
 
 @functools.cache

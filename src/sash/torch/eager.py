@@ -1,6 +1,5 @@
 """One guarded call, outside `torch.compile`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,14 +8,12 @@ from torch._C import DisableTorchFunction, _is_torch_function_mode_enabled
 
 from sash.errors import SashError
 from sash.ops.convolution import winograd_setting
-from sash.torch import stock
+from sash.torch import observing, stock
 from sash.torch.autograd import Windowed
-from sash.torch.calls import Call, goes_beyond_pytorch, padding_mode
+from sash.torch.calls import Call, goes_beyond_pytorch, name_of, padding_mode
 from sash.torch.guards import OPAQUE, obstacle
 from sash.torch.preparing import Prepared, prepare
 from sash.torch.threads import on_pytorchs_threads
-
-observers: list[Callable[[Call, tuple[Any, ...]], None]] = []
 
 
 def run(call: Call, tensors: tuple[Any, ...]) -> Any:
@@ -24,8 +21,8 @@ def run(call: Call, tensors: tuple[Any, ...]) -> Any:
         with DisableTorchFunction():
             if not obstacle(tensors):
                 return run(call, tensors)
-    if observers:
-        observers[-1](call, tensors)
+    if observing.calls:
+        observing.calls[-1](call, tensors)
     if reason := obstacle(tensors):
         return _through_dense(call, tensors) if reason is OPAQUE else stock.run(call, tensors)
     if is_autocast_enabled("cpu"):
@@ -33,6 +30,12 @@ def run(call: Call, tensors: tuple[Any, ...]) -> Any:
     prepared = look_up(call, tensors)
     if isinstance(prepared, str):
         return stock.run(call, tensors)
+    if observing.is_profiling():
+        return observing.profiled(f"sash::{name_of(call)}", _run_prepared, call, prepared, tensors)
+    return _run_prepared(call, prepared, tensors)
+
+
+def _run_prepared(call: Call, prepared: Prepared, tensors: tuple[Any, ...]) -> Any:
     try:
         if is_grad_enabled():
             for tensor in tensors:

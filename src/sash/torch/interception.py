@@ -1,7 +1,7 @@
 """Catching the window functions that a model calls itself."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -27,13 +27,17 @@ _REPLACEMENTS = _replacements()
 _FOREIGN_KEYWORDS = frozenset(["out", "self", "x", "a"])  # PyTorch's built-in functions take them, and ours do not
 
 
+def replacement_for(function: Any, keywords: Iterable[str]) -> Callable[..., Any] | None:
+    return _REPLACEMENTS.get(function) if _FOREIGN_KEYWORDS.isdisjoint(keywords) else None
+
+
 class Interceptor(TorchFunctionMode):
     """It costs microseconds on every call of PyTorch, so `caught` tells whether it was of use."""
 
     caught = False
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        replacement = _REPLACEMENTS.get(function) if _FOREIGN_KEYWORDS.isdisjoint(kwargs or ()) else None
+        replacement = replacement_for(function, kwargs or ())
         if replacement is not None and not torch.compiler.is_compiling():
             self.caught = True
             # A checkpoint is recomputed outside the mode, and must then save the same tensors.

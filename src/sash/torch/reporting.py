@@ -11,7 +11,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from sash.torch import eager, stock
+from sash.graph.profile import Profile, ProfiledStep, aligned
+from sash.torch import eager, observing, stock
 from sash.torch.acceleration import require_model
 from sash.torch.calls import Call, name_of
 from sash.torch.guards import OPAQUE, obstacle
@@ -31,8 +32,11 @@ class ReportRow:
 @dataclass(frozen=True, repr=False)
 class Report:
     rows: tuple[ReportRow, ...]
+    steps: tuple[ProfiledStep, ...] = ()  # A model that is compiled for sash has these in place of the rows.
 
     def __repr__(self) -> str:
+        if self.steps:
+            return repr(Profile(self.steps))
         total = ReportRow(
             "Total", "", (), sum(row.before for row in self.rows), sum(row.after for row in self.rows), None
         )
@@ -40,14 +44,18 @@ class Report:
         for row in *self.rows, total:
             times = (f"{seconds * 1e6:,.0f}" for seconds in (row.before, row.after))
             table.append((row.module, row.operation, "x".join(map(str, row.shape)), *times, row.reason or ""))  # type: ignore[arg-type]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>><", widths, strict=True))
-        return "\n".join(layout.format(*line).rstrip() for line in table)
+        return aligned(table, "<<<>><")
 
 
 def _seconds(function: Callable[[], Any]) -> float:
     function()  # compiles
     return min(timeit.repeat(function, number=1, repeat=5))
+
+
+def _set_evaluating(model: nn.Module, undo: ExitStack) -> None:
+    for module in model.modules():
+        undo.callback(setattr, module, "training", module.training)
+        module.training = False
 
 
 class _Recorder(TorchFunctionMode):
@@ -58,14 +66,13 @@ class _Recorder(TorchFunctionMode):
         self.seen: list[Callable[[], ReportRow]] = []
 
     def attach(self, model: nn.Module, undo: ExitStack) -> None:
+        _set_evaluating(model, undo)
         for name, module in model.named_modules():
-            undo.callback(setattr, module, "training", module.training)
-            module.training = False
             if not isinstance(module, torch.jit.ScriptModule):
                 undo.enter_context(module.register_forward_pre_hook(partial(self._enter, name or type(model).__name__)))
                 undo.enter_context(module.register_forward_hook(self._leave))
-        eager.observers.append(self.observe)
-        undo.callback(eager.observers.remove, self.observe)
+        observing.calls.append(self.observe)
+        undo.callback(observing.calls.remove, self.observe)
 
     def _enter(self, name: str, *_: Any) -> None:
         self.running.append(name)
@@ -96,15 +103,30 @@ class _Recorder(TorchFunctionMode):
         return call()
 
 
+def _compiled_steps(model: nn.Module, args: Any, kwargs: Any) -> tuple[ProfiledStep, ...]:
+    if not any(hasattr(own, "_orig_mod") or own._compiled_call_impl for own in model.modules()):
+        return ()
+    profiles = list[Profile]()
+    with ExitStack() as undo:
+        _set_evaluating(model, undo)
+        observing.networks.append(profiles.append)
+        undo.callback(observing.networks.pop)
+        model(*args, **kwargs)
+    return tuple(step for profile in profiles for step in profile.steps)
+
+
 def report(model: nn.Module, example: Any) -> Report:
     """Time each window operation of an inference, in PyTorch and on sash. The model is left as it was.
 
+    For a model from `torch.compile(model, backend="sash")`, it times the steps that the network became instead.
     `example` is the input, a tuple of inputs, or a dict of them by name.
     """
     require_model(model)
     recorder, named = _Recorder(), isinstance(example, Mapping)
     args = () if named else example if isinstance(example, tuple) else (example,)
     with torch.no_grad():
+        if steps := _compiled_steps(model, args, example if named else {}):
+            return Report((), steps)
         with ExitStack() as undo, recorder, Interceptor():
             recorder.attach(model, undo)
             model(*args, **(example if named else {}))

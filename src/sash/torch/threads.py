@@ -28,8 +28,8 @@ def _team() -> Team:
 
 
 def on_pytorchs_threads(function: Callable[..., Any], *args: Any) -> Any:
-    lent.team = _team
+    before, lent.team = lent.team, _team
     try:
         return function(*args)
     finally:
-        lent.team = None
+        lent.team = before

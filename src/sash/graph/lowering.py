@@ -1,0 +1,294 @@
+"""From a graph to one program."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from sash.convolution import planning as convolution_planning
+from sash.copying.reorder import reorder_steps
+from sash.epilogue import Activation
+from sash.geometry.axes import Axis
+from sash.graph.fusion import fuse_epilogues, fuse_loops
+from sash.graph.loops import Expression, Instruction, LoopInput, map_steps, reduce_steps
+from sash.graph.nodes import (
+    FLOAT,
+    VIEWS,
+    Concatenate,
+    Constant,
+    Elementwise,
+    Input,
+    Node,
+    Reduce,
+    Take,
+    Windowed,
+    in_order,
+    users_of,
+)
+from sash.graph.placement import Placement, sections
+from sash.graph.views import fastest_axis, is_same_place, view_of
+from sash.jit.target import Target
+from sash.pooling import planning as pooling_planning
+from sash.problems import Array, Convolution, Pooling
+from sash.programs.convolution import PackedWeights
+from sash.runtime.layout import Layout, Order, order_of
+from sash.runtime.memory import address
+from sash.runtime.steps import Buffer, Operand, Step
+
+
+class WeightStore:
+    """The packed weights of one network, shared by all its sizes. A copy lives while some program reads it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._packed = WeakValueDictionary[tuple[int, Layout], PackedWeights]()
+
+    def of(self, weights: Array) -> PackedWeights:
+        layout = Layout.of(weights)
+        with self._lock:
+            return self._packed.setdefault((address(weights), layout), PackedWeights(weights, layout))
+
+
+class Stage(NamedTuple):
+    """The consecutive steps of a program that compute one node."""
+
+    operation: str
+    origins: tuple[str, ...]
+    shape: tuple[int, ...]
+    steps: range
+
+
+class Lowered(NamedTuple):
+    """The steps of a program that is called with the inputs, the outputs, and a 0 to which constants add addresses."""
+
+    steps: list[Step]
+    stages: list[Stage]
+    constants: list[object]  # The steps point into these.
+
+
+def lower(
+    results: Sequence[Node],
+    layouts: Sequence[Layout],
+    inputs: int,
+    store: WeightStore,
+    target: Target,
+    *,
+    allows_winograd: bool,
+) -> Lowered:
+    """Compute the results into outputs with these layouts. The graph is changed on the way."""
+    fuse_epilogues(results)
+    outputs = [Operand(inputs + number, layout) for number, layout in enumerate(layouts)]
+    return _Lowering(results, outputs, inputs + len(outputs), store, target, allows_winograd).lowered
+
+
+class _Lowering:
+    def __init__(
+        self,
+        results: Sequence[Node],
+        outputs: Sequence[Operand],
+        zero: int,
+        store: WeightStore,
+        target: Target,
+        allows_winograd: bool,
+    ) -> None:
+        self._zero, self._store, self._target, self._allows_winograd = zero, store, target, allows_winograd
+        self.lowered = Lowered([], [], [])
+        self._steps = self.lowered.steps
+        self._operands: dict[Node, Operand] = {}
+        nodes = in_order(results)
+        self._placement = Placement(nodes, dict(zip(results, outputs, strict=True)))
+        owners = fuse_loops(nodes, users_of(nodes), results)
+        self._members: dict[Node, list[Node]] = {}
+        for node in nodes:
+            if 0 in node.shape:
+                continue
+            if node in owners:
+                self._members.setdefault(owners[node], []).append(node)
+                continue
+            first = len(self._steps)
+            self._operands[node] = self._compute(node)
+            self._note(self._operation(node), [*self._members.get(node, ()), node], first)
+        for node, output in zip(results, outputs, strict=True):
+            if 0 not in node.shape:
+                first = len(self._steps)
+                self._copy(self._operands[node], output)
+                self._note("copy", [node], first)
+
+    def _note(self, operation: str, nodes: Sequence[Node], first_step: int) -> None:
+        if steps := range(first_step, len(self._steps)):
+            origins = tuple(dict.fromkeys([origin for node in nodes for origin in node.origins]))
+            self.lowered.stages.append(Stage(operation, origins, nodes[-1].shape, steps))
+
+    def _operation(self, node: Node) -> str:
+        if isinstance(node.operator, Windowed):
+            problem = node.operator.problem
+            activation = problem.epilogue.activation
+            kind = "pooling" if isinstance(problem, Pooling) else "convolution"
+            operands = [name for name in problem.epilogue.operands if name != "slopes"]
+            return " + ".join([kind, *operands, *([activation.name] if activation else [])])
+        words: list[str] = []
+        for own in *self._members.get(node, ()), node:
+            if isinstance(own.operator, Elementwise | Reduce):
+                function = own.operator.function
+                words.append(function.name if isinstance(function, Activation) else function)
+            elif isinstance(own.operator, Take):
+                words.append("gather")
+        return " + ".join(dict.fromkeys(words)) or "copy"
+
+    def _compute(self, node: Node) -> Operand:
+        operator = node.operator
+        if isinstance(operator, Input):
+            return Operand(operator.number, operator.layout)
+        if isinstance(operator, Constant):
+            return self._constant(operator.array)
+        if isinstance(operator, VIEWS):
+            source = self._operands[node.inputs[0]]
+            view = view_of(node, source) or view_of(node, self._copied(source, tuple(range(len(source.layout.shape)))))
+            assert view
+            return view
+        if isinstance(operator, Concatenate):
+            parts = [self._operands[own] for own in node.inputs]
+            whole = self._placement.destination(node, max(parts, key=_stored_elements).layout.order)
+            for part, section in zip(parts, sections(node, whole), strict=True):
+                self._copy(part, section)
+            return whole
+        if isinstance(operator, Windowed):
+            return self._windows(node, operator.problem)
+        return self._loop(node)
+
+    def _constant(self, array: Array) -> Operand:
+        self.lowered.constants.append(array)
+        return Operand(self._zero, Layout.of(array), address(array))
+
+    def _copy(self, source: Operand, destination: Operand) -> None:
+        if is_same_place(source, destination):
+            return
+        source_axis, destination_axis = fastest_axis(source.layout), fastest_axis(destination.layout)
+        if None not in (source_axis, destination_axis) and source_axis != destination_axis:
+            self._steps += reorder_steps({"source": source, "destination": destination}, self._target)
+        else:
+            self._steps += map_steps((), [LoopInput(source)], destination, self._target)
+
+    def _copied(self, source: Operand, order: Order) -> Operand:
+        copy = Operand.temporary(Layout.dense(source.layout.shape, FLOAT, order))
+        self._copy(source, copy)
+        return copy
+
+    # Elementwise chains and reductions.
+
+    def _expression(self, node: Node) -> tuple[Expression, list[LoopInput]]:
+        members = [*self._members.get(node, ()), node]
+        computed = [own for own in members if isinstance(own.operator, Elementwise)]
+        read = [own for user in members if not isinstance(user.operator, Take) for own in user.inputs] or [node]
+        leaves = [own for own in dict.fromkeys(read) if own not in computed]
+        numbers = {own: number for number, own in enumerate([*leaves, *computed])}
+        expression = [
+            Instruction(own.function, tuple([numbers[argument] for argument in own.inputs]))
+            for own in computed
+            if own.function
+        ]
+        inputs = [
+            LoopInput(self._operands[own.inputs[0]], own.operator.indices)
+            if own in members and isinstance(own.operator, Take)
+            else LoopInput(self._operands[own])
+            for own in leaves
+        ]
+        return tuple(expression), inputs
+
+    def _loop(self, node: Node) -> Operand:
+        expression, inputs = self._expression(node)
+        # Of inputs that are equally large, one from a layer is followed, because it has its channels last.
+        main = max(inputs, key=lambda own: (_stored_elements(own.operand), isinstance(own.operand.memory, Buffer)))
+        order, axis = main.operand.layout.order, fastest_axis(main.operand.layout)
+        for number, (operand, indices) in enumerate(inputs):
+            if axis is not None and _would_be_transposed(operand.layout, axis):
+                inputs[number] = LoopInput(self._copied(operand, order), indices)
+        if isinstance(node.operator, Reduce):
+            function, shape = node.operator.function, node.inputs[0].shape
+            steps, result = reduce_steps(function, expression, inputs, shape, order, node.shape, self._target)
+            self._steps += steps
+            return result
+        destination = self._placement.destination(node, order)
+        own_axis = fastest_axis(destination.layout)
+        if own_axis is None or _would_be_transposed(main.operand.layout, own_axis):
+            destination = Operand.temporary(Layout.dense(node.shape, FLOAT, order))
+        self._steps += map_steps(expression, inputs, destination, self._target)
+        return destination
+
+    # Windows.
+
+    def _windows(self, node: Node, problem: Convolution | Pooling) -> Operand:
+        names = "source", *(["weights"] if isinstance(problem, Convolution) else []), *problem.epilogue.operands
+        inputs = dict(zip(names, node.inputs, strict=True))
+        operands = {name: self._operands[own] for name, own in inputs.items()}
+        for name in problem.epilogue.channel_operands:
+            if (array := inputs[name].array) is not None:
+                operands[name] = self._constant(np.ascontiguousarray(array))
+            elif operands[name].layout.pitches != (1,):
+                operands[name] = self._copied(operands[name], (0,))
+
+        rank = len(node.shape)
+        last, first = order_of(rank, channels_last=True), order_of(rank, channels_last=False)
+        source_order = next((own for own in (last, first) if _follows(operands["source"].layout, own)), None)
+        if source_order is None:
+            operands["source"], source_order = self._copied(operands["source"], last), last
+        order = source_order if isinstance(problem, Pooling) else last
+        destination = self._placement.destination(node, order)
+        if isinstance(problem, Convolution) and rank > 2 and not _follows(destination.layout, order):
+            order = first
+        if not _follows(destination.layout, order):
+            destination = Operand.temporary(Layout.dense(node.shape, FLOAT, order))
+        if problem.epilogue.residual and not _follows(operands["residual"].layout, order):
+            operands["residual"] = self._copied(operands["residual"], order)
+        operands["destination"] = destination
+
+        if isinstance(problem, Pooling):
+            self._steps += pooling_planning.plan(problem, operands, self._target, pooling_planning.Options(order))
+        else:
+            self._convolve(problem, operands, inputs["weights"].array)
+        return destination
+
+    def _convolve(self, problem: Convolution, operands: dict[str, Operand], weights: Array | None) -> None:
+        if not problem.windows:  # The rows of a matrix are the cells of one signal.
+            problem = replace(problem, batch=1, windows=(Axis(problem.batch, 1),))
+            for name in {"source", "residual", "destination"} & operands.keys():
+                (rows, channels), _, (row_pitch, channel_pitch) = operands[name].layout
+                layout = Layout((1, channels, rows), FLOAT, (rows * row_pitch, channel_pitch, row_pitch))
+                operands[name] = operands[name].viewed(layout)
+            shape, _, pitches = operands["weights"].layout
+            operands["weights"] = operands["weights"].viewed(Layout((*shape, 1), FLOAT, (*pitches, 1)))
+            weights = None if weights is None else weights[..., np.newaxis]
+        # The packed weights can be made only once a strategy is chosen, so this stands in for them until then.
+        stand_in = Operand(self._zero, Layout((0,), FLOAT, (1,)))
+        options = convolution_planning.Options(self._allows_winograd, keeps_packed_weights=weights is not None)
+        steps, packing = convolution_planning.plan(problem, {**operands, "packed": stand_in}, self._target, options)
+        if weights is not None and packing:
+            self.lowered.constants.append(copies := self._store.of(weights))
+            packed = self._constant(copies.packed(packing))
+            steps = [own._replace(operands=[packed if o is stand_in else o for o in own.operands]) for own in steps]
+        self._steps += steps
+
+
+def _stored_elements(operand: Operand) -> int:
+    return prod([size for size, pitch in zip(operand.layout.shape, operand.layout.pitches, strict=True) if pitch])
+
+
+def _would_be_transposed(layout: Layout, axis: int) -> bool:
+    """Whether vectors along this axis would have to be gathered, although another axis is contiguous."""
+    return layout.shape[axis] > 1 and layout.pitches[axis] > 1 and fastest_axis(layout) is not None
+
+
+def _follows(layout: Layout, order: Order) -> bool:
+    """Whether the axes lie in this order without overlapping, and the last of them is contiguous."""
+    spanned = 1
+    for axis in reversed(order):
+        size, pitch = layout.shape[axis], layout.pitches[axis]
+        if size > 1:
+            if pitch < spanned or (spanned == 1 and pitch > 1):
+                return False
+            spanned = size * pitch
+    return True

@@ -1,0 +1,53 @@
+"""Deciding where each node is stored, so that layers write straight into concatenations and outputs."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from sash.graph.movement import inverse
+from sash.graph.nodes import FLOAT, Concatenate, Node, Permute, Reshape
+from sash.graph.views import reshaped
+from sash.runtime.layout import Layout, Order
+from sash.runtime.steps import Operand
+
+
+class _Home(NamedTuple):
+    """A node is this input of a concatenation, or the source of a view, and should lie where that one will."""
+
+    user: Node
+    number: int
+
+
+def sections(concatenation: Node, whole: Operand) -> list[Operand]:
+    assert isinstance(concatenation.operator, Concatenate)
+    axis, cells = concatenation.operator.axis, [*map(range, concatenation.shape)]
+    ends = [*accumulate([own.shape[axis] for own in concatenation.inputs], initial=0)]
+    return [whole.section([*cells[:axis], own, *cells[axis + 1 :]]) for own in map(range, ends, ends[1:])]
+
+
+class Placement:
+    def __init__(self, nodes: Sequence[Node], outputs: Mapping[Node, Operand]) -> None:
+        self._places, self._homes = dict(outputs), dict[Node, _Home]()
+        for node in reversed(nodes):
+            is_bound = node in outputs or node in self._homes
+            if isinstance(node.operator, Concatenate) or (is_bound and isinstance(node.operator, Permute | Reshape)):
+                for number, own in enumerate(node.inputs):
+                    self._homes.setdefault(own, _Home(node, number))
+
+    def destination(self, node: Node, order: Order) -> Operand:
+        """Where the node is to be stored. It has this order of axes, unless that has been decided already."""
+        if node not in self._places:
+            self._places[node] = self._at_home(node, order) or Operand.temporary(Layout.dense(node.shape, FLOAT, order))
+        return self._places[node]
+
+    def _at_home(self, node: Node, order: Order) -> Operand | None:
+        if node not in self._homes:
+            return None
+        user, number = self._homes[node]
+        if isinstance(user.operator, Concatenate):
+            return sections(user, self.destination(user, order))[number]
+        if isinstance(user.operator, Permute):
+            back = inverse(user.operator.axes)
+            place = self.destination(user, tuple([back[axis] for axis in order]))
+            return place.viewed(place.layout.transposed(back))
+        return reshaped(self.destination(user, tuple(range(len(user.shape)))), node.shape)

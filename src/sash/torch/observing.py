@@ -1,0 +1,25 @@
+"""Showing sash's work to those who watch it: `torch.profiler`, and `report`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.autograd import profiler
+
+from sash.graph.profile import Profile
+from sash.torch.calls import Call
+
+# While `report` runs, the last of each list is told of every window that is called, or every network that is run.
+calls: list[Callable[[Call, tuple[Any, ...]], None]] = []
+networks: list[Callable[[Profile], None]] = []
+
+
+def is_profiling() -> bool:
+    return profiler._is_profiler_enabled
+
+
+def profiled(name: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Naming a range takes ten microseconds, so that is done only while the profiler is on."""
+    if not is_profiling():
+        return function(*args)
+    with profiler.record_function(name):
+        return function(*args)
