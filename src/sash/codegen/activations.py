@@ -4,6 +4,7 @@ from math import factorial, log, pi, sqrt
 
 from sash.epilogue import Activation
 from sash.jit.powers import polynomial
+from sash.jit.target import Target
 from sash.jit.types import F32, I32
 from sash.jit.values import Value, maximum, minimum, select
 
@@ -19,6 +20,14 @@ _TAIL_ENDS = 6.0
 _LEAST_EXPONENT = -87.0  # Below this, float32 is subnormal.
 _LN2_HIGH = 0.693359375  # It has nine bits, so its product with an exponent is exact.
 _ROUNDER = 1.5 * 2**23 + 127  # Adding it leaves a rounded number, plus float32's exponent bias, in the low bits.
+
+
+def vectors_together(activation: Activation | None, target: Target) -> int:
+    """An exponential is a chain of a hundred cycles, and the CPU looks too little ahead to overlap it with the next.
+
+    So that many vectors are best activated as one long one, whose instructions alternate between them.
+    """
+    return target.registers // 8 if activation and activation.is_transcendental else 1
 
 
 def activate(activation: Activation, x: Value, slopes: Value | None = None) -> Value:

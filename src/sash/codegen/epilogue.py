@@ -1,15 +1,15 @@
 """The code of the epilogue, which every strategy uses to write its results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from sash.codegen.activations import activate
+from sash.codegen.activations import activate, vectors_together
 from sash.epilogue import Epilogue
 from sash.jit.builder import Builder
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.types import BF16, F16, F32, Type
-from sash.jit.values import Index, Value
+from sash.jit.values import Index, Value, pick
 from sash.runtime.steps import Operand
 
 
@@ -24,6 +24,14 @@ class EpilogueOperands(NamedTuple):
     @staticmethod
     def among(code: Builder, operands: Mapping[str, Pointer]) -> "EpilogueOperands":
         return EpilogueOperands(*(operands.get(name) or code.pointer(0) for name in EpilogueOperands._fields))
+
+
+class Result(NamedTuple):
+    """A vector on its way into the epilogue."""
+
+    values: Value
+    channel: Index
+    residual_offset: Index
 
 
 class TypedEpilogue(NamedTuple):
@@ -68,6 +76,27 @@ class TypedEpilogue(NamedTuple):
         if epilogue.residual:
             values += read("residual", residual_offset, values.lanes, mask)
         return activate(epilogue.activation, values, own.get("slopes")) if epilogue.activation else values
+
+    def apply_to_each(
+        self,
+        operands: EpilogueOperands,
+        results: Sequence[Result],
+        *,
+        lanes_are_channels: bool,
+        mask: Value | None = None,
+    ) -> Iterator[Value]:
+        """The same for several vectors of one type, which is quicker if the activation is a long one."""
+        activation, (first, _, _) = self.epilogue.activation, results[0]
+        count = vectors_together(activation, first.code.target)
+        if activation is None or count == 1:
+            yield from (self.apply(operands, *own, lanes_are_channels=lanes_are_channels, mask=mask) for own in results)
+            return
+        linear = self._replace(epilogue=self.epilogue._replace(activation=None))
+        for start in range(0, len(results), count):
+            group = results[start : start + count]
+            vectors = [*linear.apply_to_each(operands, group, lanes_are_channels=lanes_are_channels, mask=mask)]
+            joined = activate(activation, pick(vectors, range(len(vectors) * first.lanes)))
+            yield from (joined.shuffle(range(lane, lane + first.lanes)) for lane in range(0, joined.lanes, first.lanes))
 
     def store(self, code: Builder, place: Pointer, values: Value, repeated: Index, mask: Value | None = None) -> None:
         """Round the values to the destination's type, and write or add those in the mask.

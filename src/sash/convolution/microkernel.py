@@ -24,7 +24,7 @@ from sash.jit.builder import Builder, Variable
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
 from sash.jit.types import I64, Type
-from sash.jit.values import Index, Value, as_value, constant, maximum, minimum
+from sash.jit.values import Index, Value, as_value, constant, divide_up, maximum, minimum
 from sash.runtime.memory import CACHE_LINE
 
 LONGEST_CHAIN = 640  # Rounding errors grow with the additions into one register, so a call makes at most so many.
@@ -92,6 +92,13 @@ class Prefetches(NamedTuple):
     share: Index
 
 
+class Upcoming(NamedTuple):
+    """The part of a later call's weights that one register tile prefetches during one run."""
+
+    address: Variable
+    bytes_a_step: Index
+
+
 class MicrokernelCall(NamedTuple):
     input: Pointer
     weights: Pointer
@@ -113,6 +120,7 @@ class MicrokernelCall(NamedTuple):
     residual_rows: Pointer
     operands: EpilogueOperands
     prefetches: Prefetches
+    upcoming_weights: Pointer  # A later call multiplies by this panel, so each register tile prefetches a part of it.
 
 
 @dataclass(frozen=True)
@@ -126,7 +134,8 @@ class Microkernel(Routine):
     lanes_hold: LanesHold = "filters"
     strided: bool = False  # If not, the inputs of a run are adjacent and the weights are packed.
     has_remainder: bool = True  # If not, every run is a whole number of unrolled loops, which frees some registers.
-    weights_ahead: int = 0  # This many elements ahead, the weights are prefetched. It pays if they come from L3.
+    fetches_upcoming: bool = False  # This hides the wait for weights that come from memory, and costs others 5%.
+    weights_ahead: int = 0  # This many elements ahead, its own weights are prefetched. It pays if the rows are few.
     epilogue: TypedEpilogue | None = None  # This is for accumulators that lie in the destination itself.
 
     @property
@@ -141,6 +150,8 @@ class Microkernel(Routine):
             overshoot = (tall - 1) - (call.rows + (tall - 1)) % tall
             ends.insert(0, maximum(call.rows - overshoot // 2 * shorter[0], 0))
         prefetched, next_row = code.variable(call.prefetches.done), code.variable(0)
+        panel_bytes, tiles = self.tile.width * self.element.bytes, divide_up(call.rows, tall)
+        share, part = minimum(divide_up(panel_bytes, tiles), CACHE_LINE), code.variable(0)
         for height, end in zip(self.heights, ends, strict=True):
             with code.loop(next_row.get(), end, height) as first:
                 next_row.set(first + height)
@@ -149,7 +160,10 @@ class Microkernel(Routine):
                 inputs = [call.input.of(self.element) + offset for offset in _entries(call.input_rows, first, height)]
                 with code.loop(0, call.run_count) as number:
                     run = Records(code, Run, call.runs)[number]
-                    self.multiply_run(code, call, accumulators, inputs, run, _entry(call.run_offsets, number))
+                    skipped = (run.first_tap * panel_bytes + part.get() * run.taps) * call.channels
+                    upcoming = Upcoming(code.variable(call.upcoming_weights.as_integer() + skipped), share)
+                    self.multiply_run(code, call, accumulators, inputs, run, _entry(call.run_offsets, number), upcoming)
+                part.set(part.get() + share)
                 self._store(code, call, accumulators, first)
         code.leave(prefetched.get())
 
@@ -161,6 +175,7 @@ class Microkernel(Routine):
         inputs: Sequence[Pointer],
         run: Run,
         offset: Index,
+        upcoming: Upcoming,
     ) -> None:
         packed_pitch = 1 if self.lanes_hold == "cells" else self.tile.width
         input_pitch, weights_pitch = (call.input_pitch, call.weights_pitch) if self.strided else (1, packed_pitch)
@@ -173,6 +188,9 @@ class Microkernel(Routine):
                 own_inputs = [row + (offset + first * input_pitch) for row in inputs]
                 own_weights = weights + first * weights_pitch
                 for step in range(count):
+                    if self.fetches_upcoming:
+                        code.pointer(upcoming.address.get()).prefetch(level=2)
+                        upcoming.address.set(upcoming.address.get() + upcoming.bytes_a_step)
                     self._step(accumulators, [row + step for row in own_inputs], own_weights + step * packed_pitch)
 
     def _step(self, accumulators: Accumulators, inputs: Sequence[Pointer], weights: Pointer) -> None:

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sash.codegen.epilogue import EpilogueOperands, TypedEpilogue
+from sash.codegen.activations import vectors_together
+from sash.codegen.epilogue import EpilogueOperands, Result, TypedEpilogue
 from sash.codegen.schedule import Routine, call
 from sash.codegen.vectors import transposed
 from sash.convolution.staging import CellLayout, Transfer
@@ -70,16 +71,22 @@ class StoreSheet(Routine):
     def _channels_last_row(self, code: Builder, tile: OutputTile, row: Offsets, cells: OutputAxis) -> None:
         lanes, planes = self.transfer.channel_lanes, self.transfer.planes
         interleaving = [plane * lanes + lane for lane in range(lanes) for plane in range(planes)]
-        with code.loop(0, cells.length) as number:
-            cell = row.moved(number, cells.pitch)
+        together = vectors_together(self.epilogue.epilogue.activation, code.target)
+        with code.loop(0, cells.length, together) as first:
+            # Past the row's end, its last cell is stored again.
+            numbers = [first, *(minimum(first + later, cells.length - 1) for later in range(1, together))]
+            places = [row.moved(number, cells.pitch) for number in numbers]
             for start, repeated in self.transfer.each_channel_vector(code, tile.cell.width, lanes):
-                own, channel = tile.scratch + (cell.scratch + start), start * planes
-                values = pick(
-                    [(own + plane * tile.cell.plane_pitch).load(lanes) for plane in range(planes)], interleaving
-                )
-                place = tile.first_channel + channel, cell.residual + channel
-                values = self.epilogue.apply(tile.operands, values, *place, lanes_are_channels=True)
-                self.epilogue.store(code, tile.destination + (cell.destination + channel), values, repeated * planes)
+                channel, results = start * planes, []
+                for cell in places:
+                    own = tile.scratch + (cell.scratch + start)
+                    parts = [(own + plane * tile.cell.plane_pitch).load(lanes) for plane in range(planes)]
+                    values = pick(parts, interleaving)
+                    results.append(Result(values, tile.first_channel + channel, cell.residual + channel))
+                finished = self.epilogue.apply_to_each(tile.operands, results, lanes_are_channels=True)
+                for later, (cell, values) in enumerate(zip(places, finished, strict=True)):
+                    skipped = select(first + later < cells.length, repeated, lanes) if later else repeated
+                    self.epilogue.store(code, tile.destination + (cell.destination + channel), values, skipped * planes)
 
     def _channels_first_row(self, code: Builder, tile: OutputTile, row: Offsets, cells: OutputAxis) -> None:
         """Transpose squares of cells and channels. Only a row that is shorter than a vector needs a mask."""
@@ -92,10 +99,13 @@ class StoreSheet(Routine):
                 )
                 for is_short in code.cases(cells.length < lanes):
                     mask = code.between(code.iota(lanes), 0, cells.length) if is_short else None
-                    for number, (channel, values) in enumerate(zip(channels, vectors, strict=False)):
-                        own = row.moved(channel, tile.channel_pitch)
-                        place = tile.first_channel + channel, own.residual + start
-                        values = self.epilogue.apply(tile.operands, values, *place, lanes_are_channels=False, mask=mask)
+                    places = [row.moved(channel, tile.channel_pitch) for channel in channels]
+                    results = [
+                        Result(values, tile.first_channel + channel, own.residual + start)
+                        for values, channel, own in zip(vectors, channels, places, strict=False)
+                    ]
+                    finished = self.epilogue.apply_to_each(tile.operands, results, lanes_are_channels=False, mask=mask)
+                    for number, (own, values) in enumerate(zip(places, finished, strict=False)):
                         repeated = select(number < repeated_channels, lanes, fresh - start)
                         self.epilogue.store(code, tile.destination + (own.destination + start), values, repeated, mask)
 

@@ -89,6 +89,7 @@ class Chain(NamedTuple):
     finishes: Index  # No later chain adds to them.
     point: Index
     packed_point: Index  # The point has this number among those of the packed weights.
+    next_packed_point: Index  # If this is 0, the next block of channels follows.
     phase: PerAxis
 
 
@@ -96,6 +97,22 @@ class Task(NamedTuple):
     tile: list[TileExtent]
     group: Index
     filters: FilterBlock
+
+
+class WeightBlock(NamedTuple):
+    """The packed weights that a task multiplies one block of channels by."""
+
+    group: Index
+    first_channel: Index
+    channels: Index
+    first_lane: Index
+
+
+class Lookahead(NamedTuple):
+    """What is prefetched during one block of channels."""
+
+    cells: Prefetches
+    weights: WeightBlock
 
 
 class Indirection(NamedTuple):
@@ -218,9 +235,9 @@ class TileLoopWriter:
                 is_last = number + 1 >= loop.channel_block_count
                 with code.when(~(reads_in_place | is_staged)):
                     self.stage(task, channels)
-                prefetches = self._list_prefetches(task, following, number, is_last, rows)
+                lookahead = self._look_ahead(task, following, number, is_last, rows)
                 places = self._places(task, channels, reads_in_place, writes_in_place)
-                self._multiply(task, channels, indirection, rows, *places, is_last & writes_in_place, prefetches)
+                self._multiply(task, channels, indirection, rows, *places, is_last & writes_in_place, lookahead)
             with code.when(~writes_in_place):
                 self.store(task)
 
@@ -287,8 +304,8 @@ class TileLoopWriter:
             (self.scratch["run_offsets"].of(I64) + run).store(_dot(taps, indirection.input_taps))
         return rows
 
-    def _list_prefetches(self, task: Task, following: Task, number: Value, is_last: Value, rows: Value) -> Prefetches:
-        """List the patch that is staged next, and with the last block of channels the tile's destination too."""
+    def _look_ahead(self, task: Task, following: Task, number: Value, is_last: Value, rows: Value) -> Lookahead:
+        """Find the next block's patch and weights, and with the last block of channels the tile's destination too."""
         loop, code, entries = self.loop, self.code, self.scratch["prefetches"].of(I64)
         length = code.variable(0)
 
@@ -312,7 +329,9 @@ class TileLoopWriter:
             corner += maximum(start, 0) * pitch
             axes.append(Loop(clamp(cells, 1, size), step * pitch))
         across = Loop(width * planes_read, self.sizes.source_channel_pitch)
-        list_box(corner.as_integer(), axes, across, loop.source.bytes, loop.source_channels_last)
+        # Later blocks of filters read the cells that the first has brought into the cache.
+        with code.when((select(is_last, following.filters.first, task.filters.first) < 1) | loop.lanes_hold_groups):
+            list_box(corner.as_integer(), axes, across, loop.source.bytes, loop.source_channels_last)
 
         def list_output(array: Pointer, element_bytes: Index, own: Callable[[Offsets], Index]) -> None:
             with code.when(is_last & (element_bytes > 0)):
@@ -327,7 +346,8 @@ class TileLoopWriter:
         # The list is shared out evenly among the register tiles that this block of channels has.
         calls = loop.chain_count * (task.filters.end_panel - task.filters.first_panel)
         share = divide_up(length.get(), calls * divide_up(rows, USUAL_ROWS))
-        return Prefetches(entries, 0, length.get(), minimum(share, _MOST_PREFETCHES_AT_ONCE))
+        cells = Prefetches(entries, 0, length.get(), minimum(share, _MOST_PREFETCHES_AT_ONCE))
+        return Lookahead(cells, WeightBlock(*either(_weight_block(following, channels), _weight_block(task, channels))))
 
     def _places(
         self, task: Task, channels: ChannelBlock, reads_in_place: Value, writes_in_place: Value
@@ -351,7 +371,7 @@ class TileLoopWriter:
         input: Pointer,
         accumulators: Pointer,
         applies_epilogue: Value,
-        prefetches: Prefetches,
+        lookahead: Lookahead,
     ) -> None:
         loop, code = self.loop, self.code
         packed = self.arguments.operands["packed"].of(loop.accumulator)
@@ -362,12 +382,15 @@ class TileLoopWriter:
         )
         with code.loop(0, loop.chain_count) as chain_number:
             chain = Records(code, Chain, loop.chains)[chain_number]
+            pairs = zip(_weight_block(task, channels), lookahead.weights, strict=True)
+            later = WeightBlock(*(select(chain.next_packed_point > 0, *pair) for pair in pairs))
             own_input = input + chain.point * indirection.input_point
             own_accumulators = accumulators + chain.point * indirection.accumulator_point
             own_accumulators += _dot(chain.phase, indirection.accumulator_phases)
             own_residual = residual + _dot(chain.phase, [axis.residual_pitch for axis in self.axes])
             with code.loop(task.filters.first_panel, task.filters.end_panel) as panel_number:
                 panel = Records(code, PanelRecord, loop.panels)[panel_number]
+                later_panel = later._replace(first_lane=later.first_lane + panel.accumulator_offset)
                 arguments = MicrokernelCall(
                     input=own_input + panel.input_offset,
                     weights=packed
@@ -388,7 +411,8 @@ class TileLoopWriter:
                     residual_offset=own_residual + panel.accumulator_offset,
                     residual_rows=self.scratch["residual_rows"],
                     operands=self.epilogue_operands,
-                    prefetches=prefetches._replace(done=prefetched.get()),
+                    prefetches=lookahead.cells._replace(done=prefetched.get()),
+                    upcoming_weights=packed + loop.packed_pitches.offset(*later_panel, chain.next_packed_point),
                 )
                 prefetched.set(call(code, panel.microkernel, arguments))
 
@@ -430,6 +454,10 @@ class TileLoopWriter:
         arrays = self.scratch["accumulators"], self.destination, self.epilogue_operands
         tile = OutputTile(*arrays, self._first_filter(task), self._output_channel_pitch, cell)
         store_tile(self.code, self.loop.store_sheet, tile, self._output_corner(task), self._output_axes(task))
+
+
+def _weight_block(task: Task, channels: ChannelBlock) -> WeightBlock:
+    return WeightBlock(task.group, *channels, task.filters.first)
 
 
 def _dot(coordinates: PerAxis, pitches: Sequence[Index]) -> Index:

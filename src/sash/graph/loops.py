@@ -6,7 +6,7 @@ from functools import reduce
 from math import prod
 from typing import Literal, NamedTuple
 
-from sash.codegen.activations import activate, erf, exp
+from sash.codegen.activations import activate, erf, exp, vectors_together
 from sash.codegen.parameters import RunTime
 from sash.codegen.records import table
 from sash.codegen.schedule import Arguments, Schedule, known, tile
@@ -206,7 +206,7 @@ def map_steps(expression: Expression, inputs: Sequence[LoopInput], destination: 
     loops = _loops(shape, destination.layout.order, inputs, pitches)
     *outer, last = [_unit_loop(inputs)] * (2 - len(loops)) + loops
     width = known(last.size)
-    lanes = _lanes(width, target) if last.destination_pitch == 1 else 1
+    lanes = _lanes(width, expression, target) if last.destination_pitch == 1 else 1
     columns = balanced(width, _TASK_ELEMENTS)
     block = RunTime(balanced(known(outer[-1].size), _TASK_ELEMENTS // columns)), RunTime(columns)
     nest = Map(expression, (*outer, _in_lanes(last, is_stored=lanes > 1)), lanes, block)
@@ -235,7 +235,7 @@ def reduce_steps(
         number = max(pending, key=lambda own: known(loops[own].size))
         sizes = [known(loop.size) for loop in loops]
         inner = max(own for own, size in enumerate(sizes) if size > 1)
-        lanes, elements = _lanes(sizes[inner], target), prod(sizes)
+        lanes, elements = _lanes(sizes[inner], expression, target), prod(sizes)
         sizes[number] = slabs = ceil_div(sizes[number], _LONGEST_CHAIN * (2 * lanes if number == inner else 1))
         partial = Operand.temporary(Layout.dense(tuple(sizes), FLOAT))
         pitches = [*map(RunTime, partial.layout.pitches)]
@@ -254,8 +254,10 @@ def reduce_steps(
     return steps, inputs[0].operand.viewed(Layout.dense(result_shape, FLOAT, order))
 
 
-def _lanes(width: int, target: Target) -> int:
-    return min(target.vector_bytes // FLOAT.itemsize, power_of_two_below(width))
+def _lanes(width: int, expression: Expression, target: Target) -> int:
+    functions = [Activation("sigmoid") if own in ("exp", "erf") else own for own, _ in expression]  # They are as long.
+    vectors = max([vectors_together(own, target) for own in functions if isinstance(own, Activation)], default=1)
+    return min(vectors * target.vector_bytes // FLOAT.itemsize, power_of_two_below(width))
 
 
 def _unit_loop(inputs: Sequence[LoopInput]) -> _Loop:

@@ -24,9 +24,10 @@ _library_numbers = itertools.count()
 # Code that nothing uses. The collector may run anywhere, so it cannot wait for the lock: the next load unmaps these.
 _unused: list[Any] = []
 
-# The source files that can affect generated code: the layers up to the strategies.
+# The source files that can affect generated code: the layers up to the strategies, and the loops between windows.
 _SOURCES = (
     "*.py",
+    "graph/loops.py",
     *(f"{layer}/**/*.py" for layer in ("geometry", "jit", "runtime", "codegen", "copying", "convolution", "pooling")),
 )
 

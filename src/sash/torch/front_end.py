@@ -19,7 +19,10 @@ from sash.torch.engine_nodes import INDEXING, PRODUCTS, TRANSLATORS, WINDOWS
 from sash.torch.tensors import TensorForm
 
 _aten = torch.ops.aten
-_SIZES: dict[Any, Callable[..., int]] = {_aten.sym_size.int: lambda x, axis: x.shape[axis], _aten.sym_numel.default: lambda x: int(np.prod(x.shape))}
+_SIZES: dict[Any, Callable[..., int]] = {
+    _aten.sym_size.int: lambda x, axis: x.shape[axis],
+    _aten.sym_numel.default: lambda x: int(np.prod(x.shape)),
+}
 
 # With fewer rows than this, packing a large matrix on every call costs more than the product saves.
 _ROWS_THAT_PAY_FOR_PACKING, _SMALL_MATRIX = 64, 2**16

@@ -13,7 +13,7 @@ from operator import add
 from typing import NamedTuple
 
 from sash.codegen.borders import repeated_cell
-from sash.codegen.epilogue import EpilogueOperands, TypedEpilogue
+from sash.codegen.epilogue import EpilogueOperands, Result, TypedEpilogue
 from sash.codegen.parameters import RunTime
 from sash.codegen.rows import BlockCells, RowBlock, RowSplit, split_across_lanes, split_along_lanes
 from sash.codegen.schedule import Arguments, Schedule, known, tile
@@ -162,6 +162,13 @@ class _OutputRow(NamedTuple):
     coordinates: Sequence[Index]  # These lie along the spatial axes before the row's own.
 
 
+class _Sum(NamedTuple):
+    values: Value
+    column: Index
+    channel: Index
+    repeated: Index  # So many of its first lanes belong to a neighbour too.
+
+
 @dataclass(frozen=True)
 class DepthwiseKernel(Schedule):
     source: Type
@@ -234,11 +241,15 @@ class DepthwiseKernel(Schedule):
     def _read(self, cells: Pointer, offset: Index, lanes: int) -> Value:
         return convert((cells + offset).load(lanes), self.accumulator)
 
-    def _write(self, row: _OutputRow, values: Value, column: Index, channel: Index, repeated: Index) -> None:
+    def _write(self, row: _OutputRow, sums: Sequence[_Sum]) -> None:
         _, destination_pitch, residual_pitch = self.axes[-1].pitches
-        place = row.plane + channel, row.residual_offset + (column * residual_pitch + channel)
-        values = self.epilogue.apply(row.operands, values, *place, lanes_are_channels=self.width > 1)
-        self.epilogue.store(row.code, row.destination + (column * destination_pitch + channel), values, repeated)
+        results = [
+            Result(values, row.plane + channel, row.residual_offset + (column * residual_pitch + channel))
+            for values, column, channel, _ in sums
+        ]
+        finished = self.epilogue.apply_to_each(row.operands, results, lanes_are_channels=self.width > 1)
+        for (_, column, channel, repeated), values in zip(sums, finished, strict=True):
+            self.epilogue.store(row.code, row.destination + (column * destination_pitch + channel), values, repeated)
 
     def _along_row(self, row: _OutputRow, block: RowBlock, columns: Chunk) -> None:
         code, across, lanes, chunks = row.code, self.axes[-1], self.lanes, block.vectors(1, self.lanes)
@@ -262,11 +273,13 @@ class DepthwiseKernel(Schedule):
                     else:
                         (values,), order = own.strided(first, across.stride)
                     totals.add_products(number * chains + tap % chains, weight, [values])
+        sums = []
         for number, chunk in enumerate(chunks):
             parts: list[Variable] = [total for (total,) in totals.rows[number * chains : (number + 1) * chains]]
             (total,) = in_order((reduce(add, map(Variable.get, parts)),), order)
             repeated = maximum(chunk.fresh, columns.fresh - columns.start) - chunk.start
-            self._write(row, total.shuffle(range(min(block.outputs, lanes))), columns.start + chunk.start, 0, repeated)
+            sums.append(_Sum(total.shuffle(range(min(block.outputs, lanes))), columns.start + chunk.start, 0, repeated))
+        self._write(row, sums)
 
     def _across_channels(self, row: _OutputRow, block: RowBlock, columns: Chunk) -> None:
         code, across, depth, lanes = row.code, self.axes[-1], self.depth, self.lanes
@@ -291,11 +304,13 @@ class DepthwiseKernel(Schedule):
                             own.add_products(
                                 output, self._read(cells, place * across.pitches[0] + lane, lanes), [taps[tap]]
                             )
+            sums = []
             for output in range(block.outputs):
                 column = columns.start + output
                 for lane, own in totals.items():
                     repeated = maximum(channels.fresh, (columns.fresh - column) * depth) - (channels.start + lane)
-                    self._write(row, own.rows[output][0].get(), column, channels.start + lane, repeated)
+                    sums.append(_Sum(own.rows[output][0].get(), column, channels.start + lane, repeated))
+            self._write(row, sums)
 
 
 @dataclass

@@ -33,7 +33,7 @@ from sash.jit.target import Target
 from sash.runtime.lazy import cached_property
 from sash.runtime.steps import Operand, Step
 
-_TASKS_A_CORE = 4
+_TASKS_A_CORE = 8
 
 # A microkernel applies an epilogue with one of these itself. Others would make it too large, and too slow to compile.
 _LIGHT_ACTIVATIONS = ("relu", "clip", "leaky_relu")
@@ -171,7 +171,7 @@ class DirectStrategy(Strategy):
             )
             for start in range(first, max(end, first + 1), length):  # A phase with no taps still writes its zeros.
                 stop = min(start + length, end)
-                found.chains.append(Chain(start, stop, start > first, stop == end, 0, 0, phase))
+                found.chains.append(Chain(start, stop, start > first, stop == end, 0, 0, 0, phase))
         return found
 
     def taps_a_run(self) -> int:
@@ -209,7 +209,13 @@ class DirectStrategy(Strategy):
         hold, unroll = self.blocking.lanes_hold, steps_unrolled(self.target)
         has_remainder = any(len(block) % unroll for block in self.blocking.channel_blocks)
         return Microkernel(
-            self.contraction.accumulator, tile, hold, hold == "groups", has_remainder, epilogue=own_epilogue
+            self.contraction.accumulator,
+            tile,
+            hold,
+            strided=hold == "groups",
+            has_remainder=has_remainder,
+            fetches_upcoming=hold == "filters" and self.streaming_cycles > 0,
+            epilogue=own_epilogue,
         )
 
     def loop(self, blocks: TaskBlocks) -> TileLoop:

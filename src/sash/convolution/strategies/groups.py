@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from sash.codegen.schedule import known
 from sash.convolution.blocking import Blocking, groups_in_lanes
 from sash.convolution.contraction import AxisTaps, Contraction
-from sash.convolution.microkernel import Accumulators, Microkernel, MicrokernelCall, RegisterTile, Run
+from sash.convolution.microkernel import Accumulators, Microkernel, MicrokernelCall, RegisterTile, Run, Upcoming
 from sash.convolution.strategies.direct import DirectStrategy
 from sash.convolution.tiling import Footprint
 from sash.jit.builder import Builder
@@ -77,6 +77,7 @@ class SlidingMicrokernel(Microkernel):
         inputs: Sequence[Pointer],
         run: Run,
         offset: Index,
+        upcoming: Upcoming,
     ) -> None:
         lanes, start = self.tile.lanes, inputs[0] + offset
         packed = call.weights.of(self.element) + run.first_tap * call.channels * lanes

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
-from sash.codegen.epilogue import EpilogueOperands, TypedEpilogue
+from sash.codegen.epilogue import EpilogueOperands, Result, TypedEpilogue
 from sash.codegen.parameters import Address, RunTime
 from sash.codegen.records import Records
 from sash.codegen.schedule import Arguments, Kernel, link, tile
@@ -219,9 +219,11 @@ class Pointwise(Kernel):
         for row, own in enumerate(totals.rows):
             filter, pitches = filters.start + row, zip(sizes.sample_pitch, sizes.channel_pitch, strict=True)
             first = _Pitches(*(sample * outer + filter * inner + cells.start for outer, inner in pitches))
-            for lane, total in zip(range(0, self.tile.width, lanes), own, strict=True):
-                values = self.epilogue.apply(
-                    operands, total.get(), filter, first.residual + lane, lanes_are_channels=False
-                )
+            starts = range(0, self.tile.width, lanes)
+            results = [
+                Result(total.get(), filter, first.residual + lane) for lane, total in zip(starts, own, strict=True)
+            ]
+            finished = self.epilogue.apply_to_each(operands, results, lanes_are_channels=False)
+            for lane, values in zip(starts, finished, strict=True):
                 repeated = select(filter < filters.fresh, lanes, cells.fresh - cells.start - lane)
                 self.epilogue.store(code, destination + first.destination + lane, values, repeated)

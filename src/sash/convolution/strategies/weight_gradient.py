@@ -272,5 +272,6 @@ class WeightGradient(Kernel):
                 residual_rows=unused,
                 operands=EpilogueOperands.among(code, {}),
                 prefetches=Prefetches(unused, 0, 0, 0),
+                upcoming_weights=unused,
             )
             call(code, panel.microkernel, arguments)

@@ -10,7 +10,7 @@ scratch. With a dilation d, a square's cells are d apart, and d squares interlea
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 from operator import add, mul
 from typing import NamedTuple
@@ -38,7 +38,7 @@ from sash.runtime.memory import CACHE_LINE
 _NOT_FINITE = 1  # This is the kernel's status if the transforms spread an Inf or a NaN beyond its own windows.
 _WIDEST_DILATION = 8
 _FEWEST_CHANNELS = 8
-_ENOUGH_ROWS = 64  # With so many squares in a tile, the wait for the weights is a few percent.
+_ENOUGH_ROWS = 32  # With so many squares in a tile, the wait for the weights is a few percent.
 _STEPS_AHEAD = 8  # A panel is read for few rows, mostly from L3, so it is prefetched so many steps ahead.
 
 # The transforms take about so many cycles for each point of a vector: one for every load, store and two additions.
@@ -124,7 +124,9 @@ class WinogradStrategy(DirectStrategy):
         plain = self.runs(self.other_axes)
         points = shared_points(self.outputs, self.packing.winograd_outputs, len(self.axes))
         chains = [
-            chain._replace(point=point, packed_point=own) for point, own in enumerate(points) for chain in plain.chains
+            chain._replace(point=point, packed_point=own, next_packed_point=following)
+            for point, (own, following) in enumerate(pairwise([*points, 0]))
+            for chain in plain.chains
         ]
         return plain._replace(chains=chains)
 
