@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench translations package
+.PHONY: run test lint bench translations package pretrained
 
 run: .venv/has-sash
 	$(BIN)/sash demo
@@ -20,6 +20,9 @@ bench: .venv/has-sash
 
 translations: .venv/has-test
 	$(BIN)/python -m tests.translating $(or $(ARGS),torch)
+
+pretrained: .venv/has-models
+	$(BIN)/python -m tests.pretrained $(ARGS)
 
 package: .venv/has-package
 	$(BIN)/python -m tests.package $(ARGS)

@@ -109,6 +109,40 @@ def test_weights_are_packed_once_only_if_frozen_and_never_if_computed(monkeypatc
     assert_close(frozen(X), plain(X))
 
 
+class Codec(nn.Module):
+    def __init__(self, wrap):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers = nn.Sequential(wrap(nn.Conv2d(3, 8, 3)), wrap(nn.ConvTranspose2d(8, 2, 4, 2)))
+
+    def decode(self, x):
+        return self.layers(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("wrap", [lambda layer: layer, nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_frozen_holds_through_other_methods_weight_norm_and_autocast(wrap, autocast, monkeypatch):
+    plain, frozen = Codec(wrap), accelerate(Codec(wrap), frozen=True)
+    if wrap is not nn.utils.weight_norm:  # PyTorch cannot copy that one.
+        frozen = copy.deepcopy(frozen)
+    close = {"atol": 0.03, "rtol": 0.03} if autocast else {"atol": 1e-5, "rtol": 1e-4}
+    programs, run = [], Program.__call__
+    monkeypatch.setattr(Program, "__call__", lambda own, *operands: programs.append(own) or run(own, *operands))
+    with torch.inference_mode(), torch.autocast("cpu", enabled=autocast):
+        frozen.decode(X)
+        programs.clear()
+        torch.testing.assert_close(frozen.decode(X), plain.decode(X), **close)
+        assert [len(own.steps) for own in programs] == [1, 1]  # No step packs.
+    changed = {name: -2 * value for name, value in plain.state_dict().items()}
+    plain.load_state_dict(changed), frozen.load_state_dict(changed)
+    with torch.no_grad(), torch.autocast("cpu", enabled=autocast):
+        torch.testing.assert_close(frozen.decode(X), plain.decode(X), **close)
+    with torch.autocast("cpu", enabled=autocast):
+        frozen.decode(X).sum().backward()
+    assert all(parameter.grad is not None for parameter in frozen.parameters())
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
 def test_a_copy_is_accelerated_and_has_weights_of_its_own(duplicate, calls):
     model = accelerate(Net(), frozen=True)
@@ -122,10 +156,11 @@ def test_a_copy_is_accelerated_and_has_weights_of_its_own(duplicate, calls):
 
 
 def test_pickles_name_only_what_is_kept_for_them():
-    model = accelerate(nn.Sequential(nn.MaxPool2d(2), sash.torch.AvgPool2d(2, dilation=2)), frozen=True)
+    layers = nn.MaxPool2d(2), sash.torch.AvgPool2d(2, dilation=2), nn.Conv2d(1, 1, 1)
+    model = accelerate(nn.Sequential(*layers), frozen=True)
     lines = pickle.dumps(model, 0).split(b"\n")
     named = {(line.rpartition(b"csash")[2], lines[at + 1]) for at, line in enumerate(lines) if b"csash" in line}
-    kept = {(b".torch.acceleration", name) for name in (b"run_layer", b"run_model", b"Settings")}
+    kept = {(b".torch.acceleration", name) for name in (b"run_layer", b"run_frozen_layer", b"run_model", b"Settings")}
     assert named == {*kept, (b".torch", b"AvgPool2d")}
 
 

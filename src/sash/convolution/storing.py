@@ -64,9 +64,11 @@ class StoreSheet(Routine):
             call.tile.destination.of(self.epilogue.destination),
         )
         tile = call.tile._replace(scratch=scratch, destination=destination)
+        if not self.transfer.channels_last:
+            self._channels_first(code, tile, call.corner, call.rows, call.cells)
+            return
         with code.loop(0, call.rows.length) as row:
-            store_row = self._channels_last_row if self.transfer.channels_last else self._channels_first_row
-            store_row(code, tile, call.corner.moved(row, call.rows.pitch), call.cells)
+            self._channels_last_row(code, tile, call.corner.moved(row, call.rows.pitch), call.cells)
 
     def _channels_last_row(self, code: Builder, tile: OutputTile, row: Offsets, cells: OutputAxis) -> None:
         lanes, planes = self.transfer.channel_lanes, self.transfer.planes
@@ -88,11 +90,17 @@ class StoreSheet(Routine):
                     skipped = select(first + later < cells.length, repeated, lanes) if later else repeated
                     self.epilogue.store(code, tile.destination + (cell.destination + channel), values, skipped * planes)
 
-    def _channels_first_row(self, code: Builder, tile: OutputTile, row: Offsets, cells: OutputAxis) -> None:
-        """Transpose squares of cells and channels. Only a row that is shorter than a vector needs a mask."""
+    def _channels_first(
+        self, code: Builder, tile: OutputTile, corner: Offsets, rows: OutputAxis, cells: OutputAxis
+    ) -> None:
+        """Transpose squares of cells and channels. Only a row that is shorter than a vector needs a mask.
+
+        Each channel is a stream of its own, so a few go through all the rows before the next few start.
+        """
         lanes = self.transfer.lanes
         for offset, channels, repeated_channels in self.transfer.each_square(code, tile.cell):
-            with code.loop(0, cells.length, lanes) as fresh:
+            with code.loop(0, rows.length) as down, code.loop(0, cells.length, lanes) as fresh:
+                row = corner.moved(down, rows.pitch)
                 start = maximum(minimum(fresh, cells.length - lanes), 0)
                 vectors = self._read_channels(
                     tile.scratch + (row.scratch + start * tile.cell.pitch + offset), tile.cell

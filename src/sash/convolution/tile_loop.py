@@ -305,7 +305,17 @@ class TileLoopWriter:
         return rows
 
     def _look_ahead(self, task: Task, following: Task, number: Value, is_last: Value, rows: Value) -> Lookahead:
-        """Find the next block's patch and weights, and with the last block of channels the tile's destination too."""
+        """After the last block of channels comes the following task's first, and otherwise this task's next."""
+        channels = Records(self.code, ChannelBlock, self.loop.channel_blocks)[select(is_last, 0, number + 1)]
+        weights = WeightBlock(*_either(is_last, _weight_block(following, channels), _weight_block(task, channels)))
+        if not self.code.target.prefetches_cells:
+            return Lookahead(Prefetches(self.scratch["prefetches"], 0, 0, 0), weights)
+        return Lookahead(self._list_prefetches(task, following, channels, is_last, rows), weights)
+
+    def _list_prefetches(
+        self, task: Task, following: Task, channels: ChannelBlock, is_last: Value, rows: Value
+    ) -> Prefetches:
+        """List the patch that is staged next, and with the last block of channels the tile's destination too."""
         loop, code, entries = self.loop, self.code, self.scratch["prefetches"].of(I64)
         length = code.variable(0)
 
@@ -316,16 +326,11 @@ class TileLoopWriter:
             box = [Loop(turns, pitch * element_bytes) for turns, pitch in box]
             length.set(length.get() + list_cache_lines(code, loop.lister, entries + length.get(), corner, box))
 
-        # After the last block of channels comes the following task's first, and otherwise this task's next.
-        def either(later: Sequence[Index], own: Sequence[Index]) -> list[Index]:
-            return [select(is_last, *pair) for pair in zip(later, own, strict=True)]
-
-        channels = Records(code, ChannelBlock, loop.channel_blocks)[select(is_last, 0, number + 1)]
-        first, width = either(self.source_channels(following, channels), self.source_channels(task, channels))
+        first, width = _either(is_last, self.source_channels(following, channels), self.source_channels(task, channels))
         planes_read, planes_written = (loop.channels, loop.filters) if loop.lanes_hold_groups else (1, 1)
         corner, axes = self.source + first * self.sizes.source_channel_pitch, []
         for later, own in zip(following.tile, task.tile, strict=True):
-            start, cells, step, _, _, size, pitch = either(later.span, own.span)
+            start, cells, step, _, _, size, pitch = _either(is_last, later.span, own.span)
             corner += maximum(start, 0) * pitch
             axes.append(Loop(clamp(cells, 1, size), step * pitch))
         across = Loop(width * planes_read, self.sizes.source_channel_pitch)
@@ -346,8 +351,7 @@ class TileLoopWriter:
         # The list is shared out evenly among the register tiles that this block of channels has.
         calls = loop.chain_count * (task.filters.end_panel - task.filters.first_panel)
         share = divide_up(length.get(), calls * divide_up(rows, USUAL_ROWS))
-        cells = Prefetches(entries, 0, length.get(), minimum(share, _MOST_PREFETCHES_AT_ONCE))
-        return Lookahead(cells, WeightBlock(*either(_weight_block(following, channels), _weight_block(task, channels))))
+        return Prefetches(entries, 0, length.get(), minimum(share, _MOST_PREFETCHES_AT_ONCE))
 
     def _places(
         self, task: Task, channels: ChannelBlock, reads_in_place: Value, writes_in_place: Value
@@ -382,8 +386,7 @@ class TileLoopWriter:
         )
         with code.loop(0, loop.chain_count) as chain_number:
             chain = Records(code, Chain, loop.chains)[chain_number]
-            pairs = zip(_weight_block(task, channels), lookahead.weights, strict=True)
-            later = WeightBlock(*(select(chain.next_packed_point > 0, *pair) for pair in pairs))
+            later = WeightBlock(*_either(chain.next_packed_point > 0, _weight_block(task, channels), lookahead.weights))
             own_input = input + chain.point * indirection.input_point
             own_accumulators = accumulators + chain.point * indirection.accumulator_point
             own_accumulators += _dot(chain.phase, indirection.accumulator_phases)
@@ -454,6 +457,10 @@ class TileLoopWriter:
         arrays = self.scratch["accumulators"], self.destination, self.epilogue_operands
         tile = OutputTile(*arrays, self._first_filter(task), self._output_channel_pitch, cell)
         store_tile(self.code, self.loop.store_sheet, tile, self._output_corner(task), self._output_axes(task))
+
+
+def _either(condition: Index, chosen: Sequence[Index], other: Sequence[Index]) -> list[Index]:
+    return [select(condition, *pair) for pair in zip(chosen, other, strict=True)]
 
 
 def _weight_block(task: Task, channels: ChannelBlock) -> WeightBlock:

@@ -76,6 +76,13 @@ def permute(x: Node, axes: Sequence[int]) -> Node:
     return Node(Permute(order), (x,), tuple([x.shape[axis] for axis in order]))
 
 
+def swap_axes(x: Node, first: int = -2, second: int = -1) -> Node:
+    axes = [*range(len(x.shape))]
+    if len(axes) > 1:
+        axes[first], axes[second] = axes[second], axes[first]
+    return permute(x, axes)
+
+
 def inverse(axes: Order) -> Order:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
@@ -142,9 +149,7 @@ def _rejoined(first: Node, second: Node, axis: int) -> Node | None:
 
 
 def pad(x: Node, sides: Sequence[tuple[int, int]], border: Border) -> Node:
-    """`sides` has a pair for each axis. Negative ones crop."""
-    if border.repeats_cells and any(min(pair) < 0 < max(pair) for pair in sides):
-        raise Unsupported("it crops one side of an axis, and repeats cells on the other")
+    """`sides` has a pair for each axis. Negative ones crop, and the border repeats only the cells that are left."""
     for axis, (left, right) in enumerate(sides):
         if min(left, 0) + min(right, 0) + x.shape[axis] < border.repeats_cells:
             raise Unsupported(f"axis {axis} has no cells left")

@@ -1,5 +1,6 @@
 """The steps that a network became, with their times."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 _MOST_NAMES = 4
@@ -30,7 +31,7 @@ class Profile:
         return aligned(table, "<<<><<")
 
 
-def aligned(table: list[tuple[str, str, str, str, str, str]], sides: str) -> str:
+def aligned(table: Sequence[Sequence[str]], sides: str) -> str:
     """Set rows of text in columns. Each of `sides` is "<" or ">"."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))

@@ -30,6 +30,9 @@ class Target:
     cpu: str
     features: str
 
+    # Zen gains from prefetching a tile's cells. Intel's cores lose a few percent, so there that is left to the hardware.
+    prefetches_cells: bool = True
+
     # Tiles are cut so that each core has several. That changes no sum's order, so this may follow the host.
     cores: int = min(os.cpu_count() or 1, 16)
 
@@ -49,9 +52,9 @@ class Target:
     l3_bytes_a_cycle: float = 12  # One core streams about 35 GB/s from L3 at 3 GHz.
 
     @property
-    def instruction_set(self) -> tuple[str, str, str, str]:
+    def instruction_set(self) -> tuple[str, str, str, str, bool]:
         """All that the generators and LLVM read. Targets that agree in it share their code."""
-        return self.name, self.triple, self.cpu, self.features
+        return self.name, self.triple, self.cpu, self.features, self.prefetches_cells
 
     @property
     def vector_bytes(self) -> int:
@@ -98,7 +101,8 @@ def host_target(name: str | None = None) -> Target:
     flags = sorted(
         ("+" if on and not feature.startswith(withheld) else "-") + feature for feature, on in features.items()
     )
-    return Target(name, triple, cpu, ",".join(flags))
+    is_intel = triple.startswith("x86_64") and not cpu.startswith("znver")
+    return Target(name, triple, cpu, ",".join(flags), prefetches_cells=not is_intel)
 
 
 def foreign_target(name: str) -> Target:

@@ -11,7 +11,7 @@ from sash.geometry.borders import Border
 from sash.graph import arithmetic, movement, windows
 from sash.graph.arithmetic import apply
 from sash.graph.movement import axis_of, permute, reshape
-from sash.graph.nodes import FLOAT, Function, Node, Unsupported
+from sash.graph.nodes import FLOAT, Function, Node, Reshape, Unsupported
 from sash.onnx.arguments import Arguments
 from sash.onnx.nodes import WINDOW_OPS
 from sash.onnx.resizing import resize
@@ -39,7 +39,8 @@ def _window(given: Arguments) -> Node:
 
 
 def _gemm(given: Arguments) -> Node:
-    a, b = (permute(given.tensor(n), (1, 0) if given.get(f"trans{'AB'[n]}") else (0, 1)) for n in range(2))
+    a = movement.swap_axes(given.tensor(0)) if given.get("transA") else given.tensor(0)
+    b = movement.swap_axes(given.tensor(1)) if given.get("transB") else given.tensor(1)
     alpha, beta, addend = given.get("alpha", 1.0), given.get("beta", 1.0), given.optional_tensor(2)
     product = windows.linear(a, b)
     product = product if alpha == 1 else arithmetic.multiply(product, alpha)
@@ -68,10 +69,14 @@ def _group_norm(given: Arguments) -> Node:
     groups = given.get("num_groups", x.shape[1])
     if groups < 1:
         raise Unsupported("it has no groups")
+    # Exporters spell a group norm as an instance norm between reshapes, which would copy a channels-last array.
+    source = x.inputs[0] if isinstance(x.operator, Reshape) and x.shape[1:2] == scale.shape == (groups,) else x
+    if len(source.shape) < 3 or source.shape[0] != x.shape[0] or source.shape[1] % groups:
+        source = x
     if scale.shape == (groups,):
-        members = groups, x.shape[1] // groups
+        members = groups, source.shape[1] // groups
         scale, shift = (movement.broadcast(reshape(own, (groups, 1)), members) for own in (scale, shift))
-    return arithmetic.group_norm(x, groups, scale, shift, given.get("epsilon", 1e-5))
+    return reshape(arithmetic.group_norm(source, groups, scale, shift, given.get("epsilon", 1e-5)), x.shape)
 
 
 def _activation(name: ActivationName, alpha: float = 0.0, beta: float = 0.0) -> Translator:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
-from sash.errors import SashError
+from sash.errors import MissingExtra, SashError
 from sash.graph.partition import TOO_LIGHT, Part, Runner
 from sash.onnx.graphs import nodes_in
 from sash.onnx.nodes import is_window
@@ -19,9 +19,9 @@ def require_runtime(parts: Sequence[Part]) -> None:
     nodes = [node for part in parts if part.runner == Runner.HOST for node in part.nodes]
     if nodes and importlib.util.find_spec("onnxruntime") is None:
         node = min(nodes, key=lambda own: own.reason == TOO_LIGHT)
-        raise SashError(
+        raise MissingExtra(
             f"node {node.name!r} ({node.kind}) needs ONNX Runtime, because {node.reason}. "
-            "Install it with: pip install 'sash[onnxruntime]'"
+            "In a clone of sash, run: pip install '.[onnxruntime]'"
         )
 
 

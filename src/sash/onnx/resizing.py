@@ -23,12 +23,12 @@ def resize(given: Arguments) -> Node:
     if mode not in ("nearest", "linear") or given.get("antialias"):
         raise Unsupported("it is cubic, or antialiased")
     transformation = "asymmetric" if is_old else given.get("coordinate_transformation_mode", "half_pixel")
-    for axis, (scale, length, outputs) in reversed(_scales(given, x).items()):
+    for axis, (scale, outputs) in reversed(_scales(given, x).items()):
         if scale == 1 and outputs == x.shape[axis]:
             continue
         if not outputs or not x.shape[axis]:
             raise Unsupported("an axis is empty")
-        positions = _positions(transformation, x.shape[axis], scale, length, outputs)
+        positions = _positions(transformation, x.shape[axis], scale, outputs)
         if mode == "linear":
             x = interpolate(x, axis, positions)
             continue
@@ -40,8 +40,8 @@ def resize(given: Arguments) -> Node:
     return x
 
 
-def _scales(given: Arguments, x: Node) -> dict[int, tuple[np.float32, float, int]]:
-    """For each axis: its scale, its new length before that is rounded, and its outputs."""
+def _scales(given: Arguments, x: Node) -> dict[int, tuple[np.float32, int]]:
+    """For each axis: its scale and its outputs."""
     axes = [axis_of(axis, len(x.shape)) for axis in given.get("axes", range(len(x.shape)))]
     inputs = np.array([x.shape[axis] for axis in axes], np.float32)
     sizes = given.integers(3)
@@ -57,10 +57,10 @@ def _scales(given: Arguments, x: Node) -> dict[int, tuple[np.float32, float, int
         ratios = stated.astype(np.float32) / inputs
         scales = np.full_like(ratios, ratios.min() if policy == "not_larger" else ratios.max())
         lengths = np.floor(scales * inputs + 0.5)
-    return {axis: (scale, float(own), int(own)) for axis, scale, own in zip(axes, scales, lengths, strict=True)}
+    return {axis: (scale, int(own)) for axis, scale, own in zip(axes, scales, lengths, strict=True)}
 
 
-def _positions(transformation: str, inputs: int, scale: np.float32, length: float, outputs: int) -> Array:
+def _positions(transformation: str, inputs: int, scale: np.float32, outputs: int) -> Array:
     """The arithmetic is float32's, as in ONNX Runtime, because it decides the ties of the nearest cell."""
     cells = np.arange(outputs, dtype=np.float32)
     centres = (cells + 0.5) / scale
@@ -72,7 +72,7 @@ def _positions(transformation: str, inputs: int, scale: np.float32, length: floa
         case "half_pixel_symmetric":
             return inputs / 2 * (1 - outputs / float(scale * np.float32(inputs))) + centres - 0.5
         case "align_corners":
-            return cells * (inputs - 1) / (length - 1) if outputs > 1 else 0 * cells
+            return cells * (inputs - 1) / (outputs - 1) if outputs > 1 else 0 * cells
         case "asymmetric":
             return cells / scale
         case "tf_half_pixel_for_nn":

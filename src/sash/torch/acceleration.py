@@ -1,6 +1,6 @@
 """Putting a model on sash, and taking it off.
 
-Each module's `forward` becomes a partial of a function here. Pickles of accelerated models name the three `run_`
+Each module's `forward` becomes a partial of a function here. Pickles of accelerated models name the `run_`
 functions and `Settings`, so those keep their names and arguments.
 """
 
@@ -35,10 +35,22 @@ class Settings:
     def __reduce__(self) -> tuple[type, tuple[bool]]:
         return Settings, (self.frozen,)
 
+    def freeze_once(self, module: nn.Module) -> None:
+        """A copy of a model has new parameters, which do not exist yet while its settings are unpickled."""
+        if self.needs_freezing and not torch.compiler.is_compiling():
+            self.needs_freezing = False
+            freeze(module.parameters())
+
 
 def run_layer(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
     unchanged = type(module).forward is getattr(nn, name).forward  # its class may have been swapped since
     return (FORWARDS[name] if unchanged else type(module).forward)(module, *args, **kwargs)
+
+
+def run_frozen_layer(module: nn.Module, name: str, settings: Settings, /, *args: Any, **kwargs: Any) -> Any:
+    """It may be reached through another method of the model than `forward`."""
+    settings.freeze_once(module)
+    return run_layer(module, name, *args, **kwargs)
 
 
 def run_fused(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -55,9 +67,7 @@ def run_model(model: nn.Module, settings: Settings, previous: Any, /, *args: Any
     if torch.compiler.is_compiling():
         with Interceptor():
             return previous(*args, **kwargs)
-    if settings.needs_freezing:
-        settings.needs_freezing = False
-        freeze(model.parameters())
+    settings.freeze_once(model)
     if not settings.calls_functions and settings.quiet_calls[model.training] >= _WATCHED_CALLS:
         return previous(*args, **kwargs)
     with Interceptor() as interceptor:
@@ -67,7 +77,7 @@ def run_model(model: nn.Module, settings: Settings, previous: Any, /, *args: Any
     return result
 
 
-_RUNNERS = run_layer, run_fused, run_model
+_RUNNERS = run_layer, run_frozen_layer, run_fused, run_model
 
 
 def _install(module: nn.Module, function: Any, *args: Any) -> None:
@@ -87,11 +97,15 @@ def accelerate(model: Model, *, frozen: bool = False) -> Model:
     `frozen=True` promises that no parameter will change, so that weights are packed once and not on every call.
     """
     for module in restore(model).modules():
-        if name := stock_name(module):
+        if (name := stock_name(module)) and frozen and name.startswith("Conv"):
+            _install(module, run_frozen_layer, name, Settings(True))
+        elif name:
             _install(module, run_layer, name)
         elif type(module) in _FUSED and "forward" not in vars(module):
             _install(module, run_fused)
     _install(model, run_model, Settings(bool(frozen)), vars(model).get("forward"))
+    if frozen:
+        freeze(model.parameters())
     return model
 
 

@@ -1,5 +1,6 @@
 """The back end of `torch.compile(model, backend="sash")`."""
 
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from sash.errors import SashError
 from sash.graph.network import Network
@@ -69,6 +71,8 @@ class _CompiledGraph:
         self._others = {n: node.name for n, node in enumerate(inputs) if n not in self._frozen}
         self._names = [node.name for node in returned]
         self._states: dict[tuple[int, ...], _ModelState] = {}
+        if self._frozen:
+            _watched_graphs().add(self)
 
     def __call__(self, inputs: list[Any]) -> Any:
         network = self._network([inputs[number] for number in self._frozen])
@@ -95,6 +99,21 @@ class _CompiledGraph:
             network = Network(TorchFrontEnd(self._module, frozen))
             state = self._states[key] = _ModelState(stamp, network, [weakref.ref(own, forget) for own in parameters])
         return state.network
+
+
+@functools.cache
+def _watched_graphs() -> "weakref.WeakSet[_CompiledGraph]":
+    """Fused optimisers, and those that write to `.data`, leave a parameter's version as it was."""
+    graphs = weakref.WeakSet[_CompiledGraph]()
+
+    def after_step(optimiser: Optimizer, *_: Any) -> None:
+        stepped = {id(parameter) for group in optimiser.param_groups for parameter in group["params"]}
+        for graph in graphs:
+            for key in [key for key in [*graph._states] if not stepped.isdisjoint(key)]:
+                graph._states.pop(key, None)
+
+    register_optimizer_step_post_hook(after_step)
+    return graphs
 
 
 def _forget(graph: "weakref.ref[_CompiledGraph]", key: tuple[int, ...], _: object) -> None:

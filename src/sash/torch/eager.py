@@ -11,6 +11,7 @@ from sash.ops.convolution import winograd_setting
 from sash.torch import observing, stock
 from sash.torch.autograd import Windowed
 from sash.torch.calls import Call, goes_beyond_pytorch, name_of, padding_mode
+from sash.torch.freezing import derived
 from sash.torch.guards import OPAQUE, obstacle
 from sash.torch.preparing import Prepared, prepare
 from sash.torch.threads import on_pytorchs_threads
@@ -78,8 +79,13 @@ def autocast(call: Call, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
         dtype = torch.float32
     else:
         return tensors
-    castable = (torch.float32, torch.float16, torch.bfloat16)
-    return tuple(tensor.to(dtype) if tensor is not None and tensor.dtype in castable else tensor for tensor in tensors)
+    castable = {torch.float32, torch.float16, torch.bfloat16} - {dtype}
+    return tuple(_cast(own, dtype) if own is not None and own.dtype in castable else own for own in tensors)
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    kept = derived([tensor], dtype, lambda: tensor.to(dtype))
+    return tensor.to(dtype) if kept is None else kept
 
 
 def _through_dense(call: Call, tensors: tuple[Any, ...]) -> Any:

@@ -119,14 +119,9 @@ def _reduction(
 def _pad(border: Border, x: Node, amounts: Ints) -> Node:
     """PyTorch lists the last axis first."""
     sides = [*zip(amounts[::2], amounts[1::2], strict=True)]
+    if border.repeats_cells and any(min(pair) < 0 < max(pair) for pair in sides):  # PyTorch may repeat cropped cells.
+        raise Unsupported("it crops one side of an axis, and repeats cells on the other")
     return movement.pad(x, [*[(0, 0)] * (len(x.shape) - len(sides)), *sides[::-1]], border)
-
-
-def _transpose(x: Node, first: int = 0, second: int = -1) -> Node:
-    axes = [*range(len(x.shape))]
-    if axes:
-        axes[first], axes[second] = axes[second], axes[first]
-    return permute(x, axes)
 
 
 def _squeeze(x: Node, dim: int | Ints | None = None) -> Node:
@@ -232,7 +227,7 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("index.Tensor", "_unsafe_index.Tensor"), _index),
     **dict.fromkeys(("view", "_unsafe_view"), reshape),
     "permute": permute,
-    **dict.fromkeys(("t", "transpose.int"), _transpose),
+    **dict.fromkeys(("t", "transpose.int"), movement.swap_axes),
     **dict.fromkeys(("squeeze", "squeeze.dim", "squeeze.dims"), _squeeze),
     "unsqueeze": _unsqueeze,
     "expand": _expand,

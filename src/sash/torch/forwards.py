@@ -3,11 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrizations import _WeightNorm
+from torch.nn.utils.parametrize import is_parametrized
+from torch.nn.utils.weight_norm import WeightNorm
 
 from sash.errors import SashError
 from sash.torch import functional
 from sash.torch.calls import is_paired
+from sash.torch.freezing import derived
 
 Forward = Callable[..., Any]
 
@@ -50,8 +55,22 @@ def convolve(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) ->
     return functional.run_call(("conv", len(module.kernel_size), arguments + mode), input, weight, bias)
 
 
+def _weight_of(module: Any) -> Any:
+    """Both of PyTorch's weight norms give a new tensor on every call, which would be packed again."""
+    if "weight" in module._parameters or torch.compiler.is_compiling():
+        return module.weight
+    kept, hooks = None, [*module._forward_pre_hooks.values()]
+    if is_parametrized(module, "weight"):
+        steps = module.parametrizations.weight
+        if [*map(type, steps)] == [_WeightNorm]:
+            kept = derived([steps.original0, steps.original1], "weight norm", steps)
+    elif [*map(type, hooks)] == [WeightNorm] and hooks[0].name == "weight":
+        kept = derived([module.weight_g, module.weight_v], "weight norm", lambda: hooks[0].compute_weight(module))
+    return module.weight if kept is None else kept
+
+
 def _convolution(module: Any, input: Tensor) -> Any:
-    return convolve(module, input, module.weight, module.bias)
+    return convolve(module, input, _weight_of(module), module.bias)
 
 
 def _transposed(rank: int) -> Forward:
@@ -62,7 +81,7 @@ def _transposed(rank: int) -> Forward:
         if output_size is not None and (isinstance(module.padding, str) or is_paired(module.padding)):
             raise SashError(f"output_size excludes padding={module.padding!r}. Use pairs and output_padding alone.")
         extra = module._output_padding(input, output_size, *window, module.kernel_size, rank, module.dilation)
-        return function(input, module.weight, module.bias, *window, extra, module.groups, module.dilation)
+        return function(input, _weight_of(module), module.bias, *window, extra, module.groups, module.dilation)
 
     return forward
 

@@ -38,7 +38,7 @@ from sash.runtime.memory import CACHE_LINE
 _NOT_FINITE = 1  # This is the kernel's status if the transforms spread an Inf or a NaN beyond its own windows.
 _WIDEST_DILATION = 8
 _FEWEST_CHANNELS = 8
-_ENOUGH_ROWS = 32  # With so many squares in a tile, the wait for the weights is a few percent.
+_ENOUGH_ROWS = 32  # With so many squares in a tile, the next point's weights arrive while it is multiplied.
 _STEPS_AHEAD = 8  # A panel is read for few rows, mostly from L3, so it is prefetched so many steps ahead.
 
 # The transforms take about so many cycles for each point of a vector: one for every load, store and two additions.
