@@ -6,6 +6,7 @@ import sys
 
 from . import (
     accuracy,
+    activations,
     chart,
     cold,
     convolution,
@@ -50,7 +51,6 @@ def main() -> int | None:
 
     command = commands.add_parser("models", help=models.__doc__)
     command.add_argument("--match", default="", help="only the models whose name contains this")
-    command.add_argument("--no-peers", dest="peers", action="store_false", help="skip torch.compile and ONNX Runtime")
     command.set_defaults(run=models.run)
 
     command = commands.add_parser("large", help=large.__doc__)
@@ -58,7 +58,7 @@ def main() -> int | None:
     command.add_argument("--folder", help="where to keep its files meanwhile; by default the temporary folder")
     command.set_defaults(run=large.run)
 
-    for module in epilogue, planning, imaging, variants, overhead, memory, accuracy, chart:
+    for module in epilogue, planning, imaging, variants, overhead, memory, activations, accuracy, chart:
         commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__).set_defaults(run=module.run)
 
     options = vars(parser.parse_args())

@@ -1,16 +1,21 @@
 """Clocks, and the fresh processes that they run in."""
 
+import gc
+import mmap
 import multiprocessing
 import os
 import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from unittest import mock
 
 MINIMUM_CALLS = 5
 MINIMUM_SECONDS = 0.1
+STATM = Path("/proc/self/statm")
 
 
 @cache
@@ -23,20 +28,38 @@ def threads() -> int:
     return sash.get_num_threads()
 
 
-def in_fresh_process(function, *arguments, environment: dict[str, str] | None = None):
-    """Call `function` alone, with an empty code cache: one library's idle threads spin, and would slow the next."""
-    with tempfile.TemporaryDirectory() as code_cache:
+@contextmanager
+def fresh_process(environment: dict[str, str] | None = None):
+    """Give a function that makes calls in another process, which starts with an empty code cache.
+
+    Each library needs one, because its idle threads spin and would slow the next.
+    """
+    with (
+        tempfile.TemporaryDirectory() as code_cache,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+    ):
         settings = {
             "SASH_CACHE_DIR": code_cache,
             "SASH_NUM_THREADS": str(threads()),
             "OMP_NUM_THREADS": str(threads()),
             "OPENBLAS_NUM_THREADS": "1",  # NumPy's own pool spins too
         }
-        with (
-            mock.patch.dict(os.environ, settings | (environment or {})),
-            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-        ):
-            return process.submit(function, *arguments).result()
+
+        def call(function, *arguments):
+            with mock.patch.dict(os.environ, settings | (environment or {})):  # The first call starts the process.
+                return pool.submit(function, *arguments).result()
+
+        yield call
+
+
+def in_fresh_process(function, *arguments, environment: dict[str, str] | None = None):
+    with fresh_process(environment) as call:
+        return call(function, *arguments)
+
+
+def resident_bytes() -> int:
+    gc.collect()
+    return int(STATM.read_text().split()[1]) * mmap.PAGESIZE
 
 
 def timed(call):

@@ -1,16 +1,13 @@
 """Measure the memory that a call takes beyond its output, and whether it grows with the input or over many calls."""
 
-import gc
-import mmap
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from . import arrays, report
-from .measure import in_fresh_process
+from .measure import STATM, in_fresh_process, resident_bytes
 
 
 @dataclass(frozen=True)
@@ -83,7 +80,6 @@ def _call_a_new_kernel(number: int) -> None:
     sash.max_pool(_SIGNAL, 2, dilation=1 + number)
 
 
-_STATM = Path("/proc/self/statm")
 _SIGNAL = np.ones(20_000, np.float32)
 REPEATS = {
     "The same call": (_call_again, 25_000),
@@ -92,20 +88,19 @@ REPEATS = {
 }
 
 
-def resident_bytes(name: str) -> list[int]:
+def growth(name: str) -> list[int]:
     """After each quarter of the calls. The first quarter fills the caches."""
     (call, count), sizes = REPEATS[name], []
     for quarter in range(4):
         for number in range(quarter * count, (quarter + 1) * count):
             call(number)
-        gc.collect()
-        sizes.append(int(_STATM.read_text().split()[1]) * mmap.PAGESIZE)
+        sizes.append(resident_bytes())
     return sizes
 
 
 def print_growth() -> None:
     rows = [
-        [name, f"{4 * count:,}", *(f"{size / 2**20:.1f}" for size in in_fresh_process(resident_bytes, name))]
+        [name, f"{4 * count:,}", *(f"{size / 2**20:.1f}" for size in in_fresh_process(growth, name))]
         for name, (_, count) in REPEATS.items()
     ]
     header = ["Calls", "Number", "A quarter", "Half", "Three quarters", "All"]
@@ -124,5 +119,5 @@ def run() -> None:
         "The first call of the process also compiles. A convolution's figure includes its packed weights."
     )
     report.print_table(caption, ["Operation", "Input", "First call", "Second call"], rows, labels=2)
-    if _STATM.exists():
+    if STATM.exists():
         print_growth()

@@ -1,84 +1,192 @@
-"""Whole PyTorch models, with and without sash.torch.accelerate. Needs torch, transformers, onnx and onnxruntime."""
+"""Whole networks through both ways in, beside the peers. Needs torch, transformers and onnx, and a C++ compiler."""
 
 import copy
 import statistics
+import subprocess
+import sys
 import tempfile
+import time
+from contextlib import ExitStack
 from functools import partial
-from importlib.metadata import version
+from importlib.metadata import distributions
+from math import inf
 from pathlib import Path
 
+import numpy as np
+
 from . import report
-from .measure import in_fresh_process, median_seconds, threads, timed
+from .measure import fresh_process, in_fresh_process, median_seconds, threads, timed
 
-ROUNDS = 8
+ROUNDS = 4
+TOLERANCE = 1e-4  # This is a share of the answer's norm.
+SECONDS_TO_FALL_IDLE = 0.1  # A library's threads spin after a call, and would slow the next library.
 
 
-def assert_same(got, expected) -> None:
+def eager(stem: Path) -> list:
     import torch
 
-    torch.testing.assert_close(torch.as_tensor(got), expected, rtol=0, atol=1e-3 * float(expected.abs().max()))
+    from .networks import load
+
+    model, x = load(stem)
+    formats = [copy.deepcopy(model).to(memory_format=torch.channels_last)] if x.ndim == 4 else []
+    return [partial(own, x) for own in (model, *formats)]
 
 
-def fastest(*calls) -> list[float]:
-    """In turns, so that a busy moment of the machine falls on all alike."""
-    return [
-        min(times) for times in zip(*([median_seconds(call) for call in calls] for _ in range(ROUNDS)), strict=True)
-    ]
+def inductor(stem: Path) -> list:
+    import torch._inductor.config
+
+    torch._inductor.config.freezing = True
+    return _changed(stem, torch.compile)
 
 
-def time_sash(name: str, *, only_first: bool = False) -> list[float]:
-    """Seconds for the first call on sash, then for a warm call in PyTorch and on sash. The two share threads."""
-    import torch
-
+def accelerate(stem: Path) -> list:
     import sash.torch
 
-    from .networks import build
-
-    model, x = build(name)
-    accelerated = sash.torch.accelerate(copy.deepcopy(model), frozen=True)
-    with torch.inference_mode():
-        expected = model(x)
-        first, got = timed(partial(accelerated, x))
-        assert_same(got, expected)
-        return [first] if only_first else [first, *fastest(partial(model, x), partial(accelerated, x))]
+    return _changed(stem, partial(sash.torch.accelerate, frozen=True))
 
 
-def time_others(name: str) -> list[float]:
-    """Seconds for a warm call under torch.compile, and in ONNX Runtime."""
-    import onnxruntime
+def backend(stem: Path) -> list:
     import torch
 
-    from .networks import build
-
-    model, x = build(name)
-    with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
-        expected, compiled, path = model(x), torch.compile(model), str(Path(folder, "model.onnx"))
-        assert_same(compiled(x), expected)
-        (inductor,) = fastest(partial(compiled, x))
-        torch.onnx.export(model, (x,), path, dynamo=False, input_names=["x"])
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads()
-        run = partial(onnxruntime.InferenceSession(path, options).run, None, {"x": x.numpy()})
-        assert_same(run()[0], expected)
-        return [inductor, *fastest(run)]
+    return _changed(stem, partial(torch.compile, backend="sash", options={"frozen": True}))
 
 
-def run(match: str, peers: bool) -> None:
+def _changed(stem: Path, change) -> list:
+    from .networks import load
+
+    model, x = load(stem)
+    return [partial(change(model), x)]
+
+
+def session(stem: Path) -> list:
+    from sash.onnx import InferenceSession
+
+    return _fed(stem, partial(InferenceSession(f"{stem}.onnx").run, None))
+
+
+def runtime(name: str, stem: Path) -> list:
+    from sash.onnx import peers
+
+    return _fed(stem, getattr(peers, name)(Path(f"{stem}.onnx")))
+
+
+def _fed(stem: Path, run) -> list:
+    feed = {"x": np.load(f"{stem}.npz")["x"]}
+    return [lambda: run(feed)[0]]
+
+
+def ncnn(stem: Path) -> list:
+    import ncnn
+    import pnnx
+
+    subprocess.run([pnnx.EXEC_PATH, f"{stem.name}.onnx", "fp16=0"], cwd=stem.parent, capture_output=True, check=True)
+    net, (image,) = ncnn.Net(), np.load(f"{stem}.npz")["x"]
+    net.opt.num_threads, net.opt.use_bf16_storage, net.opt.use_fp16_storage = threads(), False, False
+    net.load_param(f"{stem}.ncnn.param")
+    net.load_model(f"{stem}.ncnn.bin")
+
+    def call():
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(image).clone())
+            return np.array(extractor.extract("out0")[1])[np.newaxis]
+
+    return [call]
+
+
+PEERS = {
+    "PyTorch": eager,
+    "Inductor": inductor,
+    "ONNX Runtime": partial(runtime, "onnxruntime"),
+    "OpenVINO": partial(runtime, "openvino"),
+    "ncnn": ncnn,
+}
+WAYS_IN = {'`backend="sash"`': backend, "Session": session}
+CONTENDERS = PEERS | {"`accelerate`": accelerate} | WAYS_IN
+# These share PyTorch's threads, and so a process. sash's back end is the first to compile, and pays for loading Dynamo.
+IN_PYTORCH = "PyTorch", '`backend="sash"`', "`accelerate`", "Inductor"
+
+_calls: dict[str, list] = {}
+
+
+def start(name: str, stem: Path) -> float:
+    """Load the network in this process, check its answer, and give the seconds until that."""
+    loading, calls = timed(partial(CONTENDERS[name], stem))
+    expected = np.load(f"{stem}.npz")["y"]
+    for call in calls:
+        first, got = timed(call)
+        if got.shape != expected.shape or not np.linalg.norm(np.asarray(got) - expected) <= TOLERANCE * np.linalg.norm(
+            expected
+        ):
+            raise ValueError("its answer is wrong")
+    _calls[name] = calls
+    return loading + first
+
+
+def turn(name: str) -> float:
+    time.sleep(SECONDS_TO_FALL_IDLE)
+    return min(map(median_seconds, _calls[name]))
+
+
+def save(network: str, stem: Path) -> None:
+    from . import networks
+
+    networks.save(network, stem)
+
+
+def race(network: str, folder: Path) -> tuple[dict[str, float], dict[str, float]]:
+    """For each contender that gives the right answer, the seconds for a warm call and those until its first answer."""
+    stem, processes, first = folder / "network", {}, {}
+    session_cache = {"SASH_CACHE_DIR": str(folder / "session")}
+    with ExitStack() as stack:
+        pytorch = stack.enter_context(fresh_process({"TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}))
+        pytorch(save, network, stem)
+        for name in dict.fromkeys([*IN_PYTORCH, *CONTENDERS]):
+            process = pytorch if name in IN_PYTORCH else stack.enter_context(fresh_process(session_cache))
+            try:
+                first[name], processes[name] = process(start, name, stem), process
+            except Exception as error:
+                if name not in PEERS:
+                    raise
+                print(f"{name} fails on {network}: {error!r:.200}", file=sys.stderr)
+        rounds = [{name: process(turn, name) for name, process in processes.items()} for _ in range(ROUNDS)]
+    first["Session, warm"] = in_fresh_process(start, "Session", stem, environment=session_cache)
+    return {name: min(times[name] for times in rounds) for name in processes}, first
+
+
+def run(match: str) -> None:
     from .networks import NETWORKS
 
-    report.print_setup({name: version(name) for name in ("torch", "transformers", "onnxruntime")})
-    rows, ratios = [], []
-    for name in (name for name in NETWORKS if match in name):
-        with tempfile.TemporaryDirectory() as cache:
-            in_process = partial(in_fresh_process, environment={"SASH_CACHE_DIR": cache})
-            cold, eager, ours = in_process(time_sash, name)
-            (warm,) = in_process(partial(time_sash, only_first=True), name)
-        others = [f"{seconds * 1e3:.1f}" for seconds in in_fresh_process(time_others, name)] if peers else []
-        ratios.append(eager / ours)
-        times = f"{eager * 1e3:.1f}", f"{ours * 1e3:.1f}", f"{ratios[-1]:.2f}"
-        rows.append([name, *times, *others, f"{cold * 1e3:,.0f}", f"{warm * 1e3:,.0f}"])
-    others = ["torch.compile", "ONNX Runtime"] * peers
-    header = ["Model", "PyTorch", "sash", "Ratio", *others, "First call, cold", "First call, warm"]
-    caption = "Milliseconds for one 224x224 image, with `frozen=True`. Cold and warm refer to the code cache."
-    report.print_table(caption, header, rows)
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}.")
+    wanted = "torch", "transformers", "onnxruntime", "openvino", "ncnn"
+    report.print_setup({own.name: own.version for name in wanted for own in distributions(name=name)})
+    warm, first = {}, {}
+    for network in (name for name in NETWORKS if match in name):
+        with tempfile.TemporaryDirectory() as folder:
+            warm[network], first[network] = race(network, Path(folder))
+
+    def cells(seconds: dict[str, float], names, scale: float) -> list[str]:
+        return [f"{seconds[name] * scale:.1f}" if name in seconds else "-" for name in names]
+
+    ratios = {
+        way: {network: min(own.get(peer, inf) for peer in PEERS) / own[way] for network, own in warm.items()}
+        for way in WAYS_IN
+    }
+    caption = (
+        f"Milliseconds for one input, float32: the median in the best round of {ROUNDS}. The ratio is that of the "
+        "slower of sash's last two columns. A dash means that the library is missing, or failed."
+    )
+    rows = [
+        [network, *cells(own, CONTENDERS, 1e3), f"{min(ratios[way][network] for way in WAYS_IN):.2f}"]
+        for network, own in warm.items()
+    ]
+    report.print_table(caption, ["Network", *CONTENDERS, "Best peer / sash"], rows)
+    print()
+    for way, own in ratios.items():
+        mean, worst = statistics.geometric_mean(own.values()), min(own, key=own.get)
+        print(f"- Best peer / {way}: geometric mean {mean:.2f}, worst {own[worst]:.2f} ({worst}).")
+
+    names = "Inductor", '`backend="sash"`', "ONNX Runtime", "OpenVINO", "Session", "Session, warm"
+    caption = (
+        "Seconds from loading to the first answer. Every cache is empty, except in the last column. "
+        "A runtime's figure includes importing it."
+    )
+    report.print_table(caption, ["Network", *names], [[name, *cells(own, names, 1)] for name, own in first.items()])

@@ -1,5 +1,9 @@
-"""The networks of the `models` benchmark. Each takes a batch of images and returns one tensor."""
+"""The networks of the `models` and `activations` benchmarks. Each takes one tensor and returns one."""
 
+import warnings
+from pathlib import Path
+
+import numpy as np
 import torch
 import transformers
 from torch import nn
@@ -57,23 +61,66 @@ def from_config(family: str, **settings):
     return lambda: Logits(classifier(config(num_labels=1000, **settings)))
 
 
+class UNet(nn.Module):
+    def __init__(self, widths=(32, 64, 128, 256, 512)) -> None:
+        super().__init__()
+
+        def block(inputs: int, outputs: int) -> nn.Module:
+            return unit(inputs, outputs, 3) + unit(outputs, outputs, 3)
+
+        self.down = nn.ModuleList(map(block, (3, *widths), widths))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in widths[-2::-1])
+        self.up = nn.ModuleList(block(2 * width, width) for width in widths[-2::-1])
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(self, x):
+        skipped = []
+        for block in self.down[:-1]:
+            skipped.append(block(x))
+            x = F.max_pool2d(skipped[-1], 2)
+        x = self.down[-1](x)
+        for grow, block in zip(self.grow, self.up, strict=True):
+            x = block(torch.cat([skipped.pop(), grow(x)], 1))
+        return self.head(x)
+
+
+IMAGE = 1, 3, 224, 224
 NETWORKS = {
-    "ResNet-50": lambda: Logits(transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")),
-    "ResNet-18": from_config("ResNet", layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]),
-    "PoolFormer": from_config("PoolFormer"),
-    "MobileNetV2": from_config("MobileNetV2"),
-    "ConvNeXt": from_config("ConvNext"),
-    "GoogLeNet": googlenet,
+    "ResNet-50": (from_config("ResNet"), IMAGE),
+    "ResNet-18": (from_config("ResNet", layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]), IMAGE),
+    "GoogLeNet": (googlenet, IMAGE),
+    "MobileNetV2": (from_config("MobileNetV2"), IMAGE),
+    "ConvNeXt": (from_config("ConvNext"), IMAGE),
+    "PoolFormer": (from_config("PoolFormer"), IMAGE),
+    "U-Net": (UNet, IMAGE),
+    "HiFi-GAN": (lambda: transformers.SpeechT5HifiGan(transformers.SpeechT5HifiGanConfig()), (1, 64, 80)),
 }
 
 
-def build(name: str) -> tuple[nn.Module, torch.Tensor]:
+def _to_unit_variance(layer: nn.Module, _, output):
+    """Random weights would let the activations dwindle into subnormal numbers, which are slow."""
+    for parameter in layer.parameters(recurse=False):
+        parameter /= output.std()
+    return output / output.std()
+
+
+def save(name: str, stem: Path, open_axes: list[int] | None = None) -> None:
+    """Write the network for PyTorch and for ONNX, with an input and its answer. It turns gradients off for good."""
     torch.manual_seed(0)
-    model, images = NETWORKS[name](), torch.randn(2, 3, 224, 224)
-    if name != "ResNet-50":  # untrained statistics would let the activations dwindle into subnormal numbers
-        for module in model.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.momentum = 1.0
-        with torch.no_grad():
-            model.train()(images)
-    return model.eval(), images[:1].clone()
+    torch.set_grad_enabled(False)
+    make, shape = NETWORKS[name]
+    model, x = make().eval(), torch.randn(shape)
+    layers = [own for own in model.modules() if isinstance(own, nn.modules.conv._ConvNd | nn.Linear)]
+    hooks = [layer.register_forward_hook(_to_unit_variance) for layer in layers]
+    model(x)
+    for hook in hooks:
+        hook.remove()
+    torch.save((model, x), f"{stem}.pt")
+    np.savez(f"{stem}.npz", x=x, y=model(x))
+    with warnings.catch_warnings(action="ignore"):
+        settings = {"input_names": ["x"], "dynamic_axes": open_axes and {"x": open_axes}}
+        torch.onnx.export(model, (x,), f"{stem}.onnx", dynamo=False, opset_version=17, **settings)
+
+
+def load(stem: Path) -> tuple[nn.Module, torch.Tensor]:
+    return torch.load(f"{stem}.pt", weights_only=False)

@@ -60,6 +60,7 @@ for module in {modules}:
     ("missing", "arguments", "extra", "status"),
     [
         (OPTIONAL, ["check", "model.onnx"], "onnx", 2),
+        (OPTIONAL, ["bench", "model.onnx"], "onnx", 2),
         (OPTIONAL, ["fix", "model.onnx", "-o", "fixed.onnx"], "onnx", 2),
         (OPTIONAL, ["translate", POOL, "--shape", "1,1,4,4", "--to", "onnx", "-o", "pool.onnx"], "onnx", 1),
         (OPTIONAL, ["run", POOL, "in.zarr", "-o", "out.npy"], "dask", 1),

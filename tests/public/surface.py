@@ -76,6 +76,10 @@ def objects():
         "prepared": sash.onnx.backend.prepare(model),
         "report": (report := sash.torch.report(torch.nn.MaxPool2d(2), torch.from_numpy(x))),
         "row": report.rows[0],
+        "session": (session := sash.onnx.InferenceSession(model)),
+        "argument": session.get_inputs()[0],
+        "profile": (profile := session.report({"x": np.ones((1, 3, 5), np.float32)})),
+        "step": profile.steps[0],
     }
     for name, value in results.items():
         yield from members(name, value)
