@@ -119,6 +119,32 @@ def test_opset_9_and_older():
         InferenceSession(model_of("y = Relu(x)", opset=8))
 
 
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (9, "k = Slice<starts = [1], ends = [-1], axes = [2]>(t)"),
+        (9, "k = Unsqueeze<axes = [1, 3]>(t)"),
+        (9, "k = Squeeze<axes = [3]>(t)"),
+        (9, "j, k = Split<axis = 2, split = [1, 3]>(t)"),
+        (11, "k = Squeeze<axes = [-1]>(t)"),
+        (11, "k = Unsqueeze<axes = [3, 0]>(t)"),
+        (11, "k = Unsqueeze<axes = [-1, 1]>(t)"),
+        (9, "k = Squeeze<axes = [3, 0]>(t)"),
+        (13, "k = Unsqueeze(t, a)"),
+        (13, "j = Constant<value_ints = [-7, 7]>() i = Constant<value_int = 2>() q = Div(j, i) k = Cast<to = 1>(q)"),
+        (13, "j = Constant<value_ints = [-7, 7]>() i = Constant<value_int = -2>() q = Mod(j, i) k = Cast<to = 1>(q)"),
+        (13, "j, k = Split<axis = 2>(t)"),
+        (13, "k = ReduceL2<axes = [2]>(t)"),
+        (17, "k = ReduceProd<axes = [1], keepdims = 0>(t)"),
+        (18, "k = ReduceL2(t, a)"),
+    ],
+)
+def test_constants_are_folded_by_the_rules_of_their_opset(opset, body):
+    constants = {"t": np.arange(8, dtype=np.float32).reshape(1, 2, 4, 1), "a": np.int64([2, 0])}
+    model = model_of(f"{body} y = Mul(x, k)", "(float[1] x) => (y)", opset, **constants)
+    assert {step.runner for step in steps_of(model, {"x": np.float32([2])})} == {"sash"}
+
+
 def test_other_types_run_outside_the_engine():
     model = model_of("p = MaxPool<kernel_shape = [2, 2]>(x) y = Relu(p)", "(double[n, 3, h, 8] x) => (y)")
     steps = steps_of(model, {"x": X.astype(np.float64)})

@@ -5,8 +5,8 @@ from dataclasses import replace
 from sash.epilogue import Epilogue
 from sash.geometry.axes import Axis, Windows
 from sash.geometry.borders import Border
-from sash.graph.movement import permute, reshape
-from sash.graph.nodes import FLOAT, Node, Reshape, Unsupported, Windowed
+from sash.graph.movement import broadcast, permute, reshape
+from sash.graph.nodes import FLOAT, Node, Reshape, Unsupported, Windowed, constant
 from sash.problems import Convolution, ConvolutionTypes, Pooling
 
 _ZEROS = Border("constant")
@@ -63,6 +63,8 @@ def linear(x: Node, matrix: Node) -> Node:
     if len(matrix.shape) != 2 or x.shape[-1:] != matrix.shape[:1]:
         raise Unsupported(f"it multiplies the shapes {x.shape} and {matrix.shape}")
     channels, filters = matrix.shape
+    if not channels:
+        return broadcast(constant(0.0), (*x.shape[:-1], filters))
     rows = x
     if isinstance(x.operator, Reshape) and _is_rows_of(x.inputs[0], channels):
         rows = x.inputs[0]  # What follows is usually reshaped back, and can then be fused.

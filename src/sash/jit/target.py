@@ -30,7 +30,7 @@ class Target:
     cpu: str
     features: str
 
-    # Zen gains from prefetching a tile's cells. Intel's cores lose a few percent, so there that is left to the hardware.
+    # Zen gains from prefetching a tile's cells. Intel's cores lose a few percent, so there the hardware does it.
     prefetches_cells: bool = True
 
     # Tiles are cut so that each core has several. That changes no sum's order, so this may follow the host.

@@ -55,8 +55,14 @@ class Host:
         """The sizes are left open, since one session serves them all."""
         known = self._types.get(name)
         if isinstance(example, np.ndarray) and (known is None or known.HasField("tensor_type")):
-            rank = known is not None and known.tensor_type.HasField("shape")
+            if (
+                known is not None
+                and example.dtype == np.int64
+                and _sizes_of(known) == [*example.shape] == [example.size]
+            ):
+                return helper.make_value_info(name, known)  # Resize refuses a vector of sizes whose length is open.
             kind = helper.np_dtype_to_tensor_dtype(example.dtype)
+            rank = known is not None and known.tensor_type.HasField("shape")
             return helper.make_tensor_value_info(name, kind, [None] * example.ndim if rank else None)
         if known is None:
             raise SashError(f"the type of {name!r} cannot be inferred. Declare it in the graph's value_info.")
@@ -80,6 +86,10 @@ class Host:
 
 
 _STOP_SPINNING = "session.force_spinning_stop"  # Otherwise its idle threads would take the cores from sash's.
+
+
+def _sizes_of(kind: TypeProto) -> list[int]:
+    return [axis.dim_value for axis in kind.tensor_type.shape.dim]
 
 
 def _has_entry(options: Any, key: str) -> bool:

@@ -1,11 +1,11 @@
 """Values that are known before the data is: constants, and the arithmetic of shapes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, numpy_helper
+from onnx import GraphProto, NodeProto, ValueInfoProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from sash.graph.nodes import Unsupported
@@ -13,13 +13,16 @@ from sash.onnx.nodes import DEFAULT_DOMAINS, attributes_of
 
 SHAPE_OPS = frozenset(["Shape", "Size"])
 
-# `onnx.reference` is right about these at every opset from 9. Other nodes over constants are left to the host.
+# `onnx.reference` is right about these from opset 9 on, except as below. The host runs other nodes over constants.
 _EVALUATED = frozenset([
     "Abs", "Add", "And", "Cast", "CastLike", "Ceil", "Concat", "Constant", "ConstantOfShape", "Div", "Equal", "Expand",
     "Flatten", "Floor", "Gather", "Greater", "Identity", "Less", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow",
     "Range", "Reciprocal", "ReduceL2", "ReduceProd", "Reshape", "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Tile",
     "Transpose", "Unsqueeze", "Where", *SHAPE_OPS,
 ])  # fmt: skip
+
+# Where the axes are an attribute, it applies them one by one, which is wrong unless they ascend.
+_WITH_AXES: dict[str, Callable[..., Any]] = {"Squeeze": np.squeeze, "Unsqueeze": np.expand_dims}
 
 
 def can_evaluate(node: NodeProto) -> bool:
@@ -45,10 +48,16 @@ class KnownNode:
                 shape, ends = inputs[node.input[0]].shape, attributes_of(node)
                 part = shape[ends.get("start") : ends.get("end")]
                 return [np.array(part if node.op_type == "Shape" else prod(shape), np.int64)]
-            self._evaluator = self._evaluator or ReferenceEvaluator(node, opsets={node.domain: self._opset})
+            if node.op_type in _WITH_AXES and (axes := attributes_of(node).get("axes")):
+                return [_WITH_AXES[node.op_type](inputs[node.input[0]], tuple(axes))]
+            self._evaluator = self._evaluator or self._new_evaluator([*inputs])
             with np.errstate(all="ignore"):
                 return [np.asarray(result) for result in self._evaluator.run(None, inputs)]
-        except (
-            Exception
-        ) as error:  # The evaluator raises all kinds. The host then runs the node, or says what is wrong.
+        except Exception as error:  # It raises all kinds. The host then runs the node, or says what is wrong.
             raise Unsupported(f"NumPy cannot evaluate it: {error}") from None
+
+    def _new_evaluator(self, inputs: Sequence[str]) -> ReferenceEvaluator:
+        """Given a node without a graph, the evaluator would read it by the newest opset."""
+        given, made = ([ValueInfoProto(name=name) for name in names] for names in (inputs, self.proto.output))
+        graph = GraphProto(node=[self.proto], input=given, output=made)
+        return ReferenceEvaluator(graph, opsets={self.proto.domain: self._opset})

@@ -120,7 +120,7 @@ class TorchFrontEnd(FrontEnd):
     def translate(self, node: ModelNode, values: Mapping[str, Any]) -> Sequence[Any]:
         native: fx.Node = node.native
         if native.target in _SIZES:
-            result = _SIZES[native.target](*fx.map_arg(native.args, lambda own: values[own.name]))
+            result: Any = _SIZES[native.target](*fx.map_arg(native.args, lambda own: values[own.name]))
         elif node.outputs[0] in self._known and self._known.issuperset(node.inputs):
             result = _evaluate(native, values)
         else:
