@@ -231,6 +231,15 @@ def test_a_nan_stays_in_its_own_windows():
     assert_same(InferenceSession(model).run(["y"], {"x": x}), backend.run_model(model, [x])[:1])
 
 
+def test_a_causal_network_does_not_see_the_future():
+    weight, pads = RANDOM.standard_normal((32, 32, 3), np.float32), np.int64([0, 0, 2, 0, 0, 0])
+    model = model_of("p = Pad(x, pads) y = Conv(p, k)", "(float[1, 32, 256] x) => (y)", k=weight, pads=pads)
+    x, session = RANDOM.standard_normal((1, 32, 256), np.float32), InferenceSession(model)
+    (before,) = session.run(None, {"x": x})
+    x[..., 129:] *= 100
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0][..., :129], before[..., :129])
+
+
 def test_a_warm_start_compiles_nothing(tmp_path):
     onnx.save(block("s = Softmax<axis = 1>(r)"), path := tmp_path / "model.onnx")
     script = (

@@ -78,6 +78,63 @@ def test_what_is_not_finite_reaches_only_its_own_windows(special, place):
     np.testing.assert_allclose(OP(x, weight), sash.reference.evaluate(OP, x, weight), atol=1e-3)
 
 
+def error_of_each_output(op, x, weight):
+    """In units of the sum of its own terms' magnitudes."""
+    x64, weight64 = x.astype(float), weight.astype(float)
+    scale = sash.reference.evaluate(op, abs(x64), abs(weight64))
+    return abs(op(x, weight) - sash.reference.evaluate(op, x64, weight64)) / np.maximum(scale, 1e-300)
+
+
+@pytest.mark.parametrize("fill", [3e4, -1e7, 1e20, 9.97e36])
+@pytest.mark.parametrize(
+    "filled",
+    [np.s_[0, 0, 13, 13], np.s_[1, 39, 0, 26], np.s_[:, :, :10], np.s_[0, 7, :, ::4], np.s_[1, :, 3:], np.s_[..., 25:]],
+)
+@pytest.mark.parametrize("op", [OP, torch.conv2d(), torch.conv2d(1, 2, 2), torch.conv_transpose2d()])
+def test_a_fill_value_spoils_only_its_own_windows(op, filled, fill):
+    x, weight = normal(2, 40, 27, 27), normal(40, 40, 3, 3, seed=1) / 1000
+    x[filled] = fill
+    assert uses_winograd(op, x, weight)
+    assert error_of_each_output(op, x, weight).max() < 1e-5
+
+
+@pytest.mark.parametrize(("rest", "fill"), [(1e-20, 1), (0, 1e20)])
+def test_a_cell_dwarfs_others_at_any_scale(rest, fill):
+    x, weight = normal(1, 32, 28, 28) * np.float32(rest), normal(32, 32, 3, 3, seed=1)
+    x[0, 20, 9, 9] = fill
+    assert error_of_each_output(OP, x, weight).max() < 1e-5
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e9])
+def test_sparse_masked_and_uneven_data_stay_on_winograd(winograd, scale):
+    x, weight = np.maximum(normal(2, 16, 61, 61) - 1, 0) * np.float32(scale), normal(32, 16, 3, 3, seed=1)
+    x[0, :, 30:] = 0
+    x[1] /= 1e6
+    x[:, 3] /= 1e6
+    fast = OP(x, weight)
+    winograd(False)
+    assert not np.array_equal(fast, OP(x, weight))
+
+
+@pytest.mark.parametrize("padding", [0, 2])
+@pytest.mark.parametrize(
+    ("family", "kernel", "rest"),
+    [("1d", (3,), ()), ("2d", (3, 1), (4,)), ("3d", (3, 1, 1), (4, 4)), ("3d", (3, 1, 3), (2, 16)), ("3d", (3, 3, 3), (8, 8))],
+)  # fmt: skip
+def test_a_layer_that_may_be_causal_does_not_see_the_future(family, kernel, rest, padding):
+    op = getattr(torch, f"conv{family}")(padding=(padding, *(taps // 2 for taps in kernel[1:])))
+    x, weight = normal(1, 32, 128, *rest), normal(32, 32, *kernel, seed=1)
+    (y, pullback), later = op.vjp(x, weight), x.copy()
+    later[:, :, 67:] *= 1e4
+    np.testing.assert_array_equal(op(later, weight)[:, :, : 65 + padding], y[:, :, : 65 + padding])
+    y[:, :, 65 + padding :] = 0
+    assert not pullback(y)[0][:, :, 67:].any()
+
+
+def test_a_centred_signal_uses_winograd():
+    assert uses_winograd(torch.conv1d(padding=2, dilation=2), normal(1, 64, 999), normal(64, 64, 3))
+
+
 def test_winograd_can_be_switched_off(winograd):
     x, weight = np.round(normal(1, 32, 28, 28) * 8), np.round(normal(32, 32, 3, 3) * 8)
     layer = OP.bind(weight)

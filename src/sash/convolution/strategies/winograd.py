@@ -7,15 +7,14 @@ is a small direct convolution over the remaining axes, with the squares as its r
 scratch. With a dilation d, a square's cells are d apart, and d squares interleave.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import pairwise, product
+from itertools import pairwise
 from math import prod
-from operator import add, mul
+from operator import mul
 from typing import NamedTuple
 
-from sash.codegen.schedule import Arguments, Routine, call, link
+from sash.codegen.schedule import Arguments, call, link
 from sash.convolution.blocking import MOST_CHANNELS, Blocking, filters_in_lanes
 from sash.convolution.cells import TaskBlocks
 from sash.convolution.contraction import AxisTaps, Contraction
@@ -25,17 +24,16 @@ from sash.convolution.packing import Packing
 from sash.convolution.staging import dense_pitches
 from sash.convolution.strategies.direct import DirectStrategy, Runs
 from sash.convolution.tile_loop import ChannelBlock, Indirection, Task, TileLoop, TileLoopWriter
-from sash.convolution.winograd_matrices import OUTPUT_SIZES, apply, matrices, shared_points
+from sash.convolution.winograd_matrices import OUTPUT_SIZES, shared_points
+from sash.convolution.winograd_transforms import FindOutliers, SquaresCall, TransformInput, TransformOutput
 from sash.geometry.axes import ceil_div
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
-from sash.jit.types import I64, Type
-from sash.jit.values import Index, Value, constant, divide_up, minimum
+from sash.jit.values import Index, Value, divide_up
 from sash.runtime.lazy import cached_property
 from sash.runtime.memory import CACHE_LINE
 
-_NOT_FINITE = 1  # This is the kernel's status if the transforms spread an Inf or a NaN beyond its own windows.
 _WIDEST_DILATION = 8
 _FEWEST_CHANNELS = 8
 _ENOUGH_ROWS = 32  # With so many squares in a tile, the next point's weights arrive while it is multiplied.
@@ -53,6 +51,7 @@ def candidates(
         number
         for number, axis in enumerate(contraction.axes)
         if axis.kernel == 3 and axis.stride == 1 and axis.dilation <= _WIDEST_DILATION
+        if not _may_be_causal(contraction, number)
     ][-2:]
     has_one_phase = all(axis.has_one_phase for axis in contraction.axes)
     if not axes or not has_one_phase or min(contraction.channels, contraction.filters) < _FEWEST_CHANNELS:
@@ -64,6 +63,13 @@ def candidates(
         fitting = [m for m, packing in packings.items() if packing.layout.size <= most_kept_bytes]
         packings = {m: packings[fitting[-1]] for m in fitting}
     return [WinogradStrategy(contraction, blocking, target, m, packing) for m, packing in packings.items()]
+
+
+def _may_be_causal(contraction: Contraction, number: int) -> bool:
+    """Whether an axis may be time, and its windows are not centred. Later cells must then not even affect rounding."""
+    axis, kernel = contraction.axes[number], contraction.kernel
+    may_be_time = prod(kernel) == axis.kernel or (len(kernel) == 3 and number == 1)
+    return may_be_time and axis.left != axis.dilation
 
 
 class WinogradStrategy(DirectStrategy):
@@ -142,70 +148,10 @@ class WinogradStrategy(DirectStrategy):
             axes=self.axes,
             outputs=self.outputs,
             points=self.points,
+            find_outliers=link(FindOutliers(element, *shape, input_lanes), self.target),
             transform_input=link(TransformInput(element, *shape, input_lanes), self.target),
             transform_output=link(TransformOutput(element, *shape, output_lanes), self.target),
         )
-
-
-class _TransformCall(NamedTuple):
-    """Cells lie in a box in scratch, and their transforms as (point, square, channel)."""
-
-    cells: Pointer
-    corners: Pointer  # This lists the first cell of each square.
-    squares: Index
-    cell_steps: tuple[Index, Index]  # A square's cells are so far apart. With one axis, only the second counts.
-    points: Pointer
-    square_pitch: Index
-    point_pitch: Index
-    width: Index
-
-
-@dataclass(frozen=True)
-class _Transform(Routine):
-    Call = _TransformCall
-
-    element: Type
-    outputs: int
-    axes: int
-    lanes: int
-
-    def each_vector(
-        self, code: Builder, call: _TransformCall, side: int
-    ) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
-        """Loop over the squares and their vectors of channels, and give the place of each cell and of each point."""
-        with code.loop(0, call.squares) as square, code.loop(0, call.width, self.lanes) as fresh:
-            channel = minimum(fresh, call.width - self.lanes)
-            corner = call.cells.of(self.element) + ((call.corners.of(I64) + square).load() + channel)
-            cells = product(*([cell * step for cell in range(side)] for step in call.cell_steps[-self.axes :]))
-            first = call.points.of(self.element) + (square * call.square_pitch + channel)
-            points = [first + point * call.point_pitch for point in range((self.outputs + 2) ** self.axes)]
-            yield [corner + reduce(add, cell) for cell in cells], points
-
-
-@dataclass(frozen=True)
-class TransformInput(_Transform):
-    def emit(self, code: Builder, call: _TransformCall) -> None:
-        for cells, points in self.each_vector(code, call, self.outputs + 2):
-            transformed = apply(matrices(self.outputs).input, [cell.load(self.lanes) for cell in cells], self.axes)
-            for point, vector in zip(points, transformed, strict=True):
-                point.store(vector)
-
-
-@dataclass(frozen=True)
-class TransformOutput(_Transform):
-    """It returns a status, which tells of any result that is not finite."""
-
-    def emit(self, code: Builder, call: _TransformCall) -> None:
-        alarm = code.variable(constant(code, self.element.by(self.lanes), 0))
-        for cells, points in self.each_vector(code, call, self.outputs):
-            square = apply(matrices(self.outputs).output, [point.load(self.lanes) for point in points], self.axes)
-            for cell, vector in zip(cells, square, strict=True):
-                cell.store(vector)
-            # Every point reaches a corner. Times zero, a finite number vanishes and any other gives NaN.
-            corners = sorted({0, self.outputs - 1, len(square) - self.outputs, len(square) - 1})
-            alarm.set(reduce(add, (square[corner] for corner in corners)).intrinsic("fmuladd", 0.0, alarm.get()))
-        with code.when(alarm.get().is_nan().any()):
-            code.leave(_NOT_FINITE)
 
 
 @dataclass(frozen=True)
@@ -213,6 +159,7 @@ class WinogradLoop(TileLoop):
     axes: tuple[int, ...]
     outputs: Index
     points: Index
+    find_outliers: Index
     transform_input: Index
     transform_output: Index
 
@@ -261,7 +208,7 @@ class _WinogradWriter(TileLoopWriter):
         line = CACHE_LINE // self.loop.accumulator.bytes
         return (divide_up(reduce(mul, box.squares, box.pitch), line) | 1) * line
 
-    def _transform(self, routine: Index, task: Task, box: _Squares, cells: str, points: str, width: Index) -> Value:
+    def _list_squares(self, task: Task, box: _Squares, cells: str, points: str, width: Index) -> SquaresCall:
         loops, steps = list[Loop](), list[Index]([0])
         for number, (own, count, pitch) in enumerate(
             zip(task.tile, box.squares, dense_pitches(box.cells, box.pitch), strict=True)
@@ -275,7 +222,12 @@ class _WinogradWriter(TileLoopWriter):
         corners = self.scratch["corners"]
         squares = list_offsets(self.code, self.loop.lister, corners, loops)
         places = self.scratch[cells], corners, squares, (steps[-2], steps[-1]), self.scratch[points]
-        return call(self.code, routine, _TransformCall(*places, box.pitch, self._point_pitch(box), width))
+        return SquaresCall(*places, box.pitch, self._point_pitch(box), width)
+
+    def _call_or_give_up(self, routine: Index, squares: SquaresCall) -> None:
+        status = call(self.code, routine, squares)
+        with self.code.when(status > 0):
+            self.code.leave(status)
 
     def staged_places(self) -> tuple[Pointer, Pointer]:
         return self.scratch["points"], self.scratch["products"]
@@ -295,13 +247,11 @@ class _WinogradWriter(TileLoopWriter):
 
     def stage(self, task: Task, channels: ChannelBlock) -> None:
         super().stage(task, channels)
-        self._transform(self.loop.transform_input, task, self._inputs(task), "patch", "points", channels.width)
+        squares = self._list_squares(task, self._inputs(task), "patch", "points", channels.width)
+        self._call_or_give_up(self.loop.find_outliers, squares)
+        call(self.code, self.loop.transform_input, squares)
 
     def store(self, task: Task) -> None:
-        width = task.filters.width
-        status = self._transform(
-            self.loop.transform_output, task, self._products(task), "accumulators", "products", width
-        )
-        with self.code.when(status > 0):
-            self.code.leave(status)
+        squares = self._list_squares(task, self._products(task), "accumulators", "products", task.filters.width)
+        self._call_or_give_up(self.loop.transform_output, squares)
         super().store(task)
