@@ -247,3 +247,43 @@ def test_a_warm_start_compiles_nothing(tmp_path):
     )
     run(script)
     run(f"from sash.jit import compiler; compiler._optimised = None\n{script}")
+
+
+def test_a_feed_that_does_not_fit_inside_the_model_leaves_the_session_as_it_was(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    session = InferenceSession(model_of("c = Conv(x, w) y = Reshape(c, k)", k=np.int64([-1, 16 * 7 * 6])))
+    before = session.run(None, {"x": X})
+    with pytest.raises(SashError, match=r"node 'y': the shape \(2, 16, 6, 6\) cannot become"):
+        session.run(None, {"x": X[:, :, 1:]})
+    assert_same(session.run(None, {"x": X}), before)
+
+
+def test_a_size_that_the_engine_refuses_leaves_other_sizes_on_it():
+    model = model_of("c = Conv(x, w) s = ReduceSum(c, k) a = Add(s, c) y = Conv<pads = [1, 1, 1, 1]>(a, v)", k=[0])
+    session = InferenceSession(model)
+    for x, runners in [(X[:0], {"ONNX Runtime"}), (X, {"sash"})] * 2:
+        assert {step.runner for step in session.report({"x": x}).steps} == runners
+        assert session.run(None, {"x": x})[0].shape == (len(x), 16, 7, 6)
+
+
+@pytest.mark.parametrize("source", ["x", "w"])
+@pytest.mark.parametrize(("start", "end"), [(-1, 2**63 - 1), (-99, -(2**63)), (1, -99), (99, 0)])
+def test_backward_slices_are_the_hosts(source, start, end):
+    constants = {name: np.int64([own]) for name, own in zip("ijka", (start, end, 1, -1), strict=True)}
+    steps_of(model_of(f"y = Slice({source}, i, j, k, a)", **constants), {"x": X})
+
+
+def test_it_describes_the_model_as_onnx_runtime_does():
+    model = model_of("y = Conv(x, w)", "(float[n, 3, h, 8] x, float[16, 3, 3, 3] w) => (y)")
+    onnx.helper.set_model_props(model, {"stride": "32"})
+    model.doc_string, model.model_version = "A layer", 3
+    own, host = InferenceSession(model, disabled_optimizers=[]), host_of(model)
+    assert vars(own.get_modelmeta()) == {key: getattr(host.get_modelmeta(), key) for key in vars(own.get_modelmeta())}
+    assert [value.name for value in own.get_overridable_initializers()] == ["w"]
+    assert own.get_providers() == ["CPUExecutionProvider"]
+
+
+def test_an_optional_input_may_be_left_out():
+    model = model_of("y = OptionalHasElement(o)", "(optional(float[2]) o) => (bool y)", 18)
+    session = InferenceSession(model)
+    assert [session.run(None, feed)[0] for feed in ({}, {"o": np.float32([1, 2])}, {})] == [False, True, False]

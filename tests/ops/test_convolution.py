@@ -118,11 +118,10 @@ def test_sparse_masked_and_uneven_data_stay_on_winograd(winograd, scale):
 
 @pytest.mark.parametrize("padding", [0, 2])
 @pytest.mark.parametrize(
-    ("family", "kernel", "rest"),
-    [("1d", (3,), ()), ("2d", (3, 1), (4,)), ("3d", (3, 1, 1), (4, 4)), ("3d", (3, 1, 3), (2, 16)), ("3d", (3, 3, 3), (8, 8))],
-)  # fmt: skip
-def test_a_layer_that_may_be_causal_does_not_see_the_future(family, kernel, rest, padding):
-    op = getattr(torch, f"conv{family}")(padding=(padding, *(taps // 2 for taps in kernel[1:])))
+    ("kernel", "rest"), [((3,), ()), ((3, 1), (4,)), ((3, 1, 1), (4, 4)), ((3, 1, 3), (2, 16)), ((3, 3, 3), (8, 8))]
+)
+def test_a_layer_that_may_be_causal_does_not_see_the_future(kernel, rest, padding):
+    op = getattr(torch, f"conv{len(kernel)}d")(padding=(padding, *(taps // 2 for taps in kernel[1:])))
     x, weight = normal(1, 32, 128, *rest), normal(32, 32, *kernel, seed=1)
     (y, pullback), later = op.vjp(x, weight), x.copy()
     later[:, :, 67:] *= 1e4
@@ -183,9 +182,11 @@ def kernels_after(filters, channels, kernel, stride, sizes):
         layer(np.ones((1, channels, size, size + 2), np.float32))
     return len(schedule._loaded)
 print(kernels_after(64, 32, 3, 2, [20]), kernels_after(64, 32, 3, 2, range(5, 90, 7)))
-print(kernels_after(192, 80, 5, 3, [31]))
+print(kernels_after(128, 16, 4, 3, [31]), kernels_after(192, 80, 5, 3, [31]), kernels_after(256, 96, 7, 2, [12]))
 """
-    assert len(set(run(script).split())) == 1
+    first, other_sizes, other_layer, large, other_large = map(int, run(script).split())
+    # Weights that do not fit in L2 have one more microkernel, which prefetches them.
+    assert first == other_sizes == other_layer and large == other_large <= first + 1
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

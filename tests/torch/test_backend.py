@@ -208,3 +208,60 @@ def test_the_profiler_shows_sash(change, name):
     with torch.profiler.profile() as profile:
         model(X)
     assert name in {event.name for event in profile.events()}
+
+
+def test_statistics_that_training_mode_changed_are_seen():
+    fast = compiled(model := Net(), FROZEN)
+    fast(X)
+    model.train()(3 * X + 1)
+    torch.testing.assert_close(fast.eval()(X), model(X), rtol=1e-4, atol=1e-4)
+
+
+@each_way
+def test_a_late_refusal_draws_no_random_numbers_twice(options):
+    model = Net(lambda x: F.elu(x + torch.randn_like(x)).clamp(max=float("nan")).nan_to_num() + torch.rand_like(x))
+    results = []
+    for own in model, compiled(model, options):
+        torch.manual_seed(0)
+        results.append(own(X))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_a_buffer_that_holds_state_does_not_pack_the_weights_on_every_call(monkeypatch):
+    class Stream(nn.Conv1d):
+        def forward(self, x):
+            x, self.last = torch.cat([self.last, x], 2), x[..., -2:].clone()
+            return F.conv1d(x, self.weight, self.bias)
+
+    model, made, make = Stream(3, 8, 3), [], PackedWeights.__init__
+    model.register_buffer("last", torch.zeros(2, 3, 2))
+    fast = compiled(copy.deepcopy(model), FROZEN)
+    monkeypatch.setattr(PackedWeights, "__init__", lambda *args: made.append(make(*args)))
+    for x in X.unbind(2):
+        torch.testing.assert_close(fast(x), model(x))
+    assert len(made) == 2
+
+
+def test_an_accelerated_models_pools_stay_in_the_engine():
+    fast = compiled(sash.torch.accelerate(Net()), FROZEN)
+    assert {step.runner for step in sash.torch.report(fast, X).steps} == {"sash"}
+    torch.testing.assert_close(fast(X), Net()(X), rtol=1e-4, atol=1e-4)
+
+
+def test_the_report_names_a_type_that_the_engine_lacks_behind_a_compiled_forward():
+    model = Net().double()
+    model.forward = compiled(model.forward)
+    (step,) = sash.torch.report(model, X.double()).steps
+    assert step.reason.startswith("convolution: its data is not float32")
+
+
+def test_a_denormal_scale_keeps_its_shift_where_denormals_are_flushed():
+    model = Net().stem[:2]
+    model[1].weight[0], model[1].bias[0] = 1e-40, 0.01
+    fast = compiled(model, FROZEN)
+    fast(X)
+    torch.set_flush_denormal(True)
+    try:
+        torch.testing.assert_close(fast(X), model(X))
+    finally:
+        torch.set_flush_denormal(False)

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import sash.torch
 from sash.runtime import threads
 from sash.runtime.program import Program
-from sash.torch import accelerate, eager, restore
+from sash.torch import accelerate, observing, restore
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -51,9 +51,9 @@ X = torch.randn(2, 3, 16, 16, generator=torch.Generator().manual_seed(1))
 @pytest.fixture
 def calls():
     seen = []
-    eager.observers.append(lambda call, tensors: seen.append(call[0]))
+    observing.calls.append(lambda call, tensors: seen.append(call[0]))
     yield seen
-    eager.observers.pop()
+    observing.calls.pop()
 
 
 def test_modules_subclasses_and_functions_all_run_on_sash_until_restored(calls):

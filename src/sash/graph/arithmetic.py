@@ -12,6 +12,7 @@ from sash.graph.nodes import Elementwise, Function, Node, Reduce, Unsupported, c
 from sash.problems import Array
 from sash.reference.epilogue import activate
 
+EXPONENTS = (1, 2, 3)
 _IN_NUMPY = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide, "sqrt": np.sqrt}
 
 
@@ -45,9 +46,15 @@ def divide(a: Node | float, b: Node | float) -> Node:
 
 
 def power(x: Node, exponent: float) -> Node:
-    if exponent not in (1, 2, 3):
+    if exponent not in EXPONENTS:
         raise Unsupported(f"the exponent is {exponent}")
     return x if exponent == 1 else multiply(power(x, exponent - 1), x)
+
+
+def clip(x: Node, low: float, high: float) -> Node:
+    if math.isnan(low) or math.isnan(high):
+        raise Unsupported("a bound is NaN")
+    return apply(Activation("clip", float(low), float(high)), x)
 
 
 def number_in(node: Node) -> float | None:

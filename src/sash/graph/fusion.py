@@ -13,6 +13,7 @@ from sash.problems import Pooling
 from sash.runtime.layout import Order
 
 _MOST_NODES_A_LOOP = 24  # Longer loops would spill registers, and take long to compile.
+_TINY = np.finfo(np.float32).tiny
 
 
 @dataclass
@@ -75,6 +76,8 @@ class _Absorbed:
             return False
         if not all(np.isfinite(own.array).all() for own in (bias, scale) if own and own.array is not None):
             return False  # A scale of zero cannot be divided by.
+        if bias and scale and scale.array is not None and np.any((scale.array != 0) & (abs(scale.array) < _TINY)):
+            return False  # A thread that takes denormal numbers for zero would lose the bias with the scale.
         self.bias, self.scale = bias, scale
         return True
 

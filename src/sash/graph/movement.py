@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.geometry.borders import Border
 from sash.graph.nodes import (
@@ -35,7 +36,7 @@ def reshape(x: Node, sizes: Sequence[int]) -> Node:
     others = prod([size for size in sizes if size != -1])
     shape = tuple([int(size) if size != -1 or not others else prod(x.shape) // int(others) for size in sizes])
     if prod(shape) != prod(x.shape) or min(shape, default=0) < 0:
-        raise Unsupported(f"the shape {x.shape} cannot become {tuple(map(int, sizes))}")
+        raise SashError(f"the shape {x.shape} cannot become {tuple(map(int, sizes))}.")
     if x.array is not None:
         return constant(x.array.reshape(shape))
     if shape != x.shape and isinstance(x.operator, Reshape):
@@ -52,7 +53,7 @@ def common_shape(*shapes: Shape) -> Shape:
     try:
         return shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
-        raise Unsupported(f"the shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+        raise SashError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast.") from None
 
 
 def broadcast(x: Node, sizes: Sequence[int]) -> Node:

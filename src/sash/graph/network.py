@@ -2,11 +2,11 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sash.graph.lowering import Lowered, WeightStore, lower
-from sash.graph.nodes import FLOAT, Input, Node, Unsupported, attribute
+from sash.graph.nodes import FLOAT, Input, Node, Unsupported, set_origin
 from sash.graph.partition import ModelNode, Part, Runner, partition
 from sash.graph.profile import Profile, ProfiledStep
 from sash.jit.target import current_target
@@ -61,11 +61,6 @@ class FrontEnd(ABC):
         return Runner.HOST
 
 
-class _Refused(Exception):
-    def __init__(self, node: ModelNode, reason: str) -> None:
-        self.node, self.reason = node, reason
-
-
 class _Built(NamedTuple):
     """An engine's part for one size of input."""
 
@@ -77,11 +72,13 @@ class _Built(NamedTuple):
 
 
 class _Turn:
+    """A part's place in the order of running, with all that has been made to run it."""
+
     def __init__(self, part: Part, last_read: Sequence[str]) -> None:
         self.part, self.last_read = part, last_read
-        self.key = part.runner, tuple(node.outputs for node in part.nodes), tuple(part.outputs)
         self.function: PartFunction | None = None
-        self.built: dict[Hashable, _Built] = {}
+        self.built: dict[Hashable, _Built | list[_Turn]] = {}  # Each size of input has a program, or a detour.
+        self.detours: dict[tuple[str, ...], list[_Turn]] = {}  # They go by the outputs of the node that was refused.
 
 
 class Network:
@@ -89,38 +86,43 @@ class Network:
 
     def __init__(self, front_end: FrontEnd) -> None:
         self._front_end, self._store, self._workspace = front_end, WeightStore(), Workspace()
-        self._turns: list[_Turn] = []
-        self._cut(front_end.nodes)
+        self._turns = self._cut(front_end.nodes, front_end.outputs)
 
     @property
     def parts(self) -> list[Part]:
         return [turn.part for turn in self._turns]
 
-    def _cut(self, nodes: Sequence[ModelNode]) -> None:
-        front_end, turns = self._front_end, list[_Turn]()
-        later = set(front_end.outputs)
-        for part in reversed(partition(nodes, front_end.outputs, front_end.constants)):
+    def _cut(self, nodes: Sequence[ModelNode], outputs: Sequence[str], read_later: Iterable[str] = ()) -> list[_Turn]:
+        turns, later = list[_Turn](), {*outputs, *read_later}
+        for part in reversed(partition(nodes, outputs, self._front_end.constants)):
             turns.append(_Turn(part, [name for name in part.inputs if name not in later]))
             later.update(part.inputs)
-        earlier = {turn.key: turn for turn in self._turns}
-        for turn in turns:
-            if same := earlier.get(turn.key):
-                turn.function, turn.built = same.function, same.built
-        self._nodes, self._turns = nodes, turns[::-1]
+        return turns[::-1]
 
     def run(
         self, inputs: Mapping[str, Any], allows_winograd: bool, steps: list[ProfiledStep] | None = None
     ) -> list[Any]:
         """Give the outputs. If there is a list of steps, each step is timed and added to it."""
-        while True:
-            try:
-                values = self._run_parts(dict(inputs), allows_winograd, steps)
-            except _Refused as refused:  # Some cases show only with the sizes. No node has an effect, so start again.
-                node = refused.node._replace(runner=self._front_end.fallback_for(refused.node), reason=refused.reason)
-                self._cut([node if own.outputs == node.outputs else own for own in self._nodes])
+        front_end, values, pending = self._front_end, dict(inputs), self._turns[::-1]
+        while pending:
+            turn = pending.pop()
+            part = turn.part
+            arguments = [values[name] for name in part.inputs]
+            if part.runner != Runner.ENGINE:
+                turn.function = turn.function or front_end.function_of(part)
+                start = time.perf_counter()
+                values.update(zip(part.outputs, turn.function(*arguments), strict=True))
+                if steps is not None:
+                    steps.append(self._outside_step(part, time.perf_counter() - start))
+            elif isinstance(built := self._built(turn, arguments, allows_winograd), _Built):
+                values |= self._run_program(built, arguments, steps)
+            else:
+                pending += built[::-1]
                 continue
-            constants, copy_of = self._front_end.constants, self._front_end.copy_of
-            return [values[name] if name in values else copy_of(constants[name]) for name in self._front_end.outputs]
+            for name in turn.last_read:
+                del values[name]
+        constants, copy_of = front_end.constants, front_end.copy_of
+        return [values[name] if name in values else copy_of(constants[name]) for name in front_end.outputs]
 
     def profile(self, inputs: Mapping[str, Any], allows_winograd: bool, repeats: int = 5) -> Profile:
         """Each step has its least time among several runs."""
@@ -129,24 +131,6 @@ class Network:
         for steps in runs:
             self.run(inputs, allows_winograd, steps)
         return Profile(tuple(min(same, key=lambda step: step.seconds) for same in zip(*runs, strict=False)))
-
-    def _run_parts(
-        self, values: dict[str, Any], allows_winograd: bool, steps: list[ProfiledStep] | None
-    ) -> dict[str, Any]:
-        for turn in self._turns:
-            part = turn.part
-            inputs = [values[name] for name in part.inputs]
-            if part.runner == Runner.ENGINE:
-                values |= self._run_program(self._built(turn, inputs, allows_winograd), inputs, steps)
-            else:
-                turn.function = turn.function or self._front_end.function_of(part)
-                start = time.perf_counter()
-                values.update(zip(part.outputs, turn.function(*inputs), strict=True))
-                if steps is not None:
-                    steps.append(self._outside_step(part, time.perf_counter() - start))
-            for name in turn.last_read:
-                del values[name]
-        return values
 
     def _run_program(self, built: _Built, inputs: Sequence[Any], steps: list[ProfiledStep] | None) -> dict[str, Any]:
         outputs = {name: allocate() for name, allocate in built.allocators.items()}
@@ -167,17 +151,27 @@ class Network:
         reasons = "; ".join(dict.fromkeys(f"{node.kind}: {node.reason}" for node in part.nodes))
         return ProfiledStep(runner, kinds, tuple(node.name for node in part.nodes), None, seconds, reasons)
 
-    def _built(self, turn: _Turn, inputs: Sequence[Any], allows_winograd: bool) -> _Built:
+    def _built(self, turn: _Turn, inputs: Sequence[Any], allows_winograd: bool) -> _Built | list[_Turn]:
         described = tuple(map(self._front_end.describe, turn.part.inputs, inputs))
         key = described, allows_winograd
         if (built := turn.built.get(key)) is None:
-            built = self._build(turn.part, inputs, described, allows_winograd)
+            built = self._build(turn, inputs, described, allows_winograd)
             # Other threads may be reading the dictionary, so it is replaced and never changed.
             turn.built = dict([*turn.built.items(), (key, built)][-MOST_SIZES:])
         return built
 
-    def _build(self, part: Part, inputs: Sequence[Any], described: Sequence[Hashable], allows_winograd: bool) -> _Built:
-        front_end = self._front_end
+    def _detour(self, turn: _Turn, refused: ModelNode, reason: str) -> list[_Turn]:
+        """Cut one part around a node that the engine does not take at some size. Other sizes keep the whole part."""
+        if refused.outputs not in turn.detours:
+            part, outside = turn.part, refused._replace(runner=self._front_end.fallback_for(refused), reason=reason)
+            nodes = [outside if node is refused else node for node in part.nodes]
+            turn.detours[refused.outputs] = self._cut(nodes, part.outputs, set(part.inputs) - set(turn.last_read))
+        return turn.detours[refused.outputs]
+
+    def _build(
+        self, turn: _Turn, inputs: Sequence[Any], described: Sequence[Hashable], allows_winograd: bool
+    ) -> _Built | list[_Turn]:
+        front_end, part = self._front_end, turn.part
         values, arrays = dict(front_end.constants), dict[int, Layout]()
         for number, (name, value, layout) in enumerate(zip(part.inputs, inputs, described, strict=True)):
             if isinstance(layout, Layout):
@@ -188,8 +182,8 @@ class Network:
             try:
                 results = front_end.translate(node, values)
             except Unsupported as error:
-                raise _Refused(node, str(error)) from None
-            attribute([own for own in results if isinstance(own, Node)], node.name)
+                return self._detour(turn, node, str(error))
+            set_origin([own for own in results if isinstance(own, Node)], node.name)
             values.update(zip(node.outputs, results, strict=True))
 
         computed = {name: values[name] for name in part.outputs if isinstance(values[name], Node)}

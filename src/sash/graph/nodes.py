@@ -140,7 +140,7 @@ def users_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
     return users
 
 
-def attribute(results: Iterable[Node], origin: str) -> None:
+def set_origin(results: Iterable[Node], origin: str) -> None:
     """Name the model's node that these results, and all the new nodes behind them, were built for."""
     pending = [*results]
     while pending:

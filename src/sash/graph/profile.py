@@ -21,7 +21,7 @@ class Profile:
     steps: tuple[ProfiledStep, ...]
 
     def __repr__(self) -> str:
-        table = [("Runs on", "Step", "Result", "µs", "Nodes", "Not fused because")]
+        table = [("Runs on", "Step", "Result", "µs", "Nodes", "Outside the engine because")]
         for step in self.steps:
             others = len(step.nodes) - _MOST_NAMES
             names = ", ".join(step.nodes[:_MOST_NAMES]) + (f" and {others} more" if others > 0 else "")

@@ -13,6 +13,7 @@ from sash.graph.arithmetic import apply
 from sash.graph.movement import axis_of, permute, reshape
 from sash.graph.nodes import FLOAT, Function, Node, Reshape, Unsupported
 from sash.onnx.arguments import Arguments
+from sash.onnx.known import python_slice
 from sash.onnx.nodes import WINDOW_OPS
 from sash.onnx.resizing import resize
 from sash.ops.convolution import Convolve
@@ -84,8 +85,7 @@ def _activation(name: ActivationName, alpha: float = 0.0, beta: float = 0.0) -> 
 
 
 def _clip(given: Arguments) -> Node:
-    low, high = given.number(1, "min", -inf), given.number(2, "max", inf)
-    return apply(Activation("clip", low, high), given.tensor(0))
+    return arithmetic.clip(given.tensor(0), given.number(1, "min", -inf), given.number(2, "max", inf))
 
 
 def _gelu(given: Arguments) -> Node:
@@ -143,9 +143,7 @@ def _slice(given: Arguments) -> Node:
     if 0 in steps or len({len(starts), len(ends), len(axes), len(steps)}) > 1:
         raise Unsupported("its starts, ends, axes and steps do not agree")
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        # Going backward from before the axis, ONNX starts at its first cell, where Python would take nothing.
-        start = max(start, -x.shape[axis_of(axis, len(x.shape))])
-        x = movement.slice_axis(x, axis, slice(start, end, step))
+        x = movement.slice_axis(x, axis, python_slice(start, end, step, x.shape[axis_of(axis, len(x.shape))]))
     return x
 
 

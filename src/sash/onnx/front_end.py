@@ -1,112 +1,48 @@
 """An ONNX model as a network: which nodes the engine takes, and how each becomes part of its graph."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
+from onnx import NodeProto, TensorProto
 
 from sash.errors import SashError
+from sash.graph.arithmetic import EXPONENTS
 from sash.graph.network import FrontEnd, PartFunction
 from sash.graph.nodes import FLOAT, Node, Unsupported
 from sash.graph.partition import ModelNode, Part, Runner
 from sash.onnx.arguments import Arguments, ReadNode
 from sash.onnx.engine_nodes import SETTINGS, TRANSLATORS
-from sash.onnx.graphs import label, opset_of, subgraphs
-from sash.onnx.host import Host, HostedPart
-from sash.onnx.inlining import inline_window_functions
+from sash.onnx.graphs import label
+from sash.onnx.host import Host, HostedPart, RuntimeArguments
 from sash.onnx.known import SHAPE_OPS, KnownNode, can_evaluate
-from sash.onnx.nodes import DEFAULT_DOMAINS, has_indices, is_window
-from sash.problems import Array
+from sash.onnx.nodes import DEFAULT_DOMAINS, attributes_of, has_indices, is_window
+from sash.onnx.resizing import is_nearest_or_linear
+from sash.onnx.unpacking import UnpackedModel, infer_types, names_read
 from sash.runtime.layout import ArrayForm, Layout, Order
 from sash.runtime.memory import Memory
-
-OLDEST_OPSET = 9
-
-
-class UnpackedModel:
-    """A model's initialisers as arrays, and a copy of the rest, so that the weights are not held twice."""
-
-    def __init__(self, model: ModelProto) -> None:
-        self.opset = opset_of(model)
-        if 0 < self.opset < OLDEST_OPSET:
-            raise SashError(
-                f"the model has opset {self.opset}, and a session takes {OLDEST_OPSET} or later. "
-                f"Convert it with onnx.version_converter.convert_version(model, {OLDEST_OPSET})."
-            )
-        if model.functions:
-            inline_window_functions(model := deepcopy(model))
-        graph = model.graph
-        self.header = ModelProto(
-            ir_version=max(model.ir_version, 4), opset_import=model.opset_import, functions=model.functions
-        )
-        self.initializers = {tensor.name: _array_of(tensor) for tensor in graph.initializer}
-        for sparse in graph.sparse_initializer:
-            dense = self.initializers[sparse.values.name] = np.zeros(sparse.dims, _array_of(sparse.values).dtype)
-            indices = _array_of(sparse.indices)
-            cells = np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)
-            dense[cells] = _array_of(sparse.values)
-        self.inputs, self.outputs = [*map(deepcopy, graph.input)], [*map(deepcopy, graph.output)]
-        self.annotations = [*map(deepcopy, graph.value_info)]
-        given = {*self.initializers, *(value.name for value in graph.input)}
-        self.nodes = _sorted([*map(deepcopy, graph.node)], given, [value.name for value in graph.output])
-
-
-def _array_of(tensor: TensorProto) -> Array:
-    try:
-        return numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError) as error:
-        raise SashError(f"the data of {tensor.name!r} is damaged: {error}. Export or download it again.") from None
-
-
-def _reads(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and what its subgraphs read from outside themselves."""
-    yield from filter(None, node.input)
-    for _, graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
-        own.update(name for inner in graph.node for name in inner.output)
-        read = [*(name for inner in graph.node for name in _reads(inner)), *(value.name for value in graph.output)]
-        yield from (name for name in read if name not in own)
-
-
-def _sorted(nodes: Sequence[NodeProto], given: Collection[str], outputs: Sequence[str]) -> list[NodeProto]:
-    """ONNX asks for each node to follow those that it reads, but ONNX Runtime takes any order."""
-    makers = {name: number for number, node in enumerate(nodes) for name in node.output}
-    reads = [[name for name in _reads(node) if name not in given] for node in nodes]
-    for name in *(name for own in reads for name in own), *outputs:
-        if name not in makers and name not in given:
-            raise SashError(f"the model reads {name!r}, which no node, input or initialiser gives. Export it again.")
-    earlier = {number: [makers[name] for name in own] for number, own in enumerate(reads)}
-    if all(maker < number for number, own in earlier.items() for maker in own):
-        return [*nodes]
-    try:
-        return [nodes[number] for number in TopologicalSorter(earlier).static_order()]
-    except CycleError as error:
-        raise SashError(f"node {label(nodes[error.args[1][0]])!r} depends on its own result.") from None
 
 
 class OnnxFrontEnd(FrontEnd):
     host = "ONNX Runtime"
 
-    def __init__(self, model: UnpackedModel, fed: Collection[str], options: Any, settings: Mapping[str, Any]) -> None:
-        """Those initialisers that are `fed` are not constants. The last two arguments are for ONNX Runtime."""
+    def __init__(self, model: UnpackedModel, fed: Collection[str], runtime: RuntimeArguments) -> None:
+        """Those initialisers that are `fed` are not constants."""
         self._opset, self.outputs = model.opset, [value.name for value in model.outputs]
         self.constants = {name: array for name, array in model.initializers.items() if name not in fed}
         protos = [node for node in model.nodes if not self._folds(node)]
-        self._types = _infer_types(model, protos, self.constants)
+        self._types = infer_types(model, protos, self.constants)
         self._fed = {value.name for value in model.inputs} - self.constants.keys()
         self._known = set(self.constants)  # These depend on the inputs' sizes at most.
         self._by_value = set[str]()  # A program is built for each value of these.
-        self._read = {*self.outputs, *(name for node in protos for name in _reads(node))}
+        self._read = {*self.outputs, *(name for node in protos for name in names_read(node))}
         self.nodes = [*map(self._classified, protos)]
         self.constants = {name: array for name, array in self.constants.items() if name in self._read}
-        self._host = Host(model.header, self.constants, self._types, options, settings)
+        self._host = Host(model.header, self.constants, self._types, runtime)
 
     def _folds(self, node: NodeProto) -> bool:
-        if can_evaluate(node) and all(name in self.constants for name in _reads(node)):
+        if can_evaluate(node) and all(name in self.constants for name in names_read(node)):
             with suppress(Unsupported):
                 results = KnownNode(node, self._opset).evaluate(self.constants)
                 self.constants |= dict(zip(node.output, results, strict=False))  # type: ignore[operator]
@@ -114,7 +50,7 @@ class OnnxFrontEnd(FrontEnd):
         return False
 
     def _classified(self, proto: NodeProto) -> ModelNode:
-        inputs, outputs = tuple(_reads(proto)), tuple(name for name in proto.output if name and name in self._read)
+        inputs, outputs = tuple(names_read(proto)), tuple(name for name in proto.output if name and name in self._read)
         if can_evaluate(proto) and (proto.op_type in SHAPE_OPS or self._known.issuperset(inputs)):
             self._known.update(outputs)
             self._by_value.update(outputs)
@@ -140,6 +76,11 @@ class OnnxFrontEnd(FrontEnd):
         # Each new value of a setting costs a program, and indices that are fed are new on every call.
         if not settings <= self._known | (set() if node.op_type == "Gather" else self._fed):
             return "its settings are computed from the data"
+        if node.op_type in ("Resize", "Upsample") and not is_nearest_or_linear(attributes_of(node)):
+            return "it is cubic, or antialiased"
+        exponent = self.constants.get(node.input[-1], 1) if node.op_type == "Pow" else 1
+        if not np.isin(exponent, EXPONENTS).all():
+            return f"the exponent is {exponent}"
         if node.op_type == "MatMul" and node.input[1] not in self.constants:
             kind = self._types.get(node.input[1])
             if node.input[1] not in self._fed or kind is None or len(kind.tensor_type.shape.dim) != 2:
@@ -184,29 +125,3 @@ class OnnxFrontEnd(FrontEnd):
 
     def copy_of(self, value: Any) -> Any:
         return value.copy() if isinstance(value, np.ndarray) else value
-
-
-def _infer_types(
-    model: UnpackedModel, nodes: Sequence[NodeProto], constants: Mapping[str, Array]
-) -> dict[str, TypeProto]:
-    """Only types and ranks are wanted, so the constants are declared without their values."""
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-        for name, array in constants.items()
-    ]
-    inputs = [value for value in model.inputs if value.name not in constants]
-    # The sizes in a model's own annotations are often wrong, but its types are all that is known of a custom node.
-    hints = [deepcopy(value) for value in (*model.annotations, *model.outputs) if value.name not in constants]
-    for value in hints:
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")
-    light = deepcopy(model.header)
-    light.graph.CopyFrom(GraphProto(name="types", node=nodes, input=[*inputs, *declared], value_info=hints))
-    with suppress(shape_inference.InferenceError):
-        light = shape_inference.infer_shapes(light)
-    values = *light.graph.value_info, *light.graph.input
-    return {value.name: value.type for value in values if _is_stated(value.type)}
-
-
-def _is_stated(kind: TypeProto) -> bool:
-    return bool(kind.tensor_type.elem_type) if kind.HasField("tensor_type") else kind.WhichOneof("value") is not None

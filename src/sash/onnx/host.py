@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, TypeProto, ValueInfoProto, helper, numpy_helper
@@ -25,19 +25,24 @@ def require_runtime(parts: Sequence[Part]) -> None:
         )
 
 
+class RuntimeArguments(NamedTuple):
+    """What the user gave for ONNX Runtime's own sessions."""
+
+    options: Any
+    keywords: Mapping[str, Any]
+
+
 class Host:
-    """`header` is the model without its graph. `options` and `providers` are ONNX Runtime's own."""
+    """`header` is the model without its graph."""
 
     def __init__(
         self,
         header: ModelProto,
         constants: Mapping[str, Any],
         types: Mapping[str, TypeProto],
-        options: Any,
-        settings: Mapping[str, Any],
+        runtime: RuntimeArguments,
     ) -> None:
-        self._header, self._constants, self._types = header, constants, types
-        self._options, self._settings = options, settings
+        self._header, self._constants, self._types, self._runtime = header, constants, types, runtime
 
     def model_of(self, part: Part, inputs: Sequence[Any]) -> ModelProto:
         model = ModelProto()
@@ -78,11 +83,10 @@ class Host:
 
         if any(map(is_window, nodes_in(model.graph.node))):  # They lie inside a branch or a loop.
             model = fix(model).model
-        if self._options is None:
-            self._options = onnxruntime.SessionOptions()
-        if not _has_entry(self._options, _STOP_SPINNING):
-            self._options.add_session_config_entry(_STOP_SPINNING, "1")
-        return onnxruntime.InferenceSession(model.SerializeToString(), self._options, **self._settings)
+        options = self._runtime.options or onnxruntime.SessionOptions()
+        if not _has_entry(options, _STOP_SPINNING):
+            options.add_session_config_entry(_STOP_SPINNING, "1")
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, **self._runtime.keywords)
 
 
 _STOP_SPINNING = "session.force_spinning_stop"  # Otherwise its idle threads would take the cores from sash's.

@@ -29,6 +29,22 @@ def can_evaluate(node: NodeProto) -> bool:
     return node.op_type in _EVALUATED and node.domain in DEFAULT_DOMAINS
 
 
+def python_slice(start: int, end: int, step: int, size: int) -> slice:
+    """Going backward from before the axis, ONNX starts at its first cell, where Python would take nothing.
+
+    ONNX Runtime reads the largest integer as "to the end" in either direction, and exporters rely on that.
+    """
+    return slice(max(start, -size), None if end in (2**31 - 1, 2**63 - 1) else end, step)
+
+
+def _sliced(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+    cuts = [slice(None)] * x.ndim
+    for number, axis in enumerate(range(len(starts)) if axes is None else axes):
+        step = 1 if steps is None else int(steps[number])
+        cuts[axis] = python_slice(int(starts[number]), int(ends[number]), step, x.shape[axis])
+    return x[tuple(cuts)]
+
+
 class KnownNode:
     """A node that NumPy evaluates. Of its input, one of `SHAPE_OPS` reads only the shape."""
 
@@ -50,6 +66,8 @@ class KnownNode:
                 return [np.array(part if node.op_type == "Shape" else prod(shape), np.int64)]
             if node.op_type in _WITH_AXES and (axes := attributes_of(node).get("axes")):
                 return [_WITH_AXES[node.op_type](inputs[node.input[0]], tuple(axes))]
+            if node.op_type == "Slice" and len(node.input) > 1:
+                return [_sliced(*map(inputs.get, node.input))]
             self._evaluator = self._evaluator or self._new_evaluator([*inputs])
             with np.errstate(all="ignore"):
                 return [np.asarray(result) for result in self._evaluator.run(None, inputs)]

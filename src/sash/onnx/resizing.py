@@ -1,6 +1,7 @@
 """ONNX's Resize and Upsample, nearest and linear: where each output cell lies in the input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,13 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+def is_nearest_or_linear(attributes: Mapping[str, Any]) -> bool:
+    """The engine takes no other."""
+    return attributes.get("mode", "nearest") in ("nearest", "linear") and not attributes.get("antialias")
+
+
 def resize(given: Arguments) -> Node:
     x, mode, is_old = given.tensor(0), given.get("mode", "nearest"), given.opset < 11
-    if mode not in ("nearest", "linear") or given.get("antialias"):
-        raise Unsupported("it is cubic, or antialiased")
     transformation = "asymmetric" if is_old else given.get("coordinate_transformation_mode", "half_pixel")
     for axis, (scale, outputs) in reversed(_scales(given, x).items()):
         if scale == 1 and outputs == x.shape[axis]:

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from sash.errors import SashError
 from sash.graph.network import Network
 from sash.graph.profile import Profile
-from sash.onnx.front_end import OnnxFrontEnd, UnpackedModel
-from sash.onnx.host import require_runtime
+from sash.onnx.front_end import OnnxFrontEnd
+from sash.onnx.host import RuntimeArguments, require_runtime
 from sash.onnx.sources import Model, with_weights
+from sash.onnx.unpacking import UnpackedModel
 from sash.ops.convolution import winograd_setting
 from sash.runtime.threads import at_most_threads
+
+_CPU = "CPUExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,24 @@ class NodeArg:
     shape: list[int | str | None]
 
 
+@dataclass(frozen=True)
+class ModelMetadata:
+    """It has the fields of ONNX Runtime's."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
 class InferenceSession:
     """Runs an ONNX model, given as a path, bytes or a ModelProto. Many threads may share one session.
 
-    Of `sess_options`, sash itself reads `intra_op_num_threads`. Those options and the providers are passed on to ONNX
-    Runtime, for the nodes that sash does not have.
+    Of `sess_options`, sash itself reads `intra_op_num_threads`. Those options and all later arguments are passed on to
+    ONNX Runtime, for the nodes that sash does not have.
     """
 
     def __init__(
@@ -39,15 +55,19 @@ class InferenceSession:
         sess_options: Any = None,
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Any] | None = None,
+        **kwargs: Any,
     ) -> None:
-        self._model = model = UnpackedModel(with_weights(path_or_bytes))
+        proto = with_weights(path_or_bytes)
+        self._model = model = UnpackedModel(proto)
+        self._metadata = _metadata_of(proto)
         if not model.outputs:
             raise SashError("the model has no outputs. Add one to its graph.")
-        self._options = sess_options
-        self._settings = {"providers": providers or ["CPUExecutionProvider"], "provider_options": provider_options}
+        kwargs |= {"providers": providers or [_CPU], "provider_options": provider_options}
+        self._runtime = RuntimeArguments(sess_options, kwargs)
         self._threads = max(getattr(sess_options, "intra_op_num_threads", 0), 0) or None
         self._feeds = {value.name: _Feed(value) for value in model.inputs}
         self._required = [name for name in self._feeds if name not in model.initializers]
+        self._optional = [value.name for value in model.inputs if value.type.HasField("optional_type")]
         self._places = {value.name: place for place, value in enumerate(model.outputs)}
         self._networks: dict[frozenset[str], Network] = {}  # Feeding an initialiser makes another network.
         require_runtime(self._network(frozenset(self._required)).parts)
@@ -57,6 +77,16 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         return [*map(_described, self._model.outputs)]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [_described(value) for value in self._model.inputs if value.name not in self._required]
+
+    def get_providers(self) -> list[str]:
+        """sash's own nodes run on the CPU, whichever providers run the others."""
+        return [_CPU]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._metadata
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
@@ -77,7 +107,7 @@ class InferenceSession:
 
     def _network(self, fed: frozenset[str]) -> Network:
         if fed not in self._networks:
-            self._networks[fed] = Network(OnnxFrontEnd(self._model, fed, self._options, self._settings))
+            self._networks[fed] = Network(OnnxFrontEnd(self._model, fed, self._runtime))
         return self._networks[fed]
 
     def _checked(self, feed: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,9 +117,10 @@ class InferenceSession:
             if name not in self._feeds:
                 raise SashError(f"the feed has an input {name!r}, but the model's inputs are {self._required}.")
         for name in self._required:
-            if name not in feed:
+            if name not in feed and name not in self._optional:
                 raise SashError(f"the feed lacks the input {name!r}. It has {[*feed]}, and needs {self._required}.")
         inputs = {name: self._feeds[name].checked(value) for name, value in feed.items()}
+        inputs = dict.fromkeys(self._optional) | inputs
         return inputs | {name: np.array(inputs[name]) for name in inputs.keys() & self._places}
 
 
@@ -127,6 +158,11 @@ class _Feed:
                     )
         is_readable = array.dtype.isnative and array.flags.aligned and min(array.strides, default=1) > 0
         return array if is_readable else array.astype(dtype, order="C")
+
+
+def _metadata_of(model: ModelProto) -> ModelMetadata:
+    texts = model.producer_name, model.graph.name, model.domain, model.doc_string, model.graph.doc_string
+    return ModelMetadata(*texts, model.model_version, {entry.key: entry.value for entry in model.metadata_props})
 
 
 def _described(value: ValueInfoProto) -> NodeArg:

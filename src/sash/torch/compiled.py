@@ -50,7 +50,7 @@ def _decoded(value: Any, numbers: list[int]) -> Any:
     return numbers[value] if type(value) is int else value
 
 
-def _call_of(text: str, numbers: list[int]) -> Call:
+def call_of(text: str, numbers: list[int]) -> Call:
     family, rank, arguments = _decoded(_parsed(text), numbers)
     return family, int(rank), arguments
 
@@ -69,19 +69,19 @@ def _listed(call: Call, x: Tensor, result: Any) -> list[Tensor]:
 
 @torch.library.custom_op("sash::pool", mutates_args=(), device_types="cpu")
 def _pool(x: Tensor, text: str, numbers: list[int]) -> list[Tensor]:
-    call = _call_of(text, numbers)
+    call = call_of(text, numbers)
     return _listed(call, x, eager.run(call, (x.detach(),)))
 
 
 @_pool.register_fake
 def _(x: Tensor, text: str, numbers: list[int]) -> list[Tensor]:
-    call = _call_of(text, numbers)
+    call = call_of(text, numbers)
     return _listed(call, x, stock.run(call, (x,)))
 
 
 @torch.library.custom_op("sash::pool_backward", mutates_args=(), device_types="cpu")
 def _pool_backward(grad: Tensor, x: Tensor, text: str, numbers: list[int]) -> Tensor:
-    call = _call_of(text, numbers)
+    call = call_of(text, numbers)
     prepared: Any = eager.look_up(call, (x,))
     if isinstance(prepared, str):  # the output is empty
         return _arranged(call, x, torch.zeros_like(x))
@@ -91,7 +91,7 @@ def _pool_backward(grad: Tensor, x: Tensor, text: str, numbers: list[int]) -> Te
 
 @_pool_backward.register_fake
 def _(grad: Tensor, x: Tensor, text: str, numbers: list[int]) -> Tensor:
-    return _arranged(_call_of(text, numbers), x, torch.empty_like(x))
+    return _arranged(call_of(text, numbers), x, torch.empty_like(x))
 
 
 def _remember(ctx: Any, inputs: Any, output: Any) -> None:

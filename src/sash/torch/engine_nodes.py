@@ -1,6 +1,7 @@
 """ATen's operators as nodes of sash's graph. Each function has its operator's arguments, and tensors come as nodes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Any
@@ -16,7 +17,8 @@ from sash.graph.arithmetic import add, apply, divide, multiply, subtract
 from sash.graph.movement import axis_of, permute, reshape
 from sash.graph.nodes import FLOAT, Node, Reshape, Unsupported
 from sash.problems import Array
-from sash.torch.calls import stride_or_kernel
+from sash.torch import compiled
+from sash.torch.calls import operation_of, stride_or_kernel
 
 Ints = Sequence[int]
 
@@ -49,6 +51,12 @@ def _pool(name: str, x: Node, *arguments: Any) -> Node:
 def _maximum(name: str, x: Node, *arguments: Any) -> tuple[Node]:
     """The indices would come second."""
     return (_pool(name, x, *arguments),)
+
+
+def _own_pool(x: Node, text: str, numbers: list[int]) -> tuple[Node]:
+    """An accelerated model's pools are traced as this."""
+    problem = operation_of(compiled.call_of(text, numbers)).resolve_shape(x.shape, FLOAT)
+    return (windows.pool(replace(problem, numbering=None), x),)
 
 
 def _scaled(x: Node | float, factor: float) -> Node | float:
@@ -95,7 +103,7 @@ def _activation(name: ActivationName, alpha: float = 0.0, beta: float = 0.0) -> 
 
 
 def _clamp(x: Node, min: float | None = None, max: float | None = None) -> Node:
-    return apply(Activation("clip", float(-inf if min is None else min), float(inf if max is None else max)), x)
+    return arithmetic.clip(x, -inf if min is None else min, inf if max is None else max)
 
 
 def _elu(x: Node, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Node | float:
@@ -243,6 +251,8 @@ def _overload(name: str) -> Any:
 
 
 TRANSLATORS = {_overload(name): translator for name, translator in _BY_NAME.items()}
-WINDOWS = frozenset(_overload(name) for name in _BY_NAME if "pool" in name or name == "convolution")
+TRANSLATORS[torch.ops.sash.pool.default] = _own_pool
+WINDOWS = frozenset(op for op in TRANSLATORS if "pool" in op.name() or op.name() == "aten::convolution")
+POWER = _overload("pow.Tensor_Scalar")
 PRODUCTS = frozenset(map(_overload, ("addmm", "mm")))
 INDEXING = frozenset(map(_overload, ("index.Tensor", "_unsafe_index.Tensor")))

@@ -27,7 +27,7 @@ class _Frozen:
 
 
 class _Derived(NamedTuple):
-    stamps: list[object]
+    stamps: object
     storages: list[object]
     tensor: Tensor
 
@@ -51,9 +51,13 @@ def is_frozen(weight: Tensor) -> bool:
     return id(weight) in _FROZEN
 
 
-def _stamp(tensor: Tensor) -> object:
-    """A tensor that was made in inference mode does not count its changes."""
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+def stamps_of(tensors: Sequence[Tensor]) -> object:
+    """What changes when a tensor gets another storage, or is changed in place."""
+    try:
+        versions = [tensor._version for tensor in tensors]
+    except RuntimeError:  # A tensor that was made in inference mode does not count its changes.
+        versions = [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+    return versions, [*map(Tensor.data_ptr, tensors)]
 
 
 def derived(sources: Sequence[Tensor], purpose: Hashable, compute: Callable[[], Tensor]) -> Tensor | None:
@@ -63,7 +67,7 @@ def derived(sources: Sequence[Tensor], purpose: Hashable, compute: Callable[[], 
     frozen = _FROZEN.get(id(sources[0]))
     if frozen is None or (torch.is_grad_enabled() and any(source.requires_grad for source in sources)):
         return None
-    stamps, kept = [*map(_stamp, sources)], frozen.derived.get(purpose)
+    stamps, kept = stamps_of(sources), frozen.derived.get(purpose)
     if kept is None or kept.stamps != stamps:
         with torch.inference_mode(False), torch.no_grad():  # A later call may save it for the input's gradient.
             kept = _Derived(stamps, [source.untyped_storage() for source in sources], compute())
@@ -77,7 +81,7 @@ def packed_weights(weight: Tensor, layout: Layout) -> PackedWeights:
     frozen = _FROZEN.get(id(weight))
     if frozen is None:  # Another thread has just thawed it.
         return PackedWeights(weight.data_ptr(), layout)
-    if (stamp := _stamp(weight)) != frozen.stamp:
+    if (stamp := stamps_of([weight])) != frozen.stamp:
         frozen.stamp, frozen.storage, frozen.weights = stamp, weight.untyped_storage(), {}
     packed = frozen.weights.get(layout)
     if packed is None:

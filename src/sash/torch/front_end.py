@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, fx
 
 from sash.errors import SashError
+from sash.graph.arithmetic import EXPONENTS
 from sash.graph.network import FrontEnd, PartFunction
 from sash.graph.nodes import FLOAT, Unsupported, constant
 from sash.graph.partition import ModelNode, Part, Runner
 from sash.runtime.layout import Layout, Order
 from sash.runtime.memory import Memory
-from sash.torch.engine_nodes import INDEXING, PRODUCTS, TRANSLATORS, WINDOWS
+from sash.torch.engine_nodes import INDEXING, POWER, PRODUCTS, TRANSLATORS, WINDOWS
 from sash.torch.tensors import TensorForm
 
 _aten = torch.ops.aten
@@ -87,11 +88,10 @@ class TorchFrontEnd(FrontEnd):
             return "the engine does not have it"
         for own in *[own for own in node.all_input_nodes if own.name not in self._known], *results:
             if isinstance(value := own.meta.get("val"), Tensor) and not _is_float32(value):
-                return (
-                    "its indices are used"
-                    if node.target in WINDOWS and own.name != node.name
-                    else "its data is not float32"
-                )
+                is_index = node.target in WINDOWS and value.dtype is torch.int64 and own in results
+                return "its indices are used" if is_index else "its data is not float32"
+        if node.target is POWER and node.args[1] not in EXPONENTS:
+            return f"the exponent is {node.args[1]}"
         if node.target in PRODUCTS and not self._has_matrix(node):
             x, matrix = (own.meta["val"] for own in node.args[-2:])  # type: ignore[union-attr]
             if _hint(x.shape[0]) < _ROWS_THAT_PAY_FOR_PACKING and _hint(matrix.numel()) > _SMALL_MATRIX:

@@ -1,4 +1,4 @@
-"""What sash does for each window operation of a model."""
+"""`report`: each window operation of a model beside PyTorch's, or the steps that a compiled model became."""
 
 import timeit
 from collections.abc import Callable, Mapping
@@ -37,6 +37,8 @@ class Report:
     def __repr__(self) -> str:
         if self.steps:
             return repr(Profile(self.steps))
+        if not self.rows:
+            return "No window operation ran, and PyTorch gave sash no graph to compile."
         total = ReportRow(
             "Total", "", (), sum(row.before for row in self.rows), sum(row.after for row in self.rows), None
         )
@@ -103,8 +105,14 @@ class _Recorder(TorchFunctionMode):
         return call()
 
 
+def _is_compiled(module: nn.Module) -> bool:
+    """By `torch.compile` of the module or of its `forward`, or by its own `compile`."""
+    has_compiled_forward = hasattr(module.forward, "_torchdynamo_orig_callable")
+    return hasattr(module, "_orig_mod") or has_compiled_forward or module._compiled_call_impl is not None
+
+
 def _compiled_steps(model: nn.Module, args: Any, kwargs: Any) -> tuple[ProfiledStep, ...]:
-    if not any(hasattr(own, "_orig_mod") or own._compiled_call_impl for own in model.modules()):
+    if not any(map(_is_compiled, model.modules())):
         return ()
     profiles = list[Profile]()
     with ExitStack() as undo:
