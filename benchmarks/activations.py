@@ -3,7 +3,6 @@
 import tempfile
 from collections import Counter
 from itertools import product
-from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -30,18 +29,19 @@ def bytes_of_activations(stem: Path) -> tuple[int, int, int]:
     """Those alive at once in the model's own nodes, those alive at once in sash's steps, and the arena."""
     import onnx
 
-    from sash.onnx import InferenceSession
+    from sash.onnx import Evaluator, InferenceSession
     from sash.runtime.steps import Buffer
 
-    graph = onnx.shape_inference.infer_shapes(onnx.load(f"{stem}.onnx"), data_prop=True).graph
-    sizes = {own.name: 4 * prod(axis.dim_value for axis in own.type.tensor_type.shape.dim) for own in graph.value_info}
+    model, feed = onnx.load(f"{stem}.onnx"), {"x": np.load(f"{stem}.npz")["x"]}
+    graph, values = model.graph, Evaluator(model).run(None, feed, intermediate=True)
+    sizes = {name: values[name].nbytes for name in values.keys() - {"", "x", graph.output[0].name}}
     computed = {"x"}
     for node in graph.node:
         computed.update(node.output if computed.intersection(node.input) else ())
     in_model = peak([{name: sizes.get(name, 0) for name in computed & {*own.input, *own.output}} for own in graph.node])
 
     session = InferenceSession(f"{stem}.onnx")
-    session.run(None, {"x": np.load(f"{stem}.npz")["x"]})
+    session.run(None, feed)
     (network,) = session._networks.values()
     (turn,) = network._turns
     (program,) = [built.program for built in turn.built.values()]
