@@ -4,7 +4,6 @@ import tempfile
 import pytest
 
 import sash
-from tests.guards import check_sizes
 
 # Every run compiles afresh, and leaves the user's cache alone.
 _cache = tempfile.TemporaryDirectory(prefix="sash-tests-")
@@ -14,6 +13,8 @@ os.environ["SASH_CACHE_DIR"] = _cache.name
 @pytest.fixture
 def cases(record_property):
     """`check_sizes`, with its counts of cases sent to the summary."""
+    from tests.guards import check_sizes  # Guard pages need POSIX, and other tests also run on Windows.
+
     return lambda *arguments: record_property("cases", check_sizes(*arguments))
 
 

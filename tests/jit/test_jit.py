@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from sash.dialects import torch
+from sash.jit import compiler
+from sash.jit.binding import load
 from sash.jit.builder import Builder
 from sash.jit.compiler import Library
 from sash.jit.convert import convert
@@ -71,3 +73,12 @@ def test_every_target_gets_its_own_vector_code(name, instruction, order):
     (text,) = assemblies(lambda: pooling.forward(problem, Options(order), target)).values()
     assert re.search(instruction, text)
     assert not re.search(r"maxss|fmax\ts|\t(callq?|bl)\t(?!body)", text)
+
+
+def test_an_arm_cpu_with_scalable_vectors_gets_none(monkeypatch):
+    monkeypatch.setattr(load(), "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr(load(), "get_host_cpu_name", lambda: "neoverse-v2")
+    monkeypatch.setattr(load(), "get_host_cpu_features", lambda: {"neon": True, "sve": True, "sve2-aes": True})
+    load().initialize_all_targets(), load().initialize_all_asmprinters()
+    source = "define <2 x i64> @f(<2 x i64> %a, <2 x i64> %b) { %c = mul <2 x i64> %a, %b\n ret <2 x i64> %c }"
+    assert not re.search(r"\bz\d", compiler.assembly(source, host_target()))

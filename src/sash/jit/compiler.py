@@ -45,7 +45,13 @@ _GENERATORS = _generators_digest()
 
 @functools.cache
 def _machine(triple: str, cpu: str, features: str) -> Any:
-    return load().Target.from_triple(triple).create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    return load().Target.from_triple(triple).create_target_machine(cpu, features, opt=2, **_addressing(triple))
+
+
+def _addressing(triple: str) -> dict[str, str]:
+    """On Windows, the JIT's own code model makes llvmlite emit ELF. The linker misreads COFF's negative addends."""
+    is_windows = "windows" in triple
+    return {"reloc": "static", "codemodel": "jitdefault"} if is_windows else {"reloc": "pic", "codemodel": "small"}
 
 
 def _machine_for(target: Target) -> Any:
@@ -82,9 +88,8 @@ def assembly(source: str, target: Target) -> str:
 
 
 def _object_code(name: str, write: Callable[[], str], target: Target) -> bytes:
-    key = hashlib.sha256(
-        f"{load().llvm_version_info} {_GENERATORS} {target.instruction_set} {name}".encode()
-    ).hexdigest()
+    settings = load().llvm_version_info, _GENERATORS, target.instruction_set, _addressing(target.triple)
+    key = hashlib.sha256(f"{settings} {name}".encode()).hexdigest()
     code = cache.read(key)
     if code is None:
         code = _machine_for(target).emit_object(_optimised(write(), target))

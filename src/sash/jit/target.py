@@ -16,6 +16,8 @@ _WITHHELD = {
     "sse": ("avx", "amx", "evex", "fma", "f16c", "xop", "vaes", "vpclmulqdq", "sha512", "sm3", "sm4"),
 }
 
+_SCALABLE_OFF = ["-sve", "-sve2", "-sme"]
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -101,6 +103,8 @@ def host_target(name: str | None = None) -> Target:
     flags = sorted(
         ("+" if on and not feature.startswith(withheld) else "-") + feature for feature, on in features.items()
     )
+    if not triple.startswith("x86_64"):  # The CPU's name alone may imply these, and no code with them has been run.
+        flags = [flag for flag in flags if not flag.startswith(("+sve", "+sme"))] + _SCALABLE_OFF
     is_intel = triple.startswith("x86_64") and not cpu.startswith("znver")
     return Target(name, triple, cpu, ",".join(flags), prefetches_cells=not is_intel)
 
@@ -108,7 +112,7 @@ def host_target(name: str | None = None) -> Target:
 def foreign_target(name: str) -> Target:
     """A typical CPU of a family, to read the assembly of a machine that is not at hand."""
     if name == "neon":
-        return Target(name, "aarch64-unknown-linux-gnu", "neoverse-n1", "")
+        return Target(name, "aarch64-unknown-linux-gnu", "neoverse-n1", ",".join(_SCALABLE_OFF))
     cpu, features = {
         "avx512": ("skylake-avx512", "+f16c,+fma"),
         "avx2": ("haswell", "+f16c,+fma"),
