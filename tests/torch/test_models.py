@@ -17,7 +17,8 @@ from torch.utils.checkpoint import checkpoint
 import sash.torch
 from sash.runtime import threads
 from sash.runtime.program import Program
-from sash.torch import accelerate, observing, restore
+from sash.torch import accelerate, observing, private, restore
+from tests.processes import run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -250,3 +251,29 @@ def test_the_modules_can_be_subclassed_and_built_as_pytorchs_can():
     assert_close(layer(X), F.conv2d(F.pad(X, (0, 1, 0, 1), "reflect"), layer.weight, layer.bias, 2))
     with pytest.raises(sash.SashError, match="padding='smae'"):
         sash.torch.MaxPool2d(2, padding="smae")
+
+
+def test_sash_knows_every_private_name_and_outlives_their_loss():
+    assert not private.missing
+    script = """
+import pkgutil, torch
+find = pkgutil.resolve_name
+pkgutil.resolve_name = lambda name: find(f"{name}_renamed")
+import sash.torch
+model, x = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.MaxPool2d(2)), torch.randn(1, 3, 8, 8)
+print(torch.equal(model(x), sash.torch.accelerate(model)(x)), len(sash.torch.private.missing) > 9)"""
+    assert run(script) == "True True"
+
+
+def test_a_forked_child_may_be_the_first_to_import_sash():
+    script = """
+import os, torch
+torch.set_num_threads(2)
+x = torch.randn(8, 64, 112, 112)
+(x + x).sum()
+if not (child := os.fork()):
+    import sash.torch
+    sash.torch.functional.max_pool2d(x, 3, 2)
+    os._exit(0)
+print(os.waitpid(child, 0)[1])"""
+    assert run(script) == "0"

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 PROC = Path("/proc")
+_FORKED_WITHOUT_EXEC = 0x40  # This is PF_FORKNOEXEC, among the flags that proc_pid_stat(5) lists ninth.
 
 
 def usable_cpus() -> int:
@@ -33,6 +34,12 @@ def memory_left() -> float:
         both += _numbers(group / "memory.memsw.limit_in_bytes")
     _, resident, of_files, *_ = _numbers(PROC / "self/statm") or [0, 0, 0]
     return min([min(limits) + min(swap), *both]) - (resident - of_files) * mmap.PAGESIZE
+
+
+def is_forked() -> bool:
+    """Whether this process is a copy of another, perhaps from before sash was imported. Only Linux tells."""
+    fields = _text(PROC / "self/stat").rpartition(")")[2].split()
+    return bool(fields) and bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
 def _text(path: Path) -> str:

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
-from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
 from sash.errors import SashError
+from sash.torch import private
 from sash.torch.forwards import FORWARDS, stock_name
 from sash.torch.freezing import freeze, thaw
 from sash.torch.interception import Interceptor
@@ -54,8 +54,8 @@ def run_frozen_layer(module: nn.Module, name: str, settings: Settings, /, *args:
 
 
 def run_fused(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    if not torch.compiler.is_compiling() and isinstance(_get_current_function_mode(), Interceptor):  # type: ignore[no-untyped-call]
-        with _pop_mode_temporarily():
+    if not torch.compiler.is_compiling() and isinstance(private.current_function_mode(), Interceptor):
+        with private.without_current_function_mode():
             return type(module).forward(module, *args, **kwargs)
     return type(module).forward(module, *args, **kwargs)
 

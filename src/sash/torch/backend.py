@@ -5,12 +5,10 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._guards import TracingContext
 
 from sash.errors import SashError
 from sash.ops.convolution import winograd_setting
-from sash.torch import observing
+from sash.torch import observing, private
 from sash.torch.interception import replacement_for
 from sash.torch.networks import Networks
 from sash.torch.threads import on_pytorchs_threads
@@ -27,7 +25,7 @@ def compile_graph(
     if _needs_gradients(module):
         return _with_sashs_windows(module)
     compiler = partial(_CompiledGraph, is_frozen=bool(is_frozen))
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compiler)(module, example_inputs)
+    compiled: Callable[..., Any] = private.functionalising(compiler)(module, example_inputs)
     return compiled
 
 
@@ -50,7 +48,7 @@ class _CompiledGraph:
     def __init__(self, module: fx.GraphModule, example_inputs: Sequence[Any], *, is_frozen: bool) -> None:
         self._result: Any = module.graph.output_node().args[0]
         self._names = [node.name for node in module.graph.output_node().all_input_nodes]
-        self._networks = Networks(module, _unchanging_inputs() if is_frozen else set())
+        self._networks = Networks(module, private.unchanging_inputs() if is_frozen else set())
 
     def __call__(self, inputs: list[Any]) -> Any:
         network, named = self._networks.for_inputs(inputs)
@@ -60,10 +58,3 @@ class _CompiledGraph:
         results = observing.profiled("sash::network", on_pytorchs_threads, network.run, named, winograd_setting.allowed)
         by_name = dict(zip(self._names, results, strict=False))
         return [by_name[own.name] if isinstance(own, fx.Node) else own for own in self._result]
-
-
-def _unchanging_inputs() -> set[int]:
-    """The numbers of the inputs that are parameters or buffers, and that the graph itself does not change."""
-    traced: Any = TracingContext.get().fw_metadata
-    changed = {number for number, own in enumerate(traced.input_info) if own.mutates_data or own.mutates_metadata}
-    return set(traced.static_input_indices) - changed

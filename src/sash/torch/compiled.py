@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sash.torch import eager, stock
+from sash.torch import eager, private, stock
 from sash.torch.calls import Call
 from sash.torch.preparing import answers_channels_last
 from sash.torch.tensors import FLOATS
@@ -19,7 +19,7 @@ _POOLS = (*_MAXIMA, "avg_pool", "adaptive_avg_pool")
 
 def run(call: Call, tensors: tuple[Any, ...]) -> Any:
     x = tensors[0]
-    foreign = torch.compiler.is_exporting() or torch._C._are_functorch_transforms_active()
+    foreign = torch.compiler.is_exporting() or private.is_under_functorch()
     if call[0] not in _POOLS or foreign or type(x) not in (Tensor, torch.nn.Parameter):
         return stock.run(call, tensors)
     if x.device.type != "cpu" or x.dtype not in FLOATS or x.numel() == 0:

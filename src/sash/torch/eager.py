@@ -4,11 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_autocast_enabled, is_grad_enabled
-from torch._C import DisableTorchFunction, _is_torch_function_mode_enabled
 
 from sash.errors import SashError
 from sash.ops.convolution import winograd_setting
-from sash.torch import observing, stock
+from sash.torch import observing, private, stock
 from sash.torch.autograd import Windowed
 from sash.torch.calls import Call, goes_beyond_pytorch, name_of, padding_mode
 from sash.torch.freezing import derived
@@ -18,8 +17,8 @@ from sash.torch.threads import on_pytorchs_threads
 
 
 def run(call: Call, tensors: tuple[Any, ...]) -> Any:
-    if _is_torch_function_mode_enabled():  # a mode would see, and slow, every attribute that is read here
-        with DisableTorchFunction():
+    if private.has_function_mode():  # a mode would see, and slow, every attribute that is read here
+        with private.WithoutFunctionModes():
             if not obstacle(tensors):
                 return run(call, tensors)
     if observing.calls:
@@ -31,7 +30,7 @@ def run(call: Call, tensors: tuple[Any, ...]) -> Any:
     prepared = look_up(call, tensors)
     if isinstance(prepared, str):
         return stock.run(call, tensors)
-    if observing.is_profiling():
+    if private.is_profiling():
         return observing.profiled(f"sash::{name_of(call)}", _run_prepared, call, prepared, tensors)
     return _run_prepared(call, prepared, tensors)
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import _WeightNorm
 from torch.nn.utils.parametrize import is_parametrized
 from torch.nn.utils.weight_norm import WeightNorm
 
 from sash.errors import SashError
-from sash.torch import functional
+from sash.torch import functional, private
 from sash.torch.calls import is_paired
 from sash.torch.freezing import derived
 
@@ -49,20 +48,19 @@ def _unpooling(rank: int) -> Forward:
 def convolve(module: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
     padding, mode = module.padding, () if module.padding_mode == "zeros" else (module.padding_mode,)
     if mode and not isinstance(padding, str) and not is_paired(padding):
-        # With such a mode, PyTorch pads by what it noted when the module was made, whatever `padding` says since.
-        padding = tuple(module._reversed_padding_repeated_twice[-2::-2])
+        padding = private.noted_padding(module)
     arguments = module.stride, padding, module.dilation, module.groups
     return functional.run_call(("conv", len(module.kernel_size), arguments + mode), input, weight, bias)
 
 
 def _weight_of(module: Any) -> Any:
     """Both of PyTorch's weight norms give a new tensor on every call, which would be packed again."""
-    if "weight" in module._parameters or torch.compiler.is_compiling():
+    if private.has_own_parameter(module, "weight") or torch.compiler.is_compiling():
         return module.weight
-    kept, hooks = None, [*module._forward_pre_hooks.values()]
+    kept, hooks = None, private.forward_pre_hooks(module)
     if is_parametrized(module, "weight"):
         steps = module.parametrizations.weight
-        if [*map(type, steps)] == [_WeightNorm]:
+        if [*map(type, steps)] == [private.WeightNormParametrization]:
             kept = derived([steps.original0, steps.original1], "weight norm", steps)
     elif [*map(type, hooks)] == [WeightNorm] and hooks[0].name == "weight":
         kept = derived([module.weight_g, module.weight_v], "weight norm", lambda: hooks[0].compute_weight(module))
@@ -80,7 +78,7 @@ def _transposed(rank: int) -> Forward:
         window = module.stride, module.padding
         if output_size is not None and (isinstance(module.padding, str) or is_paired(module.padding)):
             raise SashError(f"output_size excludes padding={module.padding!r}. Use pairs and output_padding alone.")
-        extra = module._output_padding(input, output_size, *window, module.kernel_size, rank, module.dilation)
+        extra = private.output_padding(module, input, output_size, rank)
         return function(input, _weight_of(module), module.bias, *window, extra, module.groups, module.dilation)
 
     return forward

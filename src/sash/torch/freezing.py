@@ -10,6 +10,7 @@ from torch import Tensor
 from sash.programs.convolution import PackedWeights
 from sash.runtime.layout import Layout
 from sash.torch.guards import obstacle
+from sash.torch.private import versions_of
 
 
 class _Frozen:
@@ -53,11 +54,7 @@ def is_frozen(weight: Tensor) -> bool:
 
 def stamps_of(tensors: Sequence[Tensor]) -> object:
     """What changes when a tensor gets another storage, or is changed in place."""
-    try:
-        versions = [tensor._version for tensor in tensors]
-    except RuntimeError:  # A tensor that was made in inference mode does not count its changes.
-        versions = [0 if tensor.is_inference() else tensor._version for tensor in tensors]
-    return versions, [*map(Tensor.data_ptr, tensors)]
+    return versions_of(tensors), [*map(Tensor.data_ptr, tensors)]
 
 
 def derived(sources: Sequence[Tensor], purpose: Hashable, compute: Callable[[], Tensor]) -> Tensor | None:

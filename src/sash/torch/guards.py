@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _has_storage, _len_torch_dispatch_stack
-from torch.autograd import forward_ad
+
+from sash.torch.private import dispatch_modes, has_storage, is_under_forward_ad, is_under_functorch, tracing_state
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _STRIDED = torch.strided
@@ -13,9 +13,9 @@ OPAQUE = "a tensor is in oneDNN's layout"
 
 
 def obstacle(tensors: tuple[Any, ...]) -> str | None:
-    if _get_tracing_state() or _len_torch_dispatch_stack():
+    if tracing_state() or dispatch_modes():
         return "the model is being traced"
-    if _are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_under_functorch() or is_under_forward_ad():
         return "it is under torch.func or forward-mode differentiation"
     for tensor in tensors:
         if type(tensor) not in _PLAIN:
@@ -25,6 +25,6 @@ def obstacle(tensors: tuple[Any, ...]) -> str | None:
             return f"a tensor is on {tensor.device}"
         elif tensor.layout is not _STRIDED or tensor.is_nested or tensor.is_neg():
             return OPAQUE if tensor.is_mkldnn else "a tensor is sparse, nested or a negated view"
-        elif not (_has_storage(tensor) and tensor.data_ptr()):  # as the zeros that some backward passes give
+        elif not (has_storage(tensor) and tensor.data_ptr()):  # as the zeros that some backward passes give
             return "a tensor is empty, or has no data"
     return None

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from sash.torch import functional
+from sash.torch import functional, private
 
 
 def _replacements() -> dict[Any, Callable[..., Any]]:
@@ -24,11 +24,12 @@ def _replacements() -> dict[Any, Callable[..., Any]]:
 
 
 _REPLACEMENTS = _replacements()
-_FOREIGN_KEYWORDS = frozenset(["out", "self", "x", "a"])  # PyTorch's built-in functions take them, and ours do not
+_FOREIGN_KEYWORDS = ("out", "self", "x", "a")  # PyTorch's built-in functions take them, and ours do not
 
 
 def replacement_for(function: Any, keywords: Iterable[str]) -> Callable[..., Any] | None:
-    return _REPLACEMENTS.get(function) if _FOREIGN_KEYWORDS.isdisjoint(keywords) else None
+    replacement = _REPLACEMENTS.get(function)
+    return None if replacement is None or any(keyword in _FOREIGN_KEYWORDS for keyword in keywords) else replacement
 
 
 class Interceptor(TorchFunctionMode):
@@ -41,6 +42,6 @@ class Interceptor(TorchFunctionMode):
         if replacement is not None and not torch.compiler.is_compiling():
             self.caught = True
             # A checkpoint is recomputed outside the mode, and must then save the same tensors.
-            if torch._C._autograd._top_saved_tensors_default_hooks(False):
+            if private.saved_tensors_hooks(False):
                 replacement = None
         return (replacement or function)(*args, **(kwargs or {}))

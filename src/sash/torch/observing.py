@@ -7,14 +7,11 @@ from torch.autograd import profiler
 
 from sash.graph.profile import Profile
 from sash.torch.calls import Call
+from sash.torch.private import is_profiling
 
 # While `report` runs, the last of each list is told of every window that is called, or every network that is run.
 calls: list[Callable[[Call, tuple[Any, ...]], None]] = []
 networks: list[Callable[[Profile], None]] = []
-
-
-def is_profiling() -> bool:
-    return profiler._is_profiler_enabled
 
 
 def profiled(name: str, function: Callable[..., Any], *args: Any) -> Any:

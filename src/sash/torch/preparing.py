@@ -15,6 +15,7 @@ from sash.ops.convolution import Convolve
 from sash.programs.convolution import Arrangement
 from sash.programs.factory import MOST_PROGRAMS
 from sash.runtime.layout import Layout
+from sash.torch import private
 from sash.torch.calls import Call, goes_beyond_pytorch, name_of, operation_of, padding_mode, per_axis
 from sash.torch.convolution import PreparedConvolution
 from sash.torch.pooling import PreparedPooling, PreparedUnpooling
@@ -49,8 +50,7 @@ def _convolves_channels_last(call: Call, *described: Any) -> bool:
     dilation, groups = arguments[2:4] if family == "conv" else arguments[:2:-1]
     stride, dilation, none = per_axis(arguments[0], rank), per_axis(dilation, rank), [0] * rank
     padding = [size * gap for size, gap in zip(weight.shape[2:], dilation, strict=True)] if family == "conv" else none
-    backend = torch._C._select_conv_backend(x, weight, None, stride, padding, dilation, family != "conv", none, groups)
-    return torch._C._conv_determine_backend_memory_format(x, weight, backend) != torch.contiguous_format
+    return private.convolves_channels_last(x, weight, stride, padding, dilation, family != "conv", none, groups)
 
 
 def _holds_tensor(value: Any) -> bool:

@@ -12,7 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from sash.graph.profile import Profile, ProfiledStep, aligned
-from sash.torch import eager, observing, stock
+from sash.torch import eager, observing, private, stock
 from sash.torch.acceleration import require_model
 from sash.torch.calls import Call, name_of
 from sash.torch.guards import OPAQUE, obstacle
@@ -105,14 +105,8 @@ class _Recorder(TorchFunctionMode):
         return call()
 
 
-def _is_compiled(module: nn.Module) -> bool:
-    """By `torch.compile` of the module or of its `forward`, or by its own `compile`."""
-    has_compiled_forward = hasattr(module.forward, "_torchdynamo_orig_callable")
-    return hasattr(module, "_orig_mod") or has_compiled_forward or module._compiled_call_impl is not None
-
-
 def _compiled_steps(model: nn.Module, args: Any, kwargs: Any) -> tuple[ProfiledStep, ...]:
-    if not any(map(_is_compiled, model.modules())):
+    if not any(map(private.is_compiled, model.modules())):
         return ()
     profiles = list[Profile]()
     with ExitStack() as undo:

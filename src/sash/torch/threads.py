@@ -8,15 +8,17 @@ from typing import Any
 
 import torch
 
+from sash.runtime.machine import is_forked
 from sash.runtime.threads import Borrowed, Team, lent, pool
+from sash.torch.private import native_library
 
-_FOUNDER = os.getpid()
+_FOUNDER = None if is_forked() else os.getpid()
 
 
 @functools.cache
 def _borrowed() -> Borrowed | None:
-    runtime = ctypes.CDLL(torch._C.__file__)  # a lookup here finds the libraries that PyTorch loaded
-    if not torch.backends.openmp.is_available() or not hasattr(runtime, "GOMP_parallel"):  # type: ignore[no-untyped-call]
+    runtime = native_library and ctypes.CDLL(native_library)  # A lookup here finds the libraries that PyTorch loaded.
+    if not runtime or not torch.backends.openmp.is_available() or not hasattr(runtime, "GOMP_parallel"):  # type: ignore[no-untyped-call]
         return None
     entries = runtime.GOMP_parallel, runtime.omp_get_thread_num
     return Borrowed(*(ctypes.cast(entry, ctypes.c_void_p).value or 0 for entry in entries))
