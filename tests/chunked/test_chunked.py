@@ -229,6 +229,7 @@ class File:
 @pytest.mark.parametrize(("window", "reads"), [(2, 1), (3, 2)])
 def test_overlapping_windows_keep_few_chunks_of_a_file(monkeypatch, window, reads):
     monkeypatch.setattr(rereading, "LEAST_BYTES", 0)
+    monkeypatch.setattr(rereading, "_FILES", ["tests"])
     file = File(np.random.default_rng(0).random((64 * 12, 64 * 12)))
     x = da.from_array(file, 64)
     result, held = compute_holding(sash.max_pool(x, window, stride=2).sum())
@@ -338,3 +339,12 @@ def test_a_task_uses_one_thread(monkeypatch, threads):
 def test_numpy_calls_do_not_import_dask():
     script = "import sash, sash.cli, sys; sash.max_pool([1, 2], 2); assert not {'dask', 'zarr'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: da.random.default_rng(0).choice(10**9, (20, 20), chunks=8), lambda: da.from_array(File(np.ones(40)), 10)],
+)
+def test_a_chunk_that_may_differ_is_not_read_again(monkeypatch, make):
+    monkeypatch.setattr(rereading, "LEAST_BYTES", 0)
+    assert not rereading.rereads(make())

@@ -22,7 +22,7 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.problems import DType
 
-Lazy = da.Array
+Lazy = da.core.Array  # This is the array of a graph of tasks. With query planning, `da.Array` is one of an expression.
 Key = tuple[Any, ...]
 
 _FAN_IN = 4  # partial results that one task merges. Each may be as large as a chunk of the result
@@ -32,10 +32,10 @@ _BORDER_SHARE = 8  # of a chunk that can be read again, no more than one cell in
 def as_lazy(value: Any, name: str = "the input") -> Lazy:
     """A Dask array that sash can work on, from one or from a NumPy array."""
     if isinstance(value, np.ndarray):
-        value = da.from_array(value, chunks=-1)
+        value = da.core.from_array(value, chunks=-1)
     if isinstance(value, list | tuple):
         raise SashError(f"{name} is a {type(value).__name__} of Dask arrays. Join them with dask.array.stack.")
-    if not isinstance(value, da.Array):
+    if not isinstance(value, Lazy | da.Array):
         raise SashError(
             f"{name} is a lazy {type(value).__name__}, not a Dask array. "
             "Pass the array inside it (x.data in xarray), or compute it first."
@@ -46,7 +46,20 @@ def as_lazy(value: Any, name: str = "the input") -> Lazy:
             "Call x.compute_chunk_sizes() first."
         )
     cut_out(value._meta, ...)  # refuses what a task would
-    return value
+    if isinstance(value, Lazy):
+        return value
+    lowered = value.optimize()
+    return Lazy(dict(lowered.__dask_graph__()), lowered.name, lowered.chunks, meta=lowered._meta)
+
+
+def for_user(result: Lazy) -> Any:
+    """The result as the kind of array that the user's own Dask functions take."""
+    if da.Array is Lazy:
+        return result
+    from dask.array._array_expr._collection import from_graph
+
+    keys = [(result.name, *at) for at in np.ndindex(*result.numblocks)]
+    return from_graph(dict(result.dask), result._meta, result.chunks, keys, result.name)
 
 
 def empty(shape: Shape, dtype: DType) -> Lazy:
@@ -64,7 +77,7 @@ def from_store(store: Store, block: Shape, name: str) -> Lazy:
     regions = zip(np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks), strict=True)
     layer = _Reads({(name, *at): Task((name, *at), store.read, region) for at, region in regions})
     layer.store = store
-    return da.Array(HighLevelGraph({name: layer}, {name: set()}), name, chunks, dtype=store.dtype)
+    return Lazy(HighLevelGraph({name: layer}, {name: set()}), name, chunks, dtype=store.dtype)
 
 
 class Graph:
@@ -139,7 +152,7 @@ class Graph:
         chunks = tuple(tuple(len(piece.outputs) for piece in axis) for axis in pieces)
         graph = HighLevelGraph.from_collections(self._name(""), self._tasks, self._inputs)  # type: ignore[arg-type]
         graph.dependencies[self._name("")] |= self._sources
-        return da.Array(graph, self._name(""), chunks, meta=np.empty((0,) * len(chunks), dtype))
+        return Lazy(graph, self._name(""), chunks, meta=np.empty((0,) * len(chunks), dtype))
 
     def results(self, pieces: Sequence[Sequence[Piece]], dtypes: Sequence[DType]) -> list[Lazy]:
         """Where each chunk's task gives a tuple of values and indices."""
@@ -151,7 +164,7 @@ class Graph:
                 for at in np.ndindex(*pairs.numblocks)
             }
             graph = HighLevelGraph.from_collections(name, tasks, [pairs])  # type: ignore[arg-type, list-item]
-            arrays.append(da.Array(graph, name, pairs.chunks, meta=np.empty((0,) * pairs.ndim, dtype)))
+            arrays.append(Lazy(graph, name, pairs.chunks, meta=np.empty((0,) * pairs.ndim, dtype)))
         return arrays
 
 

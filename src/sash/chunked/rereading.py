@@ -13,7 +13,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.core import flatten
-from dask.task_spec import Task
+from dask.task_spec import DataNode, Task, TaskRef
 
 # A smaller array may wait in memory, all of it.
 LEAST_BYTES = 256 * 2**20
@@ -21,10 +21,12 @@ _MOST_LAYERS = 8
 
 # Only what is cheap and gives the same cells every time. A user's own function need be neither.
 _READS = (da.core.getter, da.core.getter_nofancy, da.core.getter_inline)
+_FILES = ("numpy", "zarr", "h5py")  # An array of another package may be a stream, or draw its cells anew.
+_SEEDED = ("_apply_random", "_apply_random_func")  # These get a seed. `choice` gets a generator, which a call moves on.
 _STEPS = (da.chunk.getitem, da.chunk.astype, np.transpose, operator.add, operator.sub, operator.mul, operator.truediv)
 
 
-def rereads(x: da.Array) -> dict[Any, Task]:
+def rereads(x: da.core.Array) -> dict[Any, Task]:
     """For each chunk that can be read again, its steps from the source as one task."""
     layers = x.dask.layers
     if x.nbytes < LEAST_BYTES or len(layers) > _MOST_LAYERS or any(layer.annotations for layer in layers.values()):
@@ -38,7 +40,11 @@ def _inlined(tasks: Mapping[Any, Any], key: Any) -> Task | None:
     task = tasks[key]
     if not isinstance(task, Task):
         return None
-    if task.func in _READS or getattr(task.func, "__module__", None) == "dask.array.random":  # each task has its seed
+    if task.func in _READS:
+        source = tasks.get(task.args[0].key) if isinstance(task.args[0], TaskRef) else task.args[0]
+        source = source.value if isinstance(source, DataNode) else source
+        return task if type(source).__module__.partition(".")[0] in _FILES else None
+    if getattr(task.func, "__module__", None) == "dask.array.random" and task.func.__name__ in _SEEDED:
         return task
     if task.func not in _STEPS or len(task.dependencies) != 1:
         return None

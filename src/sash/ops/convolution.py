@@ -62,7 +62,8 @@ class Convolve(Operation):
 
         problem, (x, weight, *bias) = self.resolve(*inputs), lazy.operands(self, inputs, out, accumulate)
         job = Convolving(problem, self.channels_last, winograd_setting.allowed)
-        return convolve(job, x, weight, bias[0] if bias else None, lambda whole: self.canonical_weight(whole, problem))
+        canonical = functools.partial(self.canonical_weight, problem=problem)
+        return lazy.result(convolve(job, x, weight, bias[0] if bias else None, canonical))
 
     def bind(self, weight: ArrayLike, bias: ArrayLike | None = None) -> "Layer":
         """A function of the input alone, which keeps a copy of the weights and packs it once."""

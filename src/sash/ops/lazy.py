@@ -35,6 +35,12 @@ def operands(op: Operation, inputs: Sequence[Any], out: Out, accumulate: bool) -
     return [as_lazy(value if any_lazy([value]) else np.array(value)) for value in inputs if value is not None]
 
 
+def result(array: Any) -> Any:
+    from sash.chunked.graphs import for_user
+
+    return for_user(array)
+
+
 def refuse(op: Operation, values: Sequence[Any], what: str) -> None:
     """Where a Dask array would otherwise be computed, whatever its size."""
     if any_lazy(values):

@@ -65,7 +65,7 @@ class Pool(Operation):
 
         problem, (x,) = self.resolve(*inputs), lazy.operands(self, inputs, out, accumulate)
         with blaming(self):
-            results = pool(problem, x)
+            results = [*map(lazy.result, pool(problem, x))]
         return results[0] if self.numbering is None else tuple(results)
 
     def vjp(self, *inputs: ArrayLike) -> tuple[Any, Pullback]:
@@ -150,7 +150,7 @@ class Unpool(Operation):
         from sash.chunked.unpooling import unpool
 
         problem, (x, indices) = self.resolve(*inputs), lazy.operands(self, inputs[:2], out, accumulate)
-        return unpool(problem, x, indices, functools.partial(_require_inside, self, problem))
+        return lazy.result(unpool(problem, x, indices, functools.partial(_require_inside, self, problem)))
 
     def vjp(self, *inputs: ArrayLike) -> tuple[Array, Pullback]:
         """The result, and a function from its gradient to the inputs'. It keeps the indices."""
