@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import warnings
 from math import inf, nan
 
 import numpy as np
@@ -142,3 +143,16 @@ def test_unpooling_with_axes_out_of_order():
 def test_refusals(function, x, window, options, message):
     with pytest.raises(SashError, match=message):
         function(x, window, **options)
+
+
+def test_a_batch_of_colour_images_gets_a_warning():
+    with pytest.warns(UserWarning, match=r"axes=\(1, 2\)") as caught:
+        sash.max_pool(np.ones((2, 11, 13, 3)), 2)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert sash.max_pool(np.ones((2, 11, 13, 3)), 2, axes=(1, 2)).shape == (2, 5, 6, 3)
+        assert sash.max_pool(np.ones((2, 64, 4, 4)), 2).shape == (2, 64, 2, 2)
+
+
+def test_with_skip_nan_a_maximum_of_padding_alone_is_nan():
+    np.testing.assert_array_equal(sash.max_pool([1.0], 1, padding=((1, 0),), skip_nan=True), [np.nan, 1])

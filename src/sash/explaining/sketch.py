@@ -106,7 +106,11 @@ def _fitted(axis: AxisFacts, size: int) -> tuple[list[WindowFacts], list[range]]
         padded = size + axis.padding_right
         spans = [(-axis.padding_left, padded + axis.overhang - 1), (0, size - 1)]
         spans += [(window.first, window.last) for window in windows] + [(padded - 1, padded)] * (axis.overhang > 0)
-        landmarks = sorted({end for span in spans for end in span})
+        ends = {end for span in spans for end in span}
+        # A stretch that is left out must not swallow the few taps of a dilated window.
+        is_sparse = axis.dilation > 1 and (axis.kernel or 0) <= MOST_COLUMNS // 2
+        taps = {tap for own in windows for tap in range(own.first, own.last, axis.dilation)} if is_sparse else set()
+        landmarks = sorted(ends | taps)
         for longest in (MOST_COLUMNS, 8, 4, 2):
             columns = [range(landmarks[0], landmarks[0] + 1)]
             for before, after in pairwise(landmarks):

@@ -1,6 +1,10 @@
 """Which axes of a plain array are pooled, and with what window."""
 
+import inspect
+import traceback
+import warnings
 from collections.abc import Callable
+from itertools import takewhile
 
 from sash.dialects._arguments import (
     LARGEST,
@@ -59,7 +63,19 @@ def _last_axes(shape: Shape, count: int) -> tuple[int, ...]:
             f"an input of shape {shape} may be a colour image. Pass axes={tuple(axis - 1 for axis in last)} "
             f"to keep its {shape[-1]} colours apart, or axes={last} to pool across them."
         )
+    if rank == 4 and count < 3 and shape[-1] in (3, 4) and min(shape[1:3]) > 4:
+        warnings.warn(
+            "the input may be a batch of colour images, whose colours would be pooled together. "
+            "Pass axes=(1, 2) to keep them apart, or name the last axes to pool across them.",
+            stacklevel=_frames_inside_sash() + 1,
+        )
     return last
+
+
+def _frames_inside_sash() -> int:
+    """A warning should point at the caller's own line."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return sum(1 for _ in takewhile(lambda frame: frame.f_globals["__name__"].startswith("sash."), frames)) - 1
 
 
 def sides_for(padding: object) -> Callable[[int], Pairs]:
