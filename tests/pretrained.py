@@ -17,6 +17,7 @@ from huggingface_hub import hf_hub_download
 
 import sash.onnx
 import sash.torch
+from tests.onnx.cases import with_random_weights
 
 TOLERANCE = 1e-3  # This is a share of the largest output.
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -78,23 +79,6 @@ def light():
         feeds = [{given.name: torch.rand(given.shape).numpy()}]
         compare_sessions(path.stem, path, feeds)
         compare_sessions(f"{path.stem} with random weights", with_random_weights(onnx.load(path)), feeds)
-
-
-def with_random_weights(model):
-    """A light model's weights are all equal, and so are its outputs, however wrong its windows may be."""
-    graph, random = model.graph, np.random.default_rng(0)
-    shapes = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    for node in graph.node:
-        if node.op_type == "ConstantOfShape":
-            shape = shapes[node.input[0]]
-            values = (
-                random.normal(0, shape[1:].prod() ** -0.5, shape) if len(shape) > 1 else random.uniform(0.5, 1, shape)
-            )
-            value = onnx.numpy_helper.from_array(values.astype(np.float32))
-            node.CopyFrom(onnx.helper.make_node("Constant", [], node.output, value=value))
-        elif node.op_type == "Softmax":
-            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
-    return model.SerializeToString()
 
 
 def voice():

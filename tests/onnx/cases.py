@@ -28,6 +28,23 @@ def numbers(shape, dtype="float32", seed=0):
     return np.random.default_rng(seed).integers(low, low + 30, shape).astype(dtype)
 
 
+def with_random_weights(model):
+    """A light model's weights are all equal, and so are its outputs, however wrong its windows may be."""
+    graph, random = model.graph, np.random.default_rng(0)
+    shapes = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "ConstantOfShape":
+            shape = shapes[node.input[0]]
+            values = (
+                random.normal(0, shape[1:].prod() ** -0.5, shape) if len(shape) > 1 else random.uniform(0.5, 1, shape)
+            )
+            value = numpy_helper.from_array(values.astype(np.float32))
+            node.CopyFrom(helper.make_node("Constant", [], node.output, value=value))
+        elif node.op_type == "Softmax":
+            node.CopyFrom(helper.make_node("Identity", node.input, node.output))
+    return model.SerializeToString()
+
+
 @dataclass
 class Case:
     op: str

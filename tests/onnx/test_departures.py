@@ -13,6 +13,7 @@ from tests import ROOT
 from tests.onnx import sweep
 from tests.onnx.cases import Case
 from tests.onnx.runtimes import runtimes  # noqa: F401
+from tests.onnx.test_exported import QUANTISED
 
 
 def pool(op, sizes, kernel, stride=1, *, opset=22, dtype="float32", indices=False, symbolic=(), **attributes):
@@ -90,6 +91,7 @@ def test_a_row_is_true_and_can_be_fixed(runtimes, runtime, name):  # noqa: F811
 
 def test_every_row_has_a_proof():
     with_whole_models = {(row.runtime, row.name) for row in (FUNCTION, MISLED)} | {(ORT, "bfloat16")}
+    with_whole_models |= {(runtime, name) for runtime, name, _ in QUANTISED if name.startswith("quantised")}
     assert sorted([*PROOFS, *with_whole_models]) == sorted((row.runtime, row.name) for row in DEPARTURES)
 
 

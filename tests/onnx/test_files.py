@@ -216,3 +216,15 @@ def test_a_failed_write_leaves_the_earlier_output(model, tmp_path, monkeypatch):
 def test_an_output_that_cannot_be_written(model, tmp_path, output):
     result = sash("fix", model, "-o", tmp_path / output)
     assert (result.exit_code, "cannot write" in result.stderr) == (2, True)
+
+
+def test_links_into_a_download_cache_are_followed_only_from_a_linked_model(model, tmp_path):
+    split(model)
+    for folder in "snapshot", "blobs":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "snapshot/weights.bin").symlink_to((tmp_path / "weights.bin").rename(tmp_path / "blobs/hash"))
+    (tmp_path / "snapshot/linked.onnx").symlink_to(model)
+    (tmp_path / "snapshot/copied.onnx").write_bytes(model.read_bytes())
+    assert backend.is_compatible(tmp_path / "snapshot/linked.onnx")
+    with pytest.raises(SashError, match="outside the model's folder"):
+        backend.prepare(tmp_path / "snapshot/copied.onnx")

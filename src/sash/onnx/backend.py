@@ -1,6 +1,7 @@
 """The `onnx.backend` interface: sash runs the pooling and convolution, and `onnx.reference` every other node."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ class _Prepared(BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list in the graph's order, a dict, or the only input. Outputs are read by place or by name."""
         feeds = {name: _checked(self._declared[name], value) for name, value in self._named(inputs).items()}
-        return self._outputs(*self._evaluator.run(None, feeds))
+        with _refusing("the model cannot be run"):
+            return self._outputs(*self._evaluator.run(None, feeds))
 
     def _named(self, inputs: Any) -> Mapping[str, Any]:
         if isinstance(inputs, Mapping):
@@ -37,6 +39,17 @@ class _Prepared(BackendRep):
             if len(values) == len(names):
                 return dict(zip(names, values, strict=True))
         raise SashError(f"inputs has {len(values)} entries, but the model takes {self._required}. Pass one for each.")
+
+
+@contextmanager
+def _refusing(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except (SashError, MemoryError):
+        raise
+    except Exception as error:  # The reference raises all kinds, as for an unknown operator or a damaged tensor.
+        notes = [*getattr(error, "__notes__", ())][:1]
+        raise SashError(": ".join([failure, *notes, f"{error!s:.300}"])) from error
 
 
 def _checked(declared: ValueInfoProto, value: Any) -> Any:
@@ -60,10 +73,8 @@ def prepare(model: Model, device: str = "CPU", **kwargs: Any) -> BackendRep:
     """Load a model for many runs. Its shape annotations are ignored, as they are often what is wrong."""
     if not supports_device(device):
         raise SashError(f"device={device!r} is not supported. Pass 'CPU'.")
-    try:
+    with _refusing("the model cannot be loaded"):
         evaluator = Evaluator(with_weights(model))
-    except RuntimeError as error:  # such as an unknown operator
-        raise SashError(f"the model cannot be loaded: {error}") from error
     if not evaluator.output_names:
         raise SashError("the model has no outputs. Add one to its graph.")
     return _Prepared(evaluator)

@@ -79,17 +79,17 @@ def explicit_transposed(draft: NodeDraft) -> list[str]:
     if any(extra >= stride for extra, stride in zip(extras, site.strides, strict=True)):
         raise Inapplicable
     settings = {"pads": lefts + [max(0, right) for right in rights], "output_padding": extras if any(extras) else None}
-    if site.group == 1:
+    if site.group == 1 or not draft.splits_groups:
         return [draft.narrowed(draft.window(x, weight, *bias, **settings)[0])]
     return _biased(draft, _by_group(draft, x, weight, **settings), bias)
 
 
 def _by_group(draft: NodeDraft, x: str, weight: str, **settings: list[int] | None) -> str:
     site = draft.site
-    if site.group == 1 or site.square:
+    if site.group == 1 or site.square or not draft.splits_groups:
         return draft.window(x, weight, **settings)[0]
     inputs = _channels(site)[0]
-    cuts = [(start, start + inputs // site.group) for start in range(0, inputs, inputs // site.group)]
+    cuts = ((start, start + inputs // site.group) for start in range(0, inputs, inputs // site.group or 1))
     parts = [draft.window(draft.slice(x, {1: cut}), draft.slice(weight, {0: cut}), group=1, **settings) for cut in cuts]
     return draft.add("Concat", *(part for (part,) in parts), axis=1)
 

@@ -1,6 +1,6 @@
 """Where the runtimes depart from ONNX's specification: one table, which `check` reads and `fix` must satisfy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from sash.onnx import quirks
@@ -137,6 +137,17 @@ DEPARTURES = (
         "It refuses pads beside auto_pad, even zeros.",
         lambda site: site.stray_pads,
     ),
+    Departure(
+        ORT, "quantised-overhang", AVERAGE,
+        "Between quantising nodes it counts a ceil-mode overhang as padding, so the last averages are too small.",
+        lambda site: site.quantisation.is_fused and site.ceil and site.counts_padding,
+        lambda site, along: along.placed.overhang,
+    ),
+    Departure(
+        ORT, "quantised-dilations", AVERAGE,
+        "Between quantising nodes it refuses the attribute dilations, even with ones.",
+        lambda site: site.quantisation.is_fused and "dilations" in site.attributes,
+    ),
     MISLED,
     Departure(
         OPENVINO, "kept-window", MAX,
@@ -168,7 +179,7 @@ DEPARTURES = (
         "It refuses a ceil-mode window that is wider than the padded input. Reported for fixed sizes only.",
         lambda site: site.ceil,
         # On a symbolic axis that would be said of nearly every ceil-mode pool, for inputs smaller than one window.
-        lambda site, along: along.static and along.placed.span > along.placed.padded,
+        lambda site, along: (along.static or site.has_lost_sizes) and along.placed.span > along.placed.padded,
     ),
     Departure(
         OPENVINO, "large-pads", AVERAGE,
@@ -231,6 +242,12 @@ DEPARTURES = (
         OPENVINO, "global-lp", ("GlobalLpPool",),
         "It refuses a symbolic batch or number of channels.",
         lambda site: site.shape is None or None in site.shape[:2],
+    ),
+    Departure(
+        OPENVINO, "quantised-padding", AVERAGE,
+        "After a dequantising node it counts padding as the integer 0, and not as the zero point.",
+        lambda site: site.quantisation.is_shifted and site.counts_padding and (site.same or any(site.pads)),
+        lambda site, along: along.placed.left or along.placed.end > along.placed.size + along.placed.overhang,
     ),
     FUNCTION,
     Departure(
@@ -337,7 +354,7 @@ DEPARTURES = (
 )  # fmt: skip
 
 
-def departures_at(site: Site) -> list[tuple[Departure, tuple[Sizes, ...]]]:
+def departures_at(site: Site, runtimes: Collection[str] = VERSIONS) -> list[tuple[Departure, tuple[Sizes, ...]]]:
     """Raises SashError for a node that the specification gives no meaning."""
     site.validate()
-    return [(row, sizes) for row in DEPARTURES if (sizes := row.affected(site)) is not None]
+    return [(row, sizes) for row in DEPARTURES if row.runtime in runtimes and (sizes := row.affected(site)) is not None]

@@ -12,6 +12,7 @@ from sash.onnx.sites import Site
 
 Int = int | str  # known now, or the name of an int64 tensor of one element
 END = 2**31 - 1  # of a slice; OpenVINO keeps sizes in 32 bits
+MOST_NODES = 2**13  # One node becomes at most so many.
 
 
 class Inapplicable(Exception):
@@ -21,6 +22,7 @@ class Inapplicable(Exception):
 class NodeDraft:
     def __init__(self, site: Site, fresh: Callable[[str], str]) -> None:
         self.site, self._fresh = site, fresh
+        self.splits_groups = False  # Only onnx.reference needs that, and it slows the other runtimes.
         self.nodes: list[NodeProto] = []
         self.dtype = site.dtype  # in which the nodes compute
         self._made: dict[object, str] = {}
@@ -30,9 +32,14 @@ class NodeDraft:
 
     def add(self, op: str, *inputs: str, **attributes: Any) -> str:
         if (key := (op, inputs, repr(attributes))) not in self._made:
+            self._require_room()
             self._made[key] = name = self._name(op)
             self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
         return self._made[key]
+
+    def _require_room(self) -> None:
+        if len(self.nodes) >= MOST_NODES:
+            raise Inapplicable
 
     def window(self, *inputs: str, **settings: Any) -> list[str]:
         """A copy of the node, with its name and metadata, that pads and rounds only as `settings` say."""
@@ -43,6 +50,8 @@ class NodeDraft:
         node.input[:] = inputs
         node.output[:] = [self._name(suffix) for suffix in ("values", "indices")[: 1 + self.site.indices]]
         dropped = dict.fromkeys(("auto_pad", "ceil_mode", "pads", "output_shape", "output_padding"))
+        if self.site.quantisation.is_fused and self.site.op == "AveragePool" and max(self.site.dilations) == 1:
+            dropped["dilations"] = None
         set_attributes(node, **dropped | settings)
         self.nodes.append(node)
         return list(node.output)

@@ -13,7 +13,7 @@ from sash.graph.arithmetic import apply
 from sash.graph.movement import axis_of, permute, reshape
 from sash.graph.nodes import FLOAT, Function, Node, Reshape, Unsupported
 from sash.onnx.arguments import Arguments
-from sash.onnx.known import python_slice
+from sash.onnx.corrections import python_slice
 from sash.onnx.nodes import WINDOW_OPS
 from sash.onnx.resizing import resize
 from sash.ops.convolution import Convolve

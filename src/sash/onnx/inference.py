@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import prod
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, shape_inference
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
 from onnx.checker import ValidationError
 
 from sash.errors import SashError
@@ -13,11 +13,12 @@ from sash.geometry.rules import ceil_overhang
 from sash.onnx.graphs import Names, all_graphs, all_tensors, annotations, splice, subgraphs
 from sash.onnx.nodes import is_window, set_attributes
 from sash.onnx.sites import SLIDING_POOLS, Dims, Site
+from sash.problems import Array
 
 Types = ChainMap[str, TypeProto]
 Reader = Callable[[TensorProto], bytes | None]  # of external data
-_FAILURES = (shape_inference.InferenceError, ValidationError)
-_SMALL = 1024  # cells; sizes, axes and scales are no longer
+_FAILURES = (shape_inference.InferenceError, ValidationError, ValueError)
+SMALL = 1024  # cells; sizes, axes and scales are no longer
 
 
 def dims_of(kind: TypeProto | None) -> Dims | None:
@@ -29,13 +30,20 @@ def dims_of(kind: TypeProto | None) -> Dims | None:
     )
 
 
+def small_array(tensor: TensorProto) -> Array | None:
+    if tensor.data_location != TensorProto.EXTERNAL and prod(tensor.dims) <= SMALL:
+        with suppress(ValueError, TypeError, KeyError):  # Its data is damaged.
+            return numpy_helper.to_array(tensor)
+    return None
+
+
 def skeleton_of(model: ModelProto, read: Reader) -> ModelProto:
     """Without the weights, and with those external tensors that may hold a shape."""
     light = ModelProto()
     light.CopyFrom(model)
     for tensor in all_tensors(light):
         bare = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
-        if prod(tensor.dims) > _SMALL and (len(tensor.dims) > 1 or tensor.data_type != TensorProto.INT64):
+        if prod(tensor.dims) > SMALL and (len(tensor.dims) > 1 or tensor.data_type != TensorProto.INT64):
             bare.data_location = TensorProto.EXTERNAL
             tensor.CopyFrom(bare)
         elif tensor.data_location == TensorProto.EXTERNAL and (data := read(tensor)) is not None:

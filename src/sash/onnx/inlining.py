@@ -6,7 +6,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from sash.onnx.functions import Key, bind_attributes, callee, functions_of, key_of
 from sash.onnx.graphs import Names, all_graphs, annotations, graphs_in, label, nodes_in, splice
-from sash.onnx.nodes import is_window
+from sash.onnx.nodes import may_have_windows
 
 
 def inline_window_functions(model: ModelProto) -> list[tuple[str, str]]:
@@ -31,7 +31,7 @@ def inline_window_functions(model: ModelProto) -> list[tuple[str, str]]:
 def _holding_windows(model: ModelProto) -> dict[Key, FunctionProto]:
     holding: dict[Key, FunctionProto] = {}
     for key, function in functions_of(model).items():
-        if any(is_window(node) or callee(node) in holding for node in nodes_in(function.node)):
+        if any(may_have_windows(node) or callee(node) in holding for node in nodes_in(function.node)):
             holding[key] = function
     return holding
 

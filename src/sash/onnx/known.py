@@ -1,6 +1,6 @@
 """Values that are known before the data is: constants, and the arithmetic of shapes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -9,11 +9,12 @@ from onnx import GraphProto, NodeProto, ValueInfoProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from sash.graph.nodes import Unsupported
+from sash.onnx.corrections import correction_for
 from sash.onnx.nodes import DEFAULT_DOMAINS, attributes_of
 
 SHAPE_OPS = frozenset(["Shape", "Size"])
 
-# `onnx.reference` is right about these from opset 9 on, except as below. The host runs other nodes over constants.
+# `onnx.reference` is right about these from opset 9 on, or is corrected. The host runs other nodes over constants.
 _EVALUATED = frozenset([
     "Abs", "Add", "And", "Cast", "CastLike", "Ceil", "Concat", "Constant", "ConstantOfShape", "Div", "Equal", "Expand",
     "Flatten", "Floor", "Gather", "Greater", "Identity", "Less", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow",
@@ -21,28 +22,9 @@ _EVALUATED = frozenset([
     "Transpose", "Unsqueeze", "Where", *SHAPE_OPS,
 ])  # fmt: skip
 
-# Where the axes are an attribute, it applies them one by one, which is wrong unless they ascend.
-_WITH_AXES: dict[str, Callable[..., Any]] = {"Squeeze": np.squeeze, "Unsqueeze": np.expand_dims}
-
 
 def can_evaluate(node: NodeProto) -> bool:
     return node.op_type in _EVALUATED and node.domain in DEFAULT_DOMAINS
-
-
-def python_slice(start: int, end: int, step: int, size: int) -> slice:
-    """Going backward from before the axis, ONNX starts at its first cell, where Python would take nothing.
-
-    ONNX Runtime reads the largest integer as "to the end" in either direction, and exporters rely on that.
-    """
-    return slice(max(start, -size), None if end in (2**31 - 1, 2**63 - 1) else end, step)
-
-
-def _sliced(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
-    cuts = [slice(None)] * x.ndim
-    for number, axis in enumerate(range(len(starts)) if axes is None else axes):
-        step = 1 if steps is None else int(steps[number])
-        cuts[axis] = python_slice(int(starts[number]), int(ends[number]), step, x.shape[axis])
-    return x[tuple(cuts)]
 
 
 class KnownNode:
@@ -64,10 +46,8 @@ class KnownNode:
                 shape, ends = inputs[node.input[0]].shape, attributes_of(node)
                 part = shape[ends.get("start") : ends.get("end")]
                 return [np.array(part if node.op_type == "Shape" else prod(shape), np.int64)]
-            if node.op_type in _WITH_AXES and (axes := attributes_of(node).get("axes")):
-                return [_WITH_AXES[node.op_type](inputs[node.input[0]], tuple(axes))]
-            if node.op_type == "Slice" and len(node.input) > 1:
-                return [_sliced(*map(inputs.get, node.input))]
+            if corrected := correction_for(node, self._opset):
+                return corrected(*map(inputs.get, node.input))
             self._evaluator = self._evaluator or self._new_evaluator([*inputs])
             with np.errstate(all="ignore"):
                 return [np.asarray(result) for result in self._evaluator.run(None, inputs)]

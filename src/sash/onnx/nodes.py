@@ -1,8 +1,10 @@
 """From a pooling or convolution node to the operation that it means."""
 
+import functools
+import re
 from typing import Any
 
-from onnx import NodeProto, helper
+from onnx import AttributeProto, NodeProto, defs, helper
 
 from sash.dialects import onnx as dialect
 from sash.errors import SashError
@@ -10,11 +12,23 @@ from sash.ops.operation import Operation
 
 WINDOW_OPS = frozenset(dialect.__all__)
 DEFAULT_DOMAINS = ("", "ai.onnx")
+INTEGER_CONVOLUTIONS = {"ConvInteger": 1, "QLinearConv": 3}  # Each comes with the place of its weight among the inputs.
+_ANY_TYPE = set(AttributeProto.AttributeType.values()) - {AttributeProto.UNDEFINED}
+_SLIDING = re.compile(r"^(?!.*Global).*(Conv(?![a-z])|Pool)")
 
 
 def is_window(node: NodeProto) -> bool:
     """Another domain may use the same names for other things."""
     return node.op_type in WINDOW_OPS and node.domain in DEFAULT_DOMAINS
+
+
+def is_integer_convolution(node: NodeProto) -> bool:
+    return node.op_type in INTEGER_CONVOLUTIONS and node.domain in DEFAULT_DOMAINS
+
+
+def may_have_windows(node: NodeProto) -> bool:
+    """By its name, in any domain."""
+    return is_window(node) or bool(_SLIDING.match(node.op_type))
 
 
 def attributes_of(node: NodeProto) -> dict[str, Any]:
@@ -25,8 +39,20 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
                 f"{node.op_type}: {attribute.name} refers to the function's attribute {attribute.ref_attr_name!r}, "
                 "so it has no value yet. Inline the function first."
             )
+        if attribute.type not in _stated_types(node.op_type, node.domain).get(attribute.name, _ANY_TYPE):
+            raise SashError(f"{node.op_type}: its attribute {attribute.name} has a wrong type. Export the model again.")
     values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     return {key: value.decode(errors="replace") if isinstance(value, bytes) else value for key, value in values.items()}
+
+
+@functools.lru_cache(maxsize=512)
+def _stated_types(op_type: str, domain: str) -> dict[str, set[int]]:
+    """The types that each attribute has in the operator's first and newest versions."""
+    types: dict[str, set[int]] = {}
+    for opset in (1, defs.onnx_opset_version()) if domain in DEFAULT_DOMAINS else ():
+        for name, stated in defs.get_schema(op_type, opset).attributes.items() if defs.has(op_type, opset) else ():
+            types.setdefault(name, set()).add(int(stated.type))
+    return types
 
 
 def set_attributes(node: NodeProto, **settings: Any) -> None:

@@ -1,7 +1,10 @@
 """sash's pooling and convolution for `onnx.reference.ReferenceEvaluator`."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,8 @@ from onnx.reference.op_run import OpRun
 
 from sash.errors import SashError
 from sash.geometry.policies import Total
+from sash.onnx.corrections import correction_for, require_runnable, require_whole_sequences
+from sash.onnx.graphs import label
 from sash.onnx.nodes import WINDOW_OPS, attributes_of, operation_of
 from sash.onnx.sources import with_weights
 from sash.onnx.specialising import specialised
@@ -97,10 +102,38 @@ OPERATORS: tuple[type[OpRun], ...] = tuple(
 )
 
 
+class _Corrected(OpRun):
+    def __init__(self, function: Callable[..., tuple[Array, ...]], *args: Any) -> None:
+        super().__init__(*args)
+        self._function = function
+
+    def _run(self, *inputs: Array | None, **attributes: Any) -> tuple[Array, ...]:
+        return self._function(*inputs)
+
+
+@contextmanager
+def _naming(node: NodeProto) -> Iterator[None]:
+    """The reference's own errors keep their types, and get the node's name as a note."""
+    try:
+        yield
+    except SashError as error:
+        raise SashError(str(error) if str(error).startswith("node ") else f"node {label(node)!r}: {error}") from None
+    except Exception as error:
+        error.add_note(f"node {label(node)!r} ({node.op_type})")
+        raise
+
+
+def _run_named(node: NodeProto, run: Callable[..., Any], *inputs: Any, **keywords: Any) -> Any:
+    with _naming(node):
+        require_whole_sequences(node, inputs)
+        return run(*inputs, **keywords)
+
+
 class Evaluator(ReferenceEvaluator):
     """A `ReferenceEvaluator` with sash's operators everywhere: its own `new_ops` do not reach local functions.
 
-    It takes the same arguments. Outside local functions, operators in `new_ops` win over sash's.
+    It also corrects or refuses the other nodes that the reference gets wrong. It takes the same arguments.
+    Outside local functions, operators in `new_ops` win over sash's.
     """
 
     def __init__(
@@ -119,5 +152,17 @@ class Evaluator(ReferenceEvaluator):
         super().__init__(proto, opsets, functions, verbose, [*(new_ops or ()), *OPERATORS], **options)
         self.rt_inits_ = {name: _constant(array) for name, array in self.rt_inits_.items()}
         for node in self.rt_nodes_:
+            node.run = partial(_run_named, node.onnx_node, node.run)
             if node.op_type == "Constant" and hasattr(node, "cst"):  # what the operator returns
                 node.cst = _constant(node.cst)
+
+    def _load_impl(self, node: NodeProto, input_types: Any = None) -> Any:
+        with _naming(node):
+            if (node.domain, node.op_type) not in self.new_ops_ and node.domain in self.opsets:
+                require_runnable(node, self.opsets[node.domain])
+                is_linked = any(
+                    attribute.ref_attr_name for attribute in node.attribute
+                )  # It is in ONNX's own function.
+                if not is_linked and (corrected := correction_for(node, self.opsets[node.domain])):
+                    return partial(_Corrected, corrected)
+            return super()._load_impl(node, input_types)

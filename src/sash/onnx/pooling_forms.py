@@ -80,6 +80,8 @@ def _renumbered(draft: NodeDraft, index: Int, source: Padded) -> Int:
 def padded_total(draft: NodeDraft) -> list[str]:
     """Zeros in front of a norm, or of an average that counts them. An overhang stays padding that is not counted."""
     site = draft.site
+    if site.quantisation.is_shifted and site.counts_padding:  # OpenVINO would fold the zeros back into the pool.
+        raise Inapplicable
     (x,) = draft.widened(site.node.input, "bfloat16")
     if site.op == "LpPool" or (site.counts_padding and not _overhangs(site)):
         return [draft.narrowed(draft.window(padded(draft, x).name)[0])]
@@ -97,16 +99,31 @@ def _ceil_sides(site: Site) -> tuple[list[int], list[int], list[int]]:
     return pads[:rank], rights, [whole - counted for whole, counted in zip(pads[rank:], rights, strict=True)]
 
 
+def rescaled(draft: NodeDraft) -> list[str]:
+    """For a quantised input: the average of the real cells, times their share of the cells that count."""
+    site = draft.site
+    if not (site.quantisation.is_shifted and site.counts_padding):
+        raise Inapplicable
+    (mean,) = draft.window(*site.node.input, pads=fixed_pads(site), count_include_pad=0)
+    masks = padded(draft, _ones(draft)).name, _counted(draft)
+    return [draft.add("Mul", mean, draft.add("Div", *(draft.window(own, count_include_pad=None)[0] for own in masks)))]
+
+
 def ratio(draft: NodeDraft) -> list[str]:
     """The average of the padded input, over that of a mask of the cells that count."""
+    if draft.site.quantisation.is_shifted and draft.site.counts_padding:
+        raise Inapplicable
     (x,) = draft.widened(draft.site.node.input, *HALVES)
     means = [draft.window(name, count_include_pad=None)[0] for name in (padded(draft, x).name, _counted(draft))]
     return [draft.narrowed(draft.add("Div", *means))]
 
 
+def _ones(draft: NodeDraft) -> str:
+    return draft.filled(draft.vector([1, 1, *map(draft.size, range(draft.site.rank))]), 1)
+
+
 def _counted(draft: NodeDraft) -> str:
-    site, rank = draft.site, draft.site.rank
-    ones = draft.filled(draft.vector([1, 1, *map(draft.size, range(rank))]), 1)
+    site, rank, ones = draft.site, draft.site.rank, _ones(draft)
     if not site.counts_padding or not _overhangs(site):
         return padded(draft, ones, 1.0 if site.counts_padding else -0.0).name
     lefts, rights, overhangs = _ceil_sides(site)

@@ -1,5 +1,6 @@
 """The runtimes' own arithmetic, where a row of the table of departures needs more than a line of it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 
@@ -22,8 +23,17 @@ def rounding_up_differs(along: NodeAxis) -> bool:
 
 def has_empty_window(along: NodeAxis) -> bool:
     axis = along.placed
-    near_an_end = range(min(axis.outputs, (axis.left + axis.right + axis.overhang) // axis.stride + 1))
-    return any(not inside(axis.window(at), 0, axis.size) for o in near_an_end for at in (o, axis.outputs - 1 - o))
+    return any(not inside(axis.window(at), 0, axis.size) for at in _telling_windows(axis.outputs, axis))
+
+
+def _telling_windows(outputs: int, *axes: Axis) -> Iterable[int]:
+    """The first and last windows, and those that begin or end near an edge of the input. The others are like these."""
+    reach = axes[0].dilation + 1  # The taps that fall on the input repeat after at most so many windows.
+    if outputs <= 12 * reach:
+        return range(outputs)
+    starts = [edge + axis.left - span for axis in axes for edge in (0, axis.size) for span in (0, axis.span)]
+    middles = 0, outputs, *(start // axes[0].stride for start in starts)
+    return (at for middle in middles for at in range(max(middle - reach, 0), min(middle + reach + 1, outputs)))
 
 
 def unpools_short(along: NodeAxis) -> bool:
@@ -124,7 +134,7 @@ def _cells_differ(shifted: Axis, right: Axis) -> bool:
     """Windows as wide as the input may cover the same cells after a shift."""
     return shifted.left != right.left and any(
         inside(shifted.window(at), 0, right.size) != inside(right.window(at), 0, right.size)
-        for at in range(right.outputs)
+        for at in _telling_windows(right.outputs, shifted, right)
     )
 
 

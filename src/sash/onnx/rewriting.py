@@ -1,31 +1,32 @@
 """Choosing the simplest form of a node that no runtime gets wrong, and proving that it means the same."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from math import prod
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, checker, helper, shape_inference
-from onnx.reference import ReferenceEvaluator
 
 from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.onnx import convolution_forms as convolutions
 from sash.onnx import pooling_forms as pools
-from sash.onnx.departures import departures_at
+from sash.onnx.departures import REFERENCE, departures_at
 from sash.onnx.drafts import Inapplicable, NodeDraft
 from sash.onnx.graphs import Names
-from sash.onnx.nodes import set_attributes
+from sash.onnx.nodes import is_integer_convolution, set_attributes
+from sash.onnx.operators import Evaluator
 from sash.onnx.pooling_forms import Form
-from sash.onnx.sites import GLOBAL_POOLS, Site
+from sash.onnx.sites import GLOBAL_POOLS, Quantisation, Site, Unjudged
 from sash.onnx.survey import Survey
 from sash.problems import Array
-from sash.reference import evaluate
 
 FORMS: dict[str, list[Form]] = {  # the simplest first
     "MaxPool": [pools.explicit, pools.padded_maximum],
-    "AveragePool": [pools.explicit, pools.padded_total, pools.ratio, pools.sliced_total],
+    "AveragePool": [pools.explicit, pools.padded_total, pools.rescaled, pools.ratio, pools.sliced_total],
     "LpPool": [pools.explicit, pools.padded_total, pools.sliced_total],
     **{op: [pools.reduction] for op in GLOBAL_POOLS},
     "MaxUnpool": [pools.scatter],
@@ -33,24 +34,40 @@ FORMS: dict[str, list[Form]] = {  # the simplest first
     "ConvTranspose": [convolutions.explicit_transposed, convolutions.cropped_after, convolutions.transposed_product],
 }
 MOST_TRIALS = 8  # of a symbolic node
+MOST_CELLS = 2**25  # A larger trial is left out.
 _EPSILON = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}  # a few roundings
 
 
-def rewrite(site: Site, names: Names) -> list[NodeProto] | None:
+def rewrite(site: Site, node: NodeProto, names: Names, runtimes: Collection[str]) -> list[NodeProto] | None:
     """None where too little is known of the node's inputs, or its opset lacks what a form needs."""
     if not site.kernel and site.op not in GLOBAL_POOLS:
         return None
     # Forms that need the type refuse the real site if it is unknown. The others hold for any.
     typed = replace(site, dtype=site.dtype or "float32")
-    for form in FORMS[site.op]:
+    for own in FORMS[site.op][: 1 if is_integer_convolution(node) else None]:
+        form = partial(_splitting_groups, own) if REFERENCE in runtimes else own
         try:
-            if _is_agreed(_model_of(typed, form)) and _is_exact(_probe(typed), form):
+            if _is_agreed(_model_of(typed, form), site, runtimes) and _is_exact(_probe(typed), form):
                 _model_of(site, form, typed.dtype)  # before any name is used up
                 draft = NodeDraft(site, names.fresh)
-                return draft.finish(form(draft))
-        except Inapplicable:
+                nodes = draft.finish(form(draft))
+                return [_with_attributes_of(nodes[0], node)] if is_integer_convolution(node) else nodes
+        except (Inapplicable, Unjudged):
             continue
     return None
+
+
+def _splitting_groups(form: Form, draft: NodeDraft) -> list[str]:
+    draft.splits_groups = True
+    return form(draft)
+
+
+def _with_attributes_of(model: NodeProto, node: NodeProto) -> NodeProto:
+    """An integer convolution can only have its padding spelled out."""
+    changed = deepcopy(node)
+    del changed.attribute[:]
+    changed.attribute.extend(model.attribute)
+    return changed
 
 
 def _model_of(site: Site, form: Form, dtype: str | None = None) -> ModelProto:
@@ -76,10 +93,17 @@ def _model_of(site: Site, form: Form, dtype: str | None = None) -> ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", site.opset)])
 
 
-def _is_agreed(model: ModelProto) -> bool:
+def _is_agreed(model: ModelProto, site: Site, runtimes: Collection[str]) -> bool:
+    def in_place(own: Site) -> Site:
+        """It stays quantised as far as it still touches the node's input and output."""
+        is_first, is_last = own.node.input[0] == "input0", own.node.output[0] == "output0"
+        is_fused, is_shifted = site.quantisation
+        quantisation = Quantisation(is_fused and is_first and is_last, is_shifted and is_first)
+        return replace(own, quantisation=quantisation, has_lost_sizes=False)
+
     try:
         checker.check_model(model, full_check=True)
-        return not any(departures_at(window.site) for window in Survey(model).windows)
+        return not any(departures_at(in_place(window.site), runtimes) for window in Survey(model).windows)
     except (checker.ValidationError, shape_inference.InferenceError, SashError):
         return False
 
@@ -108,9 +132,12 @@ def _probe(site: Site) -> Site:
     if site.op.startswith("Conv"):
         first, second = (site.weight or (None, None))[:2]
         each = [1, 1] if (first, second) == (1, 1) else [2, 2] if site.square or site.op == "Conv" else [2, 3]
-        channels, weight = site.group * each[0], (site.group * each[0], each[1], *site.kernel)
+        groups = min(site.group, 3)
+        channels, weight = groups * each[0], (groups * each[0], each[1], *site.kernel)
+        set_attributes(node, group=groups)
     batch = None if site.shape is None or site.shape[0] is None else 2
-    return Site(node, site.opset, site.dtype, (batch, channels, *sizes), weight, site.unpooled and tuple(requested))
+    unpooled = site.unpooled and tuple(requested)
+    return Site(node, site.opset, site.dtype, (batch, channels, *sizes), weight, unpooled, site.quantisation)
 
 
 def _trial_shapes(site: Site) -> Iterator[Shape]:
@@ -148,11 +175,14 @@ def _inputs(site: Site, shape: Shape) -> list[Array]:
 
 @np.errstate(all="ignore")
 def _is_exact(site: Site, form: Form) -> bool:
-    """ONNX's own evaluator runs the form, and sash's reference the node."""
-    evaluator = ReferenceEvaluator(_model_of(site, form))
+    """The oracle runs the form, and sash the node."""
+    evaluator, is_tried = Evaluator(_model_of(site, form)), False
     for shape in _trial_shapes(site):
-        inputs = _inputs(site, shape)
-        expected = evaluate(site.operation, *inputs)  # type: ignore[arg-type]
+        padded = [size + sum(site.pads[entry :: site.rank]) for entry, size in enumerate(shape[2:])]
+        if prod(shape[:2]) * max(prod(padded), prod(site.kernel), prod(site.strides)) > MOST_CELLS:
+            continue
+        inputs, is_tried = _inputs(site, shape), True
+        expected = site.operation(*inputs)  # type: ignore[operator]
         results = evaluator.run(None, {f"input{place}": array for place, array in enumerate(inputs)})
         assert isinstance(results, list)
         rights = expected if isinstance(expected, tuple) else (expected,)
@@ -164,4 +194,4 @@ def _is_exact(site: Site, form: Form) -> bool:
             finite, tolerance = np.isfinite(right), _EPSILON.get(rights[0].dtype.name, 0) * (not site.indices)
             if not np.allclose(result[finite], right[finite], 0, tolerance * np.abs(right[finite]).max(initial=0)):
                 return False
-    return True
+    return is_tried

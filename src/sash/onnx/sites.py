@@ -1,7 +1,9 @@
 """A window node with what is known of its inputs, and its windows along one axis at one size."""
 
+import functools
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import NodeProto
 
@@ -17,7 +19,7 @@ Dims = tuple[int | None, ...]  # None: symbolic or unknown
 SLIDING_POOLS = ("MaxPool", "AveragePool", "LpPool")
 GLOBAL_POOLS = ("GlobalMaxPool", "GlobalAveragePool", "GlobalLpPool")
 _LISTS = ("kernel_shape", "strides", "dilations", "output_padding", "output_shape")
-MOST_SIZES = 2**17  # tried along one symbolic axis
+MOST_SIZES = 2**16  # tried along one symbolic axis
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,17 @@ class NodeAxis:
         return self.reach + self.extra - self.outputs
 
 
+class Quantisation(NamedTuple):
+    """A node's input comes from a `DequantizeLinear`, if either holds."""
+
+    is_fused: bool = False  # Its result is quantised again, so a runtime may compute it in integers.
+    is_shifted: bool = False  # The input's zero point may not be 0.
+
+
+class Unjudged(SashError):
+    """The node may well be valid, but sash cannot tell what the runtimes make of it."""
+
+
 @dataclass(frozen=True)
 class Site:
     node: NodeProto
@@ -61,6 +74,8 @@ class Site:
     shape: Dims | None = None
     weight: Dims | None = None
     unpooled: Shape | None = None  # the spatial sizes in MaxUnpool's third input, where they are known
+    quantisation: Quantisation = Quantisation()  # noqa: RUF009
+    has_lost_sizes: bool = False  # Its sizes are fixed, but could not be worked out.
 
     @property
     def op(self) -> str:
@@ -178,7 +193,9 @@ class Site:
             operation.check_weights(tuple(size or 0 for size in self.weight), None)
         if self.shape is not None and len(self.shape) != self.rank + 2:
             raise SashError(f"{operation}: its input has {len(self.shape)} axes, not {self.rank + 2}.")
-        if not all(self.axes):
+        if max(self.strides + self.dilations + self.pads + [*self.kernel], default=0) > 2**40:
+            raise SashError(f"{operation}: one of its numbers is past the limit of 2**40.")
+        if not all(self._has_a_size(entry) for entry in range(len(self.kernel))):
             raise SashError(f"{operation}: no input size fits it.")
 
     @cached_property
@@ -190,7 +207,13 @@ class Site:
         """A size by which every rule has come to depend on the size modulo the stride alone, and has repeated."""
         return self.kernel[entry] * self.dilations[entry] + sum(self.pads[entry :: self.rank]) + 3 * self.strides[entry]
 
-    def _at_each_size(self, entry: int) -> list[NodeAxis]:
+    def _has_a_size(self, entry: int) -> bool:
+        """Listing a wide window's sizes is slow, and most nodes need no list."""
+        if self.sizes[entry] is None and self.op in (*SLIDING_POOLS, "Conv"):
+            return bool(self._spelling(entry).at(self.settled(entry), static=False))
+        return bool(self.axes[entry])
+
+    def _spelling(self, entry: int) -> "_OneAxis":
         attributes = {
             name: [setting[entry]] if name in _LISTS else setting
             for name, setting in (self.attributes | {"auto_pad": self.auto_pad}).items()
@@ -201,29 +224,44 @@ class Site:
             attributes |= {"output_shape": self.unpooled and [self.unpooled[entry]]}
         name = "ConvTranspose" if self.op == "MaxUnpool" else self.op
         op = getattr(dialect, name)(**attributes, pads=[left, right] if left or right else None)
-        window = (kernel, self.strides[entry], self.dilations[entry], left, right)
+        return _OneAxis(
+            op, entry, (kernel, self.strides[entry], self.dilations[entry], left, right), self.extras[entry]
+        )
 
-        def along(size: int) -> NodeAxis:
-            shape = (1, 1, size)
-            placed = op.place(shape)[2] if name in SLIDING_POOLS else op.place(shape, (kernel,))[0]
-            outputs = placed.size if name == "ConvTranspose" else placed.outputs
-            return NodeAxis(entry, Axis(size, *window), placed, outputs, known is not None, self.extras[entry])
-
+    def _at_each_size(self, entry: int) -> list[NodeAxis]:
         if (known := self.sizes[entry]) is not None:
             try:
-                return [along(known)]
+                return [self._spelling(entry).at(known, static=True)]
             except SashError as error:  # it speaks of the one axis that it was shown
                 raise SashError(f"{self.operation}: {error}".replace("axis 2", f"axis {entry + 2}")) from None
         last = self.settled(entry) + 2 * sum((self.requested or self.unpooled or ())[entry : entry + 1])
         if last > MOST_SIZES:
-            raise SashError(
-                f"its windows on symbolic axis {entry + 2} repeat only after {last} sizes, "
+            raise Unjudged(
+                f"Its windows on symbolic axis {entry + 2} repeat only after {last} sizes, "
                 f"and sash tries {MOST_SIZES}. Give that axis a fixed size."
             )
-        found = []
-        for size in range(1, last + 1):
-            try:
-                found.append(along(size))
-            except SashError:  # no window fits
-                continue
-        return found
+        return _up_to(self._spelling(entry), last)
+
+
+class _OneAxis(NamedTuple):
+    """One axis of a node, as an operation of its own."""
+
+    op: Any
+    entry: int
+    window: tuple[int, int, int, int, int]
+    extra: int
+
+    def at(self, size: int, *, static: bool) -> NodeAxis:
+        op, shape = self.op, (1, 1, size)
+        placed = op.place(shape, self.window[:1])[0] if isinstance(op, Convolve) else op.place(shape)[2]
+        outputs = placed.size if isinstance(op, Convolve) and op.transposed else placed.outputs
+        return NodeAxis(self.entry, Axis(size, *self.window), placed, outputs, static, self.extra)
+
+
+@functools.lru_cache(maxsize=16)  # A model is surveyed several times, and each form of a node again.
+def _up_to(axis: _OneAxis, last: int) -> list[NodeAxis]:
+    found = []
+    for size in range(1, last + 1):
+        with suppress(SashError):  # No window fits.
+            found.append(axis.at(size, static=False))
+    return found

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, TensorProto
 
 from sash.errors import SashError
-from sash.onnx.graphs import all_tensors, nodes_in
+from sash.onnx.graphs import all_graphs, all_tensors, annotations, nodes_in
 
 Model = ModelProto | bytes | str | os.PathLike[str]
 MOST_BYTES = 2**31 - 1  # of one protocol buffer
@@ -42,8 +42,12 @@ class ModelFile:
         failure = f"cannot read the data of {tensor.name!r} in {self.path.parent / location}"
         try:
             file = Path(os.path.realpath(self.path.parent / location))
-            # A download cache links both the model and its data into one other folder.
-            if not any(map(file.is_relative_to, (self.path.parent.resolve(), self.path.resolve().parent))):
+            # In a download cache, the model and its data are links that lie side by side, and may lead anywhere.
+            folder = Path(os.path.abspath(self.path.parent))
+            is_beside = (
+                Path(os.path.abspath(folder / location)).is_relative_to(folder) and ".." not in Path(location).parts
+            )
+            if not (file.is_relative_to(folder.resolve()) or (is_beside and self.path.is_symlink())):
                 raise ValueError("that is outside the model's folder")
             if not file.is_file():
                 raise ValueError("there is no such file")
@@ -107,6 +111,12 @@ def _parsed(content: bytes, name: object) -> ModelProto:
         raise SashError(
             f"cannot read {name}: it is a zip archive, as torch.save writes. Export it to ONNX, or unpack it."
         )
+    if content[4:8] == b"TFL3":
+        raise SashError(f"cannot read {name}: it is a TensorFlow Lite model. Convert it to ONNX, as tf2onnx does.")
+    if content[4:8] == b"ORTM":
+        raise SashError(
+            f"cannot read {name}: it is in ONNX Runtime's own format. Pass the ONNX file that it came from."
+        )
     try:
         return _whole(ModelProto.FromString(content), name)
     except DecodeError:
@@ -120,8 +130,20 @@ def _whole(model: ModelProto, name: object) -> ModelProto:
     for node in nodes_in([*model.graph.node, *(node for function in model.functions for node in function.node)]):
         texts = (node.name, node.op_type, *node.input, *node.output, *(each.name for each in node.attribute))
         if any(isinstance(text, bytes) for text in texts):  # so protobuf gives text that is not UTF-8
-            raise SashError(f"cannot read {name}: a name in it is damaged, or not UTF-8. Export or download it again.")
+            raise _damaged_name(name)
+    if any(isinstance(tensor.name, bytes) for tensor in all_tensors(model)):
+        raise _damaged_name(name)
+    for graph in all_graphs(model):
+        for value in annotations(graph, inputs=True):
+            if any(
+                isinstance(own, bytes) for own in (value.name, *(d.dim_param for d in value.type.tensor_type.shape.dim))
+            ):
+                raise _damaged_name(name)
     return model
+
+
+def _damaged_name(name: object) -> SashError:
+    return SashError(f"cannot read {name}: a name in it is damaged, or not UTF-8. Export or download it again.")
 
 
 def _not_onnx(name: object) -> SashError:

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from sash.errors import SashError
 from sash.onnx.departures import INFERENCE, departures_at
+from sash.onnx.folding import fold_amounts
+from sash.onnx.functions import callee, key_of
 from sash.onnx.graphs import all_graphs, annotations, downstream, label, opset_of, subgraphs
 from sash.onnx.inference import Reader, Types, dims_of, infer, is_consistent, loosened, skeleton_of, with_stand_ins
-from sash.onnx.nodes import is_window
+from sash.onnx.nodes import is_integer_convolution, is_window, may_have_windows
+from sash.onnx.quantising import Neighbours, as_convolution
 from sash.onnx.sites import Dims, Site
 from sash.runtime.lazy import cached_property
 
@@ -22,10 +25,16 @@ class Located:
     place: int  # among the graph's nodes
     within: str  # the subgraphs that lead to it
 
+    @property
+    def node(self) -> NodeProto:
+        """For an integer convolution, the site has a `Conv` in its place."""
+        node: NodeProto = self.graph.node[self.place]
+        return node
+
     @cached_property
     def misinferred(self) -> bool:
         with suppress(SashError):
-            return any(row.runtime == INFERENCE for row, _ in departures_at(self.site))
+            return bool(departures_at(self.site, [INFERENCE]))
         return False
 
 
@@ -52,6 +61,7 @@ class Survey:
 
     def __init__(self, model: ModelProto, read: Reader = lambda tensor: None) -> None:
         self.model, self._skeleton = model, skeleton_of(model, read)
+        fold_amounts(self._skeleton)
         constants = {tensor.name for tensor in model.graph.initializer}
         inputs = {value.name: dims_of(value.type) for value in model.graph.input if value.name not in constants}
         # Making an input symbolic by hand leaves the old sizes in the annotations behind it.
@@ -71,13 +81,22 @@ class Survey:
     def _look(self, loose: ModelProto) -> None:
         self.windows: list[Located] = []
         self.annotations: list[Annotation] = []
+        self.others: list[tuple[NodeProto, str]] = []  # These have windows of a kind that sash does not know.
+        functions = {key_of(function) for function in self.model.functions}
         graphs = zip(all_graphs(self.model), _paths(self.model.graph, ""), infer(with_stand_ins(loose)), strict=True)
         for graph, within, types in graphs:
             for value in annotations(graph, inputs=bool(within)):
                 self.annotations.append(Annotation(value, dims_of(types.get(value.name)), within))
+            neighbours = Neighbours.of(graph)
             for place, node in enumerate(graph.node):
-                if is_window(node):
-                    self.windows.append(Located(_site(node, opset_of(self.model), types), graph, place, within))
+                if is_window(node) or is_integer_convolution(node):
+                    site = _site(node if is_window(node) else as_convolution(node), opset_of(self.model), types)
+                    site = replace(site, quantisation=neighbours.quantisation_of(node))
+                    site = replace(site, dtype=site.dtype if is_window(node) else "float32")
+                    site = replace(site, has_lost_sizes=not within and self.open.isdisjoint(node.input[:1]))
+                    self.windows.append(Located(site, graph, place, within))
+                elif may_have_windows(node) and callee(node) not in functions:
+                    self.others.append((node, within))
 
     def _doubts(self) -> set[str]:
         sources = [name for window in self.windows if window.misinferred for name in window.site.node.output]
