@@ -70,7 +70,7 @@ SHAPES = [
 
 @pytest.mark.parametrize("text", CALLS)
 def test_calls(text):
-    assert parse_call(text) == CALLS[text]
+    assert parse_module(text).op == CALLS[text]
 
 
 @pytest.mark.parametrize("text", SHAPES)
@@ -87,7 +87,7 @@ def test_shapes(text):
     ],
 )
 def test_an_mxnet_symbol_implies_its_parameters(call, parameters):
-    op, shapes = parse_layer(call, ["1,4,8,8"])
+    op, shapes, *_ = parse_layer(call, ["1,4,8,8"])
     assert shapes[1:] == parameters and op.output_shape(*shapes)[1] == 6
 
 
@@ -105,7 +105,7 @@ def test_modules_mean_what_they_do_in_pytorch():
         module, shape = getattr(framework.nn, name)(*args), (2, 4, *(8, 10, 12)[: int(name[-2])])
         expected = module(framework.zeros(shape)).shape
         for text in (f"nn.{name}{args}", str(framework.nn.Sequential(module)).splitlines()[1]):
-            op, shapes = parse_layer(text, [str(framework.Size(shape))])
+            op, shapes, *_ = parse_layer(text, [str(framework.Size(shape))])
             assert shapes[1:] == tuple(parameter.shape for parameter in module.parameters())
             assert op.output_shape(*shapes) == expected
 
@@ -160,12 +160,12 @@ def test_damaged_text_is_read_or_refused():
         call, shape = damaged(rng, rng.choice(list(CALLS))), damaged(rng, rng.choice(SHAPES))
         try:
             parse_call(call)
-            op, shapes = parse_layer(call, [shape])
+            op, shapes, *_ = parse_layer(call, [shape])
             explanation = op.explain(*shapes)
             assert str(explanation) and explanation.to_svg() and explanation.to_json()
             explained.append(call)
             if number % 8 == 0:
-                other, parameters = parse_module(rng.choice(explained))
+                other, parameters, *_ = parse_module(rng.choice(explained))
                 assert str(compare(op, other, *shapes, second_parameters=parameters))
         except SashError as error:
             assert len(str(error)) < 1000, (call, shape)

@@ -210,11 +210,14 @@ def signalling(*arguments):
         os.kill(os.getpid(), int(sys.argv[1]))
 streaming._write = signalling
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits that it is ignored
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 main(["run", "max_pool(2, return_indices=True)", "in.npy", "-o", "out.npy", "-o", "old.zarr"])
 """
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGHUP, 129), (signal.SIGINT, 130)]
+)
 def test_a_killed_run(number, status):
     np.save("in.npy", X)
     save_zarr("old.zarr")

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import sash
 from sash import SashError, reference
 from sash.cli import main
 from sash.cli.calls import parse_layer
@@ -36,7 +37,7 @@ PICTURES = {
 @pytest.mark.parametrize("name", PICTURES)
 def test_the_manuals_pictures_are_drawn_by_explain(name):
     call, shape = PICTURES[name]
-    op, shapes = parse_layer(call, [shape])
+    op, shapes, *_ = parse_layer(call, [shape])
     path, drawn = DOCS / "pictures" / f"{name}.svg", op.explain(*shapes)._repr_svg_()
     if os.environ.get("SASH_REDRAW"):
         path.write_text(drawn)
@@ -155,3 +156,9 @@ def test_the_command_gives_data_and_a_picture(tmp_path):
     assert "cannot write" in CliRunner().invoke(main, [*command, str(tmp_path / "missing" / "pool.svg")]).stderr
     assert CliRunner().invoke(main, [*command, str(tmp_path / "pool.png")]).exit_code == 2
     assert os.listdir(tmp_path) == ["pool.svg"]
+
+
+def test_every_tap_of_a_wide_dilation_is_drawn():
+    text = str(sash.dialects.torch.conv1d(dilation=64).explain((1, 1, 300), (1, 1, 4)))
+    rows = [line for line in text.splitlines() if re.match(r" +\d+  ", line)]
+    assert rows and all(row.count("x") == 4 for row in rows)

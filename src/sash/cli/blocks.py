@@ -18,7 +18,7 @@ def block_for(file: NpyFile | ZarrArray, problem: Problem, channels_last: bool) 
     """Whole Zarr chunks, or long runs of a .npy file, and if there is room, enough that neighbours share little."""
     shape, block = file.shape, [max(size, 1) for size in file.shape]
     if isinstance(file, ZarrArray):
-        units, order = [*file.array.chunks], []
+        units, order = [*file.chunks], []
     else:
         units, order = [1] * len(shape), [*range(len(shape))][:: -1 if file.fortran else 1]
         run = file.dtype.itemsize

@@ -5,8 +5,10 @@ import difflib
 import importlib
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from sash import dialects
+from sash.cli.arrays import layers_in, read_pad, require_plain
 from sash.cli.layers import MODULES, Runnable, from_module, implied_parameters
 from sash.cli.shapes import read_shape
 from sash.cli.syntax import dotted, find_call, is_array, keywords_of, literal, quoted
@@ -15,6 +17,7 @@ from sash.geometry.axes import Shape
 from sash.ops.convolution import Convolve
 from sash.ops.operation import blaming
 from sash.ops.pooling import Pool, Unpool
+from sash.porting.input_pad import InputPad
 
 # What may stand before a function's name, besides the dialect's own.
 _PREFIXES = {
@@ -31,14 +34,48 @@ _WEIGHT = ("weight", "filter", "filters", "W")
 _BIAS = ("bias", "B")
 _INDICES = ("indices", "I")
 
+_PRINTED_AVERAGE = ["kernel_size", "stride", "padding"]
+_HIDDEN = (
+    "a printed AvgPool hides ceil_mode, count_include_pad and divisor_override. "
+    "The defaults are assumed: add any that the model sets."
+)
+
+
+class Pasted(NamedTuple):
+    op: Runnable
+    parameters: tuple[Shape, ...]  # These are the shapes of a module's own weight and bias.
+    input: ast.expr | None
+    other_arrays: list[ast.expr]
+    note: str | None = None  # This says what the text leaves unsaid, if that may matter.
+
+
+class Layer(NamedTuple):
+    op: Runnable
+    shapes: tuple[Shape, ...]
+    pad: InputPad | None = None
+    notes: tuple[str, ...] = ()
+
 
 def parse_call(text: str) -> Runnable:
-    return parse_module(text)[0]
+    """The operation alone, of a call that does nothing else."""
+    pasted = _parse(text)
+    for array in filter(None, (pasted.input, *pasted.other_arrays)):
+        require_plain(array)
+    return pasted.op
 
 
-def parse_layer(call_text: str, shape_texts: Sequence[str]) -> tuple[Runnable, tuple[Shape, ...]]:
-    """The operation, and one shape an input. A module gives its weight's and bias's; indices have the values'."""
-    op, parameters = parse_module(call_text)
+def parse_module(text: str) -> Layer:
+    """Its shapes are those of the weight and the bias, if the call is a module that has them."""
+    op, parameters, input, others, note = _parse(text)
+    pad, input = (None, None) if input is None else read_pad(input)
+    layers = [layer for array in filter(None, (input, *others)) for layer in layers_in(array)]
+    notes = [f"{quoted(layer)} is not looked into. Its result counts as the array that is given." for layer in layers]
+    return Layer(op, parameters, pad, tuple(filter(None, (note, *notes))))
+
+
+def parse_layer(call_text: str, shape_texts: Sequence[str]) -> Layer:
+    """It has one shape an input. A module gives its weight's and bias's, and indices have the values'."""
+    op, parameters, pad, notes = parse_module(call_text)
     if not shape_texts:
         raise SashError("the input's shape is missing. Pass it, as in --shape 1,64,112,112.")
     read = [read_shape(text) for text in shape_texts]
@@ -47,20 +84,9 @@ def parse_layer(call_text: str, shape_texts: Sequence[str]) -> tuple[Runnable, t
         if isinstance(op, Convolve) and any(is_open for _, is_open in read[1:]):
             raise SashError("a weight or a bias has no batch. Give each of its sizes as a number.")
         shapes = _completed(op, shapes, parameters)
-        if read[0][1] and not _has_batch(op, shapes):
+        if read[0][1] and not _has_batch(op, (pad.applied_to(shapes[0]) if pad else shapes[0], *shapes[1:])):
             raise SashError(f"the first axis of {shape_texts[0]!r:.80} is no batch here. Give its size as a number.")
-    return op, shapes
-
-
-def omissions(text: str) -> str | None:
-    """What a line of a printed model leaves unsaid, if it may matter."""
-    call = find_call(text)
-    if re.fullmatch(r"AvgPool\dd", dotted(call.func)) and [*keywords_of(call)] == ["kernel_size", "stride", "padding"]:
-        return (
-            "a printed AvgPool hides ceil_mode, count_include_pad and divisor_override. "
-            "The defaults are assumed: add any that the model sets."
-        )
-    return None
+    return Layer(op, shapes, pad, notes)
 
 
 def _completed(op: Runnable, shapes: tuple[Shape, ...], parameters: tuple[Shape, ...]) -> tuple[Shape, ...]:
@@ -86,9 +112,8 @@ def _has_batch(op: Runnable, shapes: tuple[Shape, ...]) -> bool:
     return 0 not in (op.place(roomy) if isinstance(op, Pool) else op.place(roomy, None)[0])
 
 
-def parse_module(text: str) -> tuple[Runnable, tuple[Shape, ...]]:
-    """The operation, and the shapes of its weight and bias if the call is a module that has them."""
-    call = find_call(text)
+def _parse(text: str) -> Pasted:
+    call, applied = find_call(text)
     prefix, _, name = dotted(call.func).rpartition(".")
     if re.search(r"keras|layers|gluon", prefix) or re.fullmatch(r"(?!AdaptiveAvgPooling)[A-Z]\w+\dD(Transpose)?", name):
         raise SashError(
@@ -98,13 +123,23 @@ def parse_module(text: str) -> tuple[Runnable, tuple[Shape, ...]]:
     dialect, args, keywords = _dialect(prefix), call.args, keywords_of(call)
     if name in MODULES and (dialect == "torch" or not prefix):
         values = {key: literal(node) for key, node in keywords.items() if key not in ("device", "dtype")}
-        return from_module(name, [literal(node) for node in args], values)
+        is_printed = re.fullmatch(r"AvgPool\dd", dotted(call.func)) and [*keywords] == _PRINTED_AVERAGE
+        op, parameters = from_module(name, [literal(node) for node in args], values)
+        return Pasted(op, parameters, next(iter(applied), None), applied[1:], _HIDDEN if is_printed else None)
     function, arrays = _function(dialect, name), _arrays(dialect, name)
     taken = _leading_arrays(args, arrays)
+    inputs = [*args[: min(taken, 1)], *(keywords[key] for key in _INPUT if key in keywords), *applied[:1]]
+    others = [
+        *args[1:taken],
+        *(keywords[key] for names in arrays[1:] for key in names if key in keywords),
+        *applied[1:],
+    ]
+    if len(inputs) > 1:
+        raise SashError(f"{quoted(inputs[0])} and {quoted(inputs[1])} both stand for the input. Give it once.")
     keywords = {key: node for key, node in keywords.items() if not any(key in names for names in arrays)}
     rest, values = [literal(node) for node in args[taken:]], {key: literal(node) for key, node in keywords.items()}
     try:
-        return function(*rest, **values), ()
+        return Pasted(function(*rest, **values), (), next(iter(inputs), None), others)
     except SashError as error:
         if taken and "missing a required" in str(error):
             raise SashError(f"{error} {quoted(args[0])} is not a literal, so it stands for the input.") from None

@@ -4,15 +4,14 @@ import ctypes
 import os
 import shutil
 import signal
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from sash.cli.files import OTHER_FORMATS, writing
+from sash.cli.signals import ENDINGS, handling
 from sash.cli.zarrs import is_zarr, is_zarr_array, reconsolidate
 from sash.errors import SashError
 
@@ -57,7 +56,7 @@ def drafting(paths: Sequence[Path]) -> Iterator[list[Draft]]:
                 if draft.destination.exists():
                     shutil.copymode(draft.destination, draft.path)
         # A request to stop now comes too late: values and indices must not be left from different runs.
-        with handling(signal.SIG_IGN, signal.SIGINT, signal.SIGTERM):
+        with handling(signal.SIG_IGN, signal.SIGINT, *ENDINGS):
             for draft in drafts:
                 with writing(draft.destination):
                     _publish(draft.path, draft.destination)
@@ -101,11 +100,3 @@ def _publish(draft: Path, destination: Path) -> None:
     except OSError:
         earlier.rename(destination)
         raise
-
-
-@contextmanager
-def handling(handler: Any, *numbers: signal.Signals) -> Iterator[None]:
-    with ExitStack() as restore:
-        for number in numbers if threading.current_thread() is threading.main_thread() else ():
-            restore.callback(signal.signal, number, signal.signal(number, handler))
-        yield

@@ -1,17 +1,22 @@
 """Every failure of a command is one line on stderr and a non-zero exit."""
 
 import sys
+import warnings
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
 
+from sash.cli.signals import ENDINGS, handling
 from sash.errors import SashError
 
 
 class OneLineGroup(click.Group):
     def main(self, *args: Any, **keywords: Any) -> NoReturn:
         try:
-            status = super().main(*args, **{**keywords, "standalone_mode": False})
+            with handling(_ended, *ENDINGS), warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: tell(str(message))
+                status = super().main(*args, **{**keywords, "standalone_mode": False})
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             status = error.exit_code
@@ -27,6 +32,18 @@ class OneLineGroup(click.Group):
         sys.exit(status)
 
 
+def tell(*messages: str) -> None:
+    for message in messages:
+        click.echo(f"sash: {' '.join(message.splitlines())}", err=True)
+
+
+def _ended(number: int, _: object) -> NoReturn:
+    """Unwind, which removes the drafts."""
+    with suppress(OSError):  # After a hang-up there may be no terminal.
+        tell("terminated.")
+    sys.exit(128 + number)
+
+
 def _fail(message: str, status: int = 1) -> NoReturn:
-    click.echo(f"sash: {' '.join(message.splitlines())}", err=True)
+    tell(message)
     sys.exit(status)

@@ -89,6 +89,7 @@ class NpyFile:
             shape, fortran, dtype = header(file)
             if dtype.hasobject or min(shape, default=0) < 0:
                 raise ValueError(f"it holds {dtype} in a shape of {shape}")
+            np.broadcast_to(np.empty((), dtype), shape)  # This refuses a shape that no array can have.
             opened = cls(path.absolute(), shape, dtype, fortran, file.tell())
             if (size := os.fstat(file.fileno()).st_size) < opened.end:
                 raise ValueError(f"it is cut short, at {size} of {opened.end} bytes")

@@ -43,7 +43,7 @@ def from_module(
     if not order:
         return function(*args, **keywords), ()
     with blaming(name):
-        given = _bound(order, args, keywords)
+        given = bound(order, args, keywords)
         parameters = _take_parameters(name, given) if name.startswith("Conv") else ()
     return function(**given), parameters
 
@@ -67,7 +67,7 @@ def _parameters(
     return ((*channels, *kernel), (outputs,))[: 1 + has_bias]
 
 
-def _bound(order: Sequence[str], args: Sequence[object], keywords: Mapping[str, object]) -> dict[str, Any]:
+def bound(order: Sequence[str], args: Sequence[object], keywords: Mapping[str, object]) -> dict[str, Any]:
     kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
     parameters = [inspect.Parameter(key, kind, default=required if key in _SIZES else None) for key in order]
     try:

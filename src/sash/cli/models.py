@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from sash.cli.failures import tell
 from sash.errors import SashError
 
 if TYPE_CHECKING:
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
 
 MODEL = click.Path(path_type=Path, readable=False)  # `sash.onnx` does the checking
 JSON = click.option("--json", "as_json", is_flag=True, help="Print the same as data.")
+RUNTIME = click.option(
+    "--runtime",
+    "runtimes",
+    multiple=True,
+    type=click.Choice(["onnxruntime", "openvino", "onnx.reference"], case_sensitive=False),
+    help="Heed only this runtime. It may be repeated. By default, all of them and shape inference.",
+)
 
 
 @contextmanager
@@ -24,7 +32,7 @@ def failing_with_2() -> Iterator[None]:
     try:
         yield
     except SashError as error:
-        click.echo(f"sash: {' '.join(str(error).splitlines())}", err=True)
+        tell(str(error))
         raise click.exceptions.Exit(2) from None
 
 

@@ -7,6 +7,7 @@ import sys
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from math import prod
 from typing import Any
 
 import click
@@ -18,13 +19,15 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from sash.chunked import Region
-from sash.chunked.graphs import Key, Lazy, from_store
+from sash.chunked.graphs import Key, Lazy, as_lazy, from_store
 from sash.cli.blocks import block_for
 from sash.cli.drafts import Draft, flush
 from sash.cli.files import NpyFile, load, writing
 from sash.cli.layers import Runnable
-from sash.cli.zarrs import Format, ZarrArray, is_zarr, open_node
+from sash.cli.zarr_outputs import options_for
+from sash.cli.zarrs import MOST_CHUNK_BYTES, ZarrArray
 from sash.errors import SashError, require_extra
+from sash.geometry.axes import ceil_div
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Unpool
 from sash.problems import Array
@@ -34,6 +37,7 @@ File = NpyFile | ZarrArray
 
 _MOST_THREADS = 16  # each holds a block or two, and no disk feeds more
 _SECONDS_TO_CONNECT = 10
+MOST_BLOCKS = 2**17  # Dask's graph takes about 10 KB for each.
 
 
 def lazy_results(op: Runnable, files: Sequence[File]) -> Any:
@@ -47,6 +51,8 @@ def lazy_results(op: Runnable, files: Sequence[File]) -> Any:
 
     problem = op.resolve(*lazily([file.shape for file in streamed]), *loaded)
     block = block_for(files[0], problem, isinstance(op, Convolve) and op.channels_last)
+    if (count := prod(map(ceil_div, files[0].shape, block))) > MOST_BLOCKS:
+        raise SashError(f"the run would have {count:,} tasks that read, past the limit of 2**17. Work on parts of it.")
     return op(*lazily([block] * len(streamed)), *loaded)
 
 
@@ -57,8 +63,11 @@ def store(
     writes: dict[Key, Task] = {}
     name, arrays, files = f"sash-write-{uuid.uuid4().hex}", [], []
     for number, (array, draft) in enumerate(zip(results, drafts, strict=True)):
+        array = as_lazy(array)
+        if (size := prod(array.chunksize) * array.dtype.itemsize) > MOST_CHUNK_BYTES:
+            raise SashError(f"one task would make {size:,} bytes, past the limit of 2**31. Ask for a smaller result.")
         with writing(draft.destination):
-            array, file = _created(array, draft, source)
+            array, file = _created(array, draft, source, holds_indices=number > 0)
         arrays.append(array)
         files.append(file)
         for at, region in zip(np.ndindex(*array.numblocks), da.core.slices_from_chunks(array.chunks), strict=True):
@@ -77,21 +86,16 @@ def store(
             file.seal()
 
 
-def _created(array: Lazy, draft: Draft, source: File) -> tuple[Lazy, File]:
+def _created(array: Lazy, draft: Draft, source: File, *, holds_indices: bool) -> tuple[Lazy, File]:
     if not draft.is_zarr:
-        return array, NpyFile.create(
-            draft.path, array.shape, array.dtype, isinstance(source, NpyFile) and source.fortran
-        )
-    chunks = tuple(max(lengths[0], 1) for lengths in array.chunks)
-    file = ZarrArray.create(draft.path, array.shape, array.dtype, chunks, _version(draft, source))
-    return array.rechunk(chunks), file  # two tasks must not write into one chunk
-
-
-def _version(draft: Draft, source: File) -> Format:
-    """That of the group which it joins, else the input's, else 3."""
-    if is_zarr(draft.destination.parent):
-        return 2 if open_node(draft.destination.parent).metadata.zarr_format == 2 else 3
-    return source.version if isinstance(source, ZarrArray) else 3
+        is_fortran = isinstance(source, NpyFile) and source.fortran
+        return array, NpyFile.create(draft.path, array.shape, array.dtype, is_fortran)
+    block = tuple(max(lengths[0], 1) for lengths in array.chunks)
+    options = options_for(draft.destination, source, array.shape, array.dtype, block, holds_indices=holds_indices)
+    file = ZarrArray.create(draft.path, options)
+    # Two tasks must not write into one chunk or shard, so each takes whole ones.
+    units = file.shards or file.chunks
+    return array.rechunk(tuple(max(length // unit, 1) * unit for length, unit in zip(block, units, strict=True))), file
 
 
 def _write(file: File, draft: Draft, region: Region, block: Array) -> None:

@@ -27,8 +27,8 @@ def tidied(text: str) -> str:
     return unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).strip()
 
 
-def find_call(text: str) -> ast.Call:
-    """The call in a line of source or of a printed model."""
+def find_call(text: str) -> tuple[ast.Call, list[ast.expr]]:
+    """The call in a line of source or of a printed model, and the arrays that its result is applied to."""
     if len(text) > LONGEST_CALL:
         raise SashError(f"the call has {len(text)} characters. Shorten it to at most {LONGEST_CALL}.")
     source = _PROMPT.sub("", tidied(text)).strip()
@@ -44,11 +44,12 @@ def find_call(text: str) -> ast.Call:
             match node:
                 case ast.Tuple(elts=[only]):  # a line of a list, with its comma
                     node = only
+            arrays: list[ast.expr] = []
             match node:
                 case ast.Call(func=ast.Call() as made, args=[_, *_] as arrays, keywords=[]):
                     node = made if all(map(is_array, arrays)) else None  # as in nn.MaxPool2d(2)(x)
             if isinstance(node, ast.Call) and dotted(node.func):
-                return node
+                return node, arrays
     raise SashError(f"{text!r:.80} is not a call of one operation. {EXAMPLE}")
 
 

@@ -27,3 +27,9 @@ class Border:
     def repeats_cells(self) -> bool:
         """Whether each cell of the padding is a copy of a real one."""
         return self.mode != "constant"
+
+    def source_of(self, position: int, size: int) -> int:
+        """The cell that a position repeats. It lies at most one length of the axis outside it."""
+        edge = min(max(position, 0), size - 1)
+        mirrored = {"reflect": 2 * edge - position, "symmetric": 2 * edge - position + (position > 0) - (position < 0)}
+        return mirrored.get(self.mode, position % size if self.mode == "wrap" else edge)

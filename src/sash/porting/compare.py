@@ -15,6 +15,7 @@ from sash.ops.weights import Depthwise, GroupsFirst, KernelFirst, KernelLast, We
 from sash.porting.compare_sides import Side, paired, sliding_axes
 from sash.porting.compare_sizes import AxisAgreement, sizes
 from sash.porting.compare_windows import Difference, differences
+from sash.porting.input_pad import InputPad
 
 _WEIGHT_ORDERS = {
     KernelLast: "channels, then the kernel",
@@ -70,7 +71,11 @@ class Comparison:
 
 
 def compare(
-    first: Operation, second: Operation, *shapes: Sequence[int], second_parameters: Sequence[Sequence[int]] = ()
+    first: Operation,
+    second: Operation,
+    *shapes: Sequence[int],
+    second_parameters: Sequence[Sequence[int]] = (),
+    pads: tuple[InputPad | None, InputPad | None] = (None, None),
 ) -> Comparison:
     """`shapes` are those of the first call's inputs. The second gets them in its own layouts.
 
@@ -81,10 +86,15 @@ def compare(
     shape, *rest = first.checked_shapes(shapes)
     axes = tuple(range(len(shape)))
     own = second.checked_shapes([shape, *second_parameters])[1:] if second_parameters else ()
-    one = Side(first, tuple(rest) if isinstance(first, Convolve) else (), axes)
+    one = Side(first, tuple(rest) if isinstance(first, Convolve) else (), axes, pads[0])
     if isinstance(first, Convolve):
         first.check_weights(rest[0], rest[1] if rest[1:] else None)
-    sides = paired(one, Side(second, own, axes), shape)
+    sides = paired(one, Side(second, own, axes, pads[1]), shape)
+    for side in sides:
+        if side.pad and isinstance(side.op, Convolve) and side.op.transposed:
+            raise SashError(f"a pad before {side.op} cannot be compared. Give both calls the padded shape.")
+        if side.pad:
+            side.pad.require_suits(side.op, len(shape), sliding_axes(side, side.own(shape)))
     results = [_result(side, shape) for side in sides]
     outputs = [None if isinstance(result, str) else result for result in results]
     if not any(outputs):
@@ -99,13 +109,17 @@ def compare(
         has_sizes = all(_suits(side, shape) for side in sides) and not any(_of_weights(sides, shape))
     sliding = sorted({side.order[axis] for side in sides for axis in sliding_axes(side, shape)})
     return Comparison(
-        (str(first), str(second)),
+        (_text(sides[0]), _text(sides[1])),
         (shape, sides[1].own(shape)),
         (outputs[0], outputs[1]),
         tuple(found),
         tuple(caveat for caveat in _caveats(sides, shape) if caveat.kind not in {one.kind for one in found}),
         sizes(*sides, shape, sliding) if has_sizes else (),
     )
+
+
+def _text(side: Side) -> str:
+    return f"{side.op} after {side.pad}" if side.pad else str(side.op)
 
 
 def _kind(op: Operation) -> str:

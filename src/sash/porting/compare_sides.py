@@ -1,7 +1,7 @@
 """The two sides of a comparison, both seen in the first one's order of axes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sash.dialects._placing import resized
 from sash.errors import SashError
@@ -11,6 +11,7 @@ from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
 from sash.ops.weights import Depthwise, GroupsFirst, KernelFirst, WeightSizes
+from sash.porting.input_pad import AxisPad, InputPad
 
 _ROOMY = 2**12  # cells, so that a window fits
 
@@ -22,6 +23,7 @@ class Placement:
     output_shape: Shape  # for a convolution, with the input's channels: its weights tell the output's
     windows: dict[int, Windows]  # none for an unpooling
     index_steps: Shape | None = None  # what a step along each axis adds to an index
+    pads: dict[int, AxisPad] = field(default_factory=dict)  # The windows lie over the axes as these have padded them.
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +31,14 @@ class Side:
     op: Operation
     parameters: tuple[Shape, ...]  # of the weight and the bias
     order: tuple[int, ...]  # for each of its own axes, the first side's
+    pad: InputPad | None = None
 
     def own(self, shape: Shape) -> Shape:
         return tuple(shape[axis] for axis in self.order)
+
+    def padded(self, shape: Shape) -> Shape:
+        """What the operation itself is given."""
+        return self.pad.applied_to(self.own(shape)) if self.pad else self.own(shape)
 
     def shared(self, shape: Shape) -> Shape:
         return tuple(shape[self.order.index(axis)] for axis in range(len(shape)))
@@ -39,11 +46,11 @@ class Side:
     def output_shape(self, shape: Shape) -> Shape:
         """In its own layout, after all of the operation's checks."""
         assert isinstance(self.op, Pool | Unpool | Convolve)
-        return self.op.output_shape(*[self.own(shape)] * (1 + isinstance(self.op, Unpool)), *self.parameters)
+        return self.op.output_shape(*[self.padded(shape)] * (1 + isinstance(self.op, Unpool)), *self.parameters)
 
     def place(self, shape: Shape) -> Placement:
         """This checks the sizes of the sliding axes alone, and knows no limits."""
-        op, shape = self.op, self.own(shape)
+        op, shape = self.op, self.padded(shape)
         steps = None
         if isinstance(op, Convolve):
             with blaming(op):
@@ -64,7 +71,8 @@ class Side:
         if steps:  # no step is ever taken along an axis of one cell
             numbered = output_shape if isinstance(op, Unpool) else shape
             steps = self.shared(tuple(step * (size > 1) for step, size in zip(steps, numbered, strict=True)))
-        return Placement(self.shared(output_shape), {self.order[number]: own[number] for number in own}, steps)
+        pads = {self.order[number]: pad for number, pad in self.pad.by_axis(len(shape)).items()} if self.pad else {}
+        return Placement(self.shared(output_shape), {self.order[number]: own[number] for number in own}, steps, pads)
 
     def weight_sizes(self, shape: Shape) -> WeightSizes | None:
         if not isinstance(self.op, Convolve):

@@ -16,6 +16,7 @@ from sash.geometry.axes import Axis, Shape
 from sash.ops.convolution import Convolve
 from sash.porting.compare_sides import Placement, Side
 from sash.porting.compare_windows import axis_kinds, differences
+from sash.porting.input_pad import MOST_COPIES
 
 MOST_SIZES = 20_000  # tried on one axis
 MOST_WORK = 500_000  # sizes times the windows at their edges
@@ -116,6 +117,7 @@ def _sweep(first: Side, second: Side, held: Shape, axis: int, horizon: tuple[int
     if horizon is None:
         return AxisAgreement(axis, held, None, None)
     verdicts = [_verdict(first, second, resized(held, [axis], [size])) for size in range(sum(horizon))]
+    verdicts[0] = None if first.pad or second.pad else verdicts[0]  # Nobody pads an empty axis.
     agree, differ = (Sizes.repeating([v is wanted for v in verdicts], horizon[1]) for wanted in (True, False))
     return AxisAgreement(axis, held, agree, differ)
 
@@ -133,7 +135,7 @@ def _is_neutral(first: Side, second: Side, shape: Shape, axis: int) -> bool:
     if one is None or other is None or not 0 < one.output_shape[axis] == other.output_shape[axis]:
         return False
     pairs = [(a, b) for _, a, b in axis_kinds(first, second, shape, (one, other), axis)]
-    alike = all((a.cells, a.first_tap) == (b.cells, b.first_tap) for a, b in pairs)
+    alike = all(a.reads == b.reads for a, b in pairs)
     return alike and len({a.counted / b.counted for a, b in pairs if a.cells}) == 1
 
 
@@ -146,7 +148,9 @@ def _placed(side: Side, shape: Shape) -> Placement | None:
 
 def _horizon(first: Side, second: Side, shape: Shape, axis: int) -> tuple[int, int] | None:
     """A size from which the verdict repeats, and a period."""
+    padded = max([0, *(max(pair) for side in (first, second) if side.pad for pair in side.pad.sides)])
     trends = [_trend(side, shape, axis) for side in (first, second)]
+    trends = [replace(trend, padding=trend.padding + padded) for trend in trends]
     cut = 3 + max(trend.padding // trend.stride for trend in trends)
     # Room for the windows that are cut or asked for, and two more: unequal strides have parted by then.
     settled = (cut + sum(trend.fixed for trend in trends)) * max(trend.stride for trend in trends)
@@ -164,7 +168,7 @@ def _trend(side: Side, shape: Shape, axis: int) -> _Trend:
     largest = max(
         [1, *map(int, re.findall(r"(?<![\w.])\d+", arguments)), *(weight_sizes.kernel if weight_sizes else ())]
     )
-    long = 64 * largest * (largest + 1)
+    long = 64 * largest * (largest + 1) + 2 * MOST_COPIES * bool(side.pad)
     near, far = (_placed(side, resized(shape, [axis], [size])) for size in (long, 2 * long))
     if near is None or far is None:  # it takes only sizes that give the output asked for
         return _Trend(fixed=3 * largest + 2)

@@ -16,6 +16,7 @@ from sash.geometry.policies import Extremum, Reduction, Total
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
 from sash.porting.compare_sides import Placement, Side
+from sash.porting.input_pad import AxisPad, held_in
 
 MOST_VISITED = 2**18  # windows of one axis
 MOST_KINDS = 2**16  # of windows over all axes
@@ -36,6 +37,20 @@ class _Stretch(NamedTuple):
     cells: range
     counted: int
     first_tap: int  # which weight meets the first cell; 0 in pooling
+    extras: tuple[object, ...] = ()  # This is what it takes from a pad before the call, where that affects the result.
+
+    @property
+    def reads(self) -> tuple[object, ...]:
+        return self.cells, self.first_tap, self.extras
+
+
+class _Along(NamedTuple):
+    """One side, along one axis."""
+
+    windows: Windows
+    reduction: Reduction | None
+    pad: AxisPad
+    has_neutral_pad: bool
 
 
 _Pair = tuple[int, _Stretch, _Stretch]
@@ -80,19 +95,23 @@ def axis_kinds(
     first: Side, second: Side, shape: Shape, placed: tuple[Placement, Placement], axis: int
 ) -> tuple[_Pair, ...]:
     one, other = (side.windows.get(axis) or Axis(shape[axis], kernel=1) for side in placed)
-    return _kinds(one, reduction_of(first), other, reduction_of(second))
+    pads = [side.pads.get(axis, AxisPad()) for side in placed]
+    neutral = [bool(side.pad and side.pad.is_neutral_for(side.op)) for side in (first, second)]
+    return _kinds(
+        _Along(one, reduction_of(first), pads[0], neutral[0]), _Along(other, reduction_of(second), pads[1], neutral[1])
+    )
 
 
 @functools.lru_cache(maxsize=2048)  # the axes of a square window meet the same sizes
-def _kinds(one: Windows, ours: Reduction | None, other: Windows, theirs: Reduction | None) -> tuple[_Pair, ...]:
+def _kinds(one: _Along, other: _Along) -> tuple[_Pair, ...]:
     """The first window of each kind. Windows of one kind agree or differ alike, whatever the other axes hold."""
     found: dict[tuple[bool, ...], _Pair] = {}
     usual = None  # the ratio of the two counts in the first window with cells
     for visited, index in enumerate(_telling(one, other)):
         if visited > MOST_VISITED:
             raise SashError(f"over {MOST_VISITED} windows of one axis are cut or irregular. Compare a smaller case.")
-        a, b = _stretch(one, ours, index), _stretch(other, theirs, index)
-        alike = (a.cells, a.first_tap) == (b.cells, b.first_tap)
+        a, b = _stretch(one, index), _stretch(other, index)
+        alike = a.reads == b.reads
         ratio = Fraction(a.counted, b.counted) if a.cells and alike else None
         usual = usual or ratio
         kind = (
@@ -100,39 +119,61 @@ def _kinds(one: Windows, ours: Reduction | None, other: Windows, theirs: Reducti
             not a.cells,
             not b.cells,
             len(a.cells) == 1,
+            not a.extras,
+            not b.extras,
             not a.counted,
             not b.counted,
             ratio in (None, usual),
         )
         found.setdefault(kind, (index, a, b))
-        if not alike and a.cells and b.cells and AdaptiveAxis in (type(one), type(other)):
+        if not alike and a.cells and b.cells and AdaptiveAxis in (type(one.windows), type(other.windows)):
             break
     return tuple(found.values())
 
 
-def _telling(one: Windows, other: Windows) -> Iterable[int]:
+def _telling(first: _Along, second: _Along) -> Iterable[int]:
     """Indices of windows that show every kind, in ascending order."""
+    one, other, padded = first.windows, second.windows, max(*first.pad[:2], *second.pad[:2])
     count = max(0, min(one.outputs, other.outputs))
     if isinstance(one, AdaptiveAxis) or isinstance(other, AdaptiveAxis):
-        if one == other and count:  # they can differ only in whether they hold one cell or more
+        if one == other and count and not padded:  # they can differ only in whether they hold one cell or more
             return sorted({0, min(count - 1, count // one.size)})
         return range(count)
     # Between the edges no window is cut, so where two in a row are alike, all are.
-    head = 3 + max(max(0, axis.left) // axis.stride for axis in (one, other))
-    tail = min(_last_uncut(one), _last_uncut(other))
+    head = 3 + max((max(0, axis.left) + padded) // axis.stride for axis in (one, other))
+    tail = min(_last_uncut(one, padded), _last_uncut(other, padded))
     return chain(range(min(head, count)), range(max(head, tail), count))
 
 
-def _last_uncut(axis: Axis) -> int:
+def _last_uncut(axis: Axis, padded: int) -> int:
     """Negative padding cuts what an average counts, too."""
-    return (axis.size + min(0, axis.left, axis.right) + axis.left - axis.span) // axis.stride
+    return (axis.size - padded + min(0, axis.left, axis.right) + axis.left - axis.span) // axis.stride
 
 
-def _stretch(axis: Windows, reduction: Reduction | None, index: int) -> _Stretch:
-    taps = axis.window(index)
-    cells = inside(taps, 0, axis.size)
+def _stretch(along: _Along, index: int) -> _Stretch:
+    axis, reduction, (left, right, _), _ = along
+    taps, size = axis.window(index), axis.size - left - right
+    taps = range(taps.start - left, taps.stop - left, taps.step)
+    cells = inside(taps, 0, size)
     count = counted(reduction, axis, index) if isinstance(reduction, Total) else 1
-    return _Stretch(cells, count, taps.index(cells[0]) if reduction is None and cells else 0)
+    first_tap = taps.index(cells[0]) if reduction is None and cells else 0
+    return _Stretch(cells, count, first_tap, _taken_from_pad(along, taps, size))
+
+
+def _taken_from_pad(along: _Along, taps: range, size: int) -> tuple[object, ...]:
+    """In words that are equal where the effect is."""
+    left, right, border = along.pad
+    on_pad = [own for own in (inside(taps, -left, 0), inside(taps, size, size + right)) if own]
+    if border is None or not on_pad or along.has_neutral_pad:
+        return ()
+    is_extremum, numbers = isinstance(along.reduction, Extremum), [taps.index(own[0]) for own in on_pad]
+    where = ("from taps", numbers) if along.reduction is None else ()
+    if not border.repeats_cells:
+        return (held_in(border),) if is_extremum else (held_in(border), "times", sum(map(len, on_pad)), *where)
+    cells = [border.source_of(position, size) for position in chain(*on_pad)]
+    if is_extremum:  # A copy of a cell that the window has anyway cannot change it.
+        cells = [cell for cell in set(cells) if cell not in taps]
+    return ("cells", cells if where else sorted(cells), *where) if cells else ()
 
 
 def _contrast(
@@ -145,6 +186,10 @@ def _contrast(
         taps = [[stretch.first_tap for stretch in window] for window in (ones, others)]
         if taps[0] != taps[1]:
             return "cells", "the tap on the first cell", str(taps[0]), str(taps[1])
+    extras = [[stretch.extras for stretch in window] for window in (ones, others)]
+    if extras[0] != extras[1]:
+        return "padding", "what is taken from the padding", _extras(ones), _extras(others)
+    sizes = [size + 2 * any(extras[0]) for size in sizes]  # Such a window is never empty, nor a single cell.
     if ours is None or theirs is None:
         return None
     counts = [prod(stretch.counted for stretch in window) for window in (ones, others)]
@@ -178,6 +223,11 @@ def _cells(window: tuple[_Stretch, ...]) -> str:
     if not all(stretch.cells for stretch in window):
         return "none"
     return " by ".join(_span(stretch.cells) for stretch in window)
+
+
+def _extras(window: tuple[_Stretch, ...]) -> str:
+    taken = dict.fromkeys(" ".join(map(str, stretch.extras)) for stretch in window if stretch.extras)
+    return ", and ".join(taken) or "nothing"
 
 
 def _span(cells: range) -> str:

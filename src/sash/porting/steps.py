@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sash.geometry.axes import AdaptiveAxis, Shape, Windows
+from sash.geometry.borders import Mode
 from sash.ops.operation import Operation
 
 Sides = tuple[tuple[int, int], ...]  # left and right, for each spatial axis
@@ -27,6 +28,7 @@ class NativeCall:
 class Pad:
     sides: Sides
     value: float
+    mode: Mode = "constant"  # Only a pad that the source itself has may repeat cells.
 
 
 @dataclass(frozen=True, slots=True)

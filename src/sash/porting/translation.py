@@ -17,8 +17,9 @@ from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
 from sash.porting import convolution, layouts, pooling
+from sash.porting.input_pad import AxisPad, InputPad
 from sash.porting.sizes import ANY, NONEMPTY, Recipe, Sizes, only
-from sash.porting.steps import Empty
+from sash.porting.steps import Empty, Pad
 from sash.porting.targets import NAMES
 from sash.porting.targets.base import TargetFramework, TargetSteps
 from sash.problems import Array
@@ -64,6 +65,13 @@ def translate(op: Operation, *shapes: Sequence[int] | None, to: str) -> Translat
 
     `to` is "torch", "onnx", "tensorflow", "paddle", "mxnet" or "onednn". What has no exact translation is refused.
     """
+    return translate_padded(op, None, shapes, to)
+
+
+def translate_padded(
+    op: Operation, pad: InputPad | None, shapes: Sequence[Sequence[int] | None], to: str
+) -> Translation:
+    """The pad comes first, and the input's shape is that before it."""
     if not isinstance(to, str) or to not in NAMES:
         raise SashError(f"to={to!r:.40} is not a target. Pass one of {', '.join(NAMES)}.")
     if isinstance(op, Unpool):
@@ -74,38 +82,77 @@ def translate(op: Operation, *shapes: Sequence[int] | None, to: str) -> Translat
             "Make one with a dialect, as in sash.dialects.torch.max_pool2d(3, 2)."
         )
     target: TargetFramework = import_module(f"sash.porting.targets.{to}").TARGET
-    given = op.checked_shapes(shapes)
-    result = op.output_shape(*given)
+    shape, *parameters = op.checked_shapes(shapes)
+    padded = pad.applied_to(shape) if pad else shape
+    result = op.output_shape(padded, *parameters)
     with blaming(op):
-        if isinstance(op, Pool):
-            return _pooling(op, given[0], result, target)
-        return _convolution(op, given, result, target)
+        arrangement = _arrangement(op, padded, parameters)
+        if pad:
+            pad.require_suits(op, len(shape), op.place(padded) if isinstance(op, Pool) else arrangement.spatial)
+        folded = pad.folded_into(op, shape) if pad else None
+        source, given = (folded, shape) if folded else (op, padded)
+        convert = None
+        if isinstance(source, Pool):
+            program = _pooling(source, given, result, arrangement, target)
+        else:
+            program, convert = _convolution(source, [given, *parameters], result, arrangement, target)
+        if pad and not folded:
+            program = _padded_first(program, pad, shape, arrangement, target)
+        text, fields = target.write(replace(program, op=op, after=f" after {pad}" if pad else ""))
+    return Translation(program, arrangement.order(target.channels_last), convert, text, **fields)
 
 
-def _pooling(op: Pool, shape: Shape, result: Shape, target: TargetFramework) -> Translation:
-    placed = op.place(shape)
-    arrangement = layouts.of_pooling(op, len(shape), sorted(placed))
+def _arrangement(op: Pool | Convolve, shape: Shape, parameters: Sequence[Shape]) -> layouts.AxisRoles:
+    if isinstance(op, Pool):
+        return layouts.of_pooling(op, len(shape), sorted(op.place(shape)))
+    batched = len(shape) == len(op.weights.read(parameters[0], None).kernel) + 2
+    return layouts.with_channels(len(shape), batched=batched, channels_last=op.channels_last)
+
+
+def _pooling(
+    op: Pool, shape: Shape, result: Shape, arrangement: layouts.AxisRoles, target: TargetFramework
+) -> TargetSteps:
     recipe = pooling.recipe_for(op, shape, arrangement, target)
-    flexible = pooling.is_usual(arrangement, placed) and not any(isinstance(step, Empty) for step in recipe.steps)
+    flexible = pooling.is_usual(arrangement, op.place(shape)) and not any(
+        isinstance(step, Empty) for step in recipe.steps
+    )
     free = [arrangement.batch, arrangement.channel] if flexible else []
     program = _program(op, shape, result, arrangement, recipe, free, target)
-    indices = op.numbering.dtype if op.numbering else None
-    return _written(replace(program, indices=indices), arrangement, target, None)
+    return replace(program, indices=op.numbering.dtype if op.numbering else None)
 
 
-def _convolution(op: Convolve, shapes: Sequence[Shape], result: Shape, target: TargetFramework) -> Translation:
+def _convolution(
+    op: Convolve, shapes: Sequence[Shape], result: Shape, arrangement: layouts.AxisRoles, target: TargetFramework
+) -> tuple[TargetSteps, Callable[[ArrayLike], Array]]:
     shape, weight, *bias = shapes
     problem = op.resolve_shapes(shape, weight, bias[0] if bias else None, pooling.FLOAT32)
-    batched = len(shape) == len(problem.windows) + 2
-    arrangement = layouts.with_channels(len(shape), batched=batched, channels_last=op.channels_last)
     recipe = convolution.recipe_for(op, shape, problem, arrangement, target)
-    free = [arrangement.batch] if not batched or _takes_any_batch(op, shapes) else []
+    free = [arrangement.batch] if arrangement.batch is None or _takes_any_batch(op, shapes) else []
     if not problem.batch and not target.takes_empty_batch:
         recipe, free = Recipe([Empty(problem.output_shape)], only(arrangement.sizes(shape))), []
     program = _program(op, shape, result, arrangement, recipe, free, target)
     parameters = {"weight": convolution.converted_shape(problem, target)} | ({"bias": bias[0]} if bias else {})
-    convert = partial(convolution.convert_weight, op, weight, problem, target)
-    return _written(replace(program, parameters=parameters), arrangement, target, convert)
+    return replace(program, parameters=parameters), partial(convolution.convert_weight, op, weight, problem, target)
+
+
+def _padded_first(
+    program: TargetSteps, pad: InputPad, shape: Shape, arrangement: layouts.AxisRoles, target: TargetFramework
+) -> TargetSteps:
+    """The program is for the padded input. With the pad in front, it holds for sizes that are so much shorter."""
+    mode, pads, names = pad.border.mode, pad.by_axis(len(shape)), arrangement.names()
+    has_usual_axes = arrangement.channel is not None and len(arrangement.spatial) <= 3
+    if not (target.composes and has_usual_axes and (mode == "constant" or mode in target.pad_modes)):
+        raise SashError(f"sash cannot say {pad} to {target.name} here. Translate the call for the padded shape.")
+    sizes = dict(program.sizes)
+    for axis, (left, right, _) in pads.items():
+        own, added = sizes[names[axis]], left + right
+        remainders = tuple(sorted((rest - added) % own.period for rest in own.remainders))
+        least = max(own.least - added, pad.least_size(max(left, right)), 1)
+        if remainders:
+            least += min((rest - least) % own.period for rest in remainders)
+        sizes[names[axis]] = Sizes(least, own.period, remainders)
+    sides = tuple(pads.get(axis, AxisPad())[:2] for axis in arrangement.spatial)
+    return replace(program, steps=[Pad(sides, pad.border.value, mode), *program.steps], sizes=sizes)
 
 
 def _takes_any_batch(op: Convolve, shapes: Sequence[Shape]) -> bool:
@@ -140,13 +187,3 @@ def _program(
         tuple(result[axis] for axis in order),
         unbatched=bool(free) and arrangement.batch is None,
     )
-
-
-def _written(
-    program: TargetSteps,
-    arrangement: layouts.AxisRoles,
-    target: TargetFramework,
-    convert: Callable[[ArrayLike], Array] | None,
-) -> Translation:
-    text, fields = target.write(program)
-    return Translation(program, arrangement.order(target.channels_last), convert, text, **fields)

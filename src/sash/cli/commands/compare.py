@@ -1,6 +1,7 @@
 import click
 
-from sash.cli.calls import omissions, parse_layer, parse_module
+from sash.cli.calls import parse_layer, parse_module
+from sash.cli.failures import tell
 from sash.ops.convolution import Convolve
 
 
@@ -24,12 +25,11 @@ def command(first: str, second: str, shapes: tuple[str, ...], as_json: bool) -> 
     from sash.porting.compare import compare
     from sash.porting.compare_sides import parameters_for
 
-    (op, own), (other, parameters) = parse_module(first), parse_module(second)
+    (op, own, _, _), (other, parameters, second_pad, second_notes) = parse_module(first), parse_module(second)
     if isinstance(op, Convolve) and isinstance(other, Convolve) and parameters and not own and len(shapes) == 1:
         lent = parameters_for(op, other.weights.read(parameters[0], None), has_bias=len(parameters) > 1)
         shapes = (*shapes, *map(str, lent))
-    op, input_shapes = parse_layer(first, shapes)
-    comparison = compare(op, other, *input_shapes, second_parameters=parameters)
-    if note := omissions(first) or omissions(second):
-        click.echo(f"sash: {note}", err=True)
+    op, input_shapes, pad, notes = parse_layer(first, shapes)
+    comparison = compare(op, other, *input_shapes, second_parameters=parameters, pads=(pad, second_pad))
+    tell(*dict.fromkeys(notes + second_notes))
     click.echo(comparison.to_json() if as_json else str(comparison))

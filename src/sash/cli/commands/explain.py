@@ -2,8 +2,10 @@ from pathlib import Path
 
 import click
 
-from sash.cli.calls import omissions, parse_layer
+from sash.cli.calls import parse_layer
+from sash.cli.failures import tell
 from sash.cli.saving import save
+from sash.porting.input_pad import explain_padded
 
 
 @click.command("explain")
@@ -25,10 +27,9 @@ def command(call: str, shapes: tuple[str, ...], as_json: bool, svg: Path | None)
     """
     if svg and svg.suffix.lower() != ".svg":
         raise click.BadParameter(f"the picture is SVG, so end the name {svg.name!r} with .svg.", param_hint="--svg")
-    op, input_shapes = parse_layer(call, shapes)
-    explanation = op.explain(*input_shapes)
+    op, input_shapes, pad, notes = parse_layer(call, shapes)
+    explanation = explain_padded(op, pad, *input_shapes) if pad else op.explain(*input_shapes)
     if svg:
         save(svg, explanation.to_svg().encode())
-    if note := omissions(call):
-        click.echo(f"sash: {note}", err=True)
+    tell(*notes)
     click.echo(explanation.to_json() if as_json else str(explanation))

@@ -1,19 +1,20 @@
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from math import prod
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 import numpy as np
 
 from sash.cli.calls import parse_call
-from sash.cli.drafts import drafting, handling, names_zarr
+from sash.cli.drafts import drafting, names_zarr
+from sash.cli.failures import tell
 from sash.cli.files import NpyFile, load, writing
 from sash.cli.layers import Runnable
+from sash.cli.zarr_outputs import remark_on
 from sash.cli.zarrs import ZarrArray
 from sash.errors import SashError, require_extra
 from sash.problems import Array
@@ -52,16 +53,16 @@ def command(
     files = [ZarrArray.open(path) if path.is_dir() else NpyFile.open(path) for path in inputs]
     plain = [file for file in files if isinstance(file, NpyFile)]
     with_zarr = len(plain) < len(files) or any(map(names_zarr, outputs))
-    with handling(_terminated, signal.SIGTERM):
-        if not with_zarr and scheduler is None and not (find_spec("dask") and _is_large(op, plain)):
-            _save(_one_each(op, op(*map(load, plain)), outputs), outputs)
-            return
-        require_extra("dask", "dask", *["zarr"] * with_zarr)
-        from sash.cli import streaming
+    if not with_zarr and scheduler is None and not (find_spec("dask") and _is_large(op, plain)):
+        _save(_one_each(op, op(*map(load, plain)), outputs), outputs)
+        return
+    require_extra("dask", "dask", *["zarr"] * with_zarr)
+    from sash.cli import streaming
 
-        results = _one_each(op, streaming.lazy_results(op, files), outputs)
-        with drafting(outputs) as drafts:
-            streaming.store(results, drafts, files[0], scheduler, sys.stderr.isatty() if progress is None else progress)
+    results = _one_each(op, streaming.lazy_results(op, files), outputs)
+    with drafting(outputs) as drafts:
+        streaming.store(results, drafts, files[0], scheduler, sys.stderr.isatty() if progress is None else progress)
+    tell(*filter(None, [remark_on(draft.destination) for draft in drafts if draft.is_zarr]))
 
 
 def _is_large(op: Runnable, files: Sequence[NpyFile]) -> bool:
@@ -89,9 +90,3 @@ def _save(arrays: Sequence[Array], outputs: Sequence[Path]) -> None:
                 # NumPy writes through a C stream of its own, and can miss a failure in the last bytes.
                 if os.fstat(file.fileno()).st_size != file.tell():
                     raise OSError("the disk took only part of it")
-
-
-def _terminated(*_: object) -> NoReturn:
-    """Unwind, which removes the drafts."""
-    click.echo("sash: terminated.", err=True)
-    sys.exit(128 + signal.SIGTERM)

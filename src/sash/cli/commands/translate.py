@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-import sash
-from sash.cli.calls import omissions, parse_layer
+from sash.cli.calls import parse_layer
+from sash.cli.failures import tell
 from sash.cli.saving import save
 from sash.porting.targets import NAMES
 
@@ -28,12 +28,13 @@ def command(call: str, shapes: tuple[str, ...], target: str, output: Path | None
     sash translate 'nn.AdaptiveAvgPool2d(7)' --shape 1,512,10,10 --to onnx -o pool.onnx
     sash translate 'tf.nn.conv2d(x, w, 2, "SAME")' --shape 1,224,224,3 --shape 7,7,3,64 --to torch
     """
-    op, input_shapes = parse_layer(call, shapes)
-    translation = sash.translate(op, *input_shapes, to=target)
+    from sash.porting.translation import translate_padded
+
+    op, input_shapes, pad, notes = parse_layer(call, shapes)
+    translation = translate_padded(op, pad, input_shapes, target)
     if output:
         model = translation.model
         save(output, str(translation).encode() if model is None else model.SerializeToString())
     else:
         click.echo(str(translation), nl=False)
-    if note := omissions(call):
-        click.echo(f"sash: {note}", err=True)
+    tell(*notes)

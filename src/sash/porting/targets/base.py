@@ -1,12 +1,13 @@
 """What a target is asked, and what it is given to write."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape, Windows
+from sash.geometry.borders import Mode
 from sash.geometry.policies import Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation
@@ -32,12 +33,13 @@ class TargetSteps:
     unbatched: bool  # the input lacks the batch axis that the steps expect
     indices: str | None = None  # their type
     parameters: dict[str, Shape] = field(default_factory=dict)
+    after: str = ""  # This says what the source does to its input first.
 
     def remarks(self) -> list[str]:
         """What the translation says of itself. The first holds the caller's text, in ASCII and on one line."""
         claims = ", ".join(sizes.describe(name) for name, sizes in self.sizes.items())
         remarks = [
-            f"Exactly {self.op!a}.",
+            f"Exactly {self.op!a}{self.after}.",
             f"Holds for finite float32 x of shape ({', '.join(self.sizes)}): {claims}.",
         ]
         if self.parameters:
@@ -50,6 +52,7 @@ class TargetFramework(ABC):
     channels_last = False
     composes = True  # else a translation is one call, and factors for its result
     takes_empty_batch = True
+    pad_modes: ClassVar[Mapping[Mode, str]] = {}  # These are its names for the pads that repeat cells.
     states_remainders = True  # else an axis has any size from some least one, or one size
 
     def shape(self, batch: int, channels: int, sizes: Shape) -> Shape:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from sash.dialects import onnx
 from sash.errors import require_extra
@@ -17,6 +17,7 @@ from sash.problems import Convolution
 
 class Onnx(TargetFramework):
     name = "onnx"
+    pad_modes: ClassVar = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
     states_remainders = False  # a symbolic size cannot
 
     def pools(self, reduction: Reduction, axes: Sequence[Axis], numbering: Numbering | None) -> Offers[Pool]:

@@ -48,9 +48,10 @@ class _Graph:
                 if wants_indices:
                     self.indices = "numbered"
                     self.nodes[-1].output.append(self.indices)
-            case steps.Pad(sides, value):
+            case steps.Pad(sides, value, mode):
                 lefts, rights = zip(*sides, strict=True)
-                self.apply("Pad", self.constant([0, 0, *lefts, 0, 0, *rights]), self.floats(value))
+                copying = {} if mode == "constant" else {"mode": mode}
+                self.apply("Pad", self.constant([0, 0, *lefts, 0, 0, *rights]), self.floats(value), **copying)
             case steps.Crop(sides):
                 starts, stops = [left for left, _ in sides], [-right or 2**63 - 1 for _, right in sides]
                 self.apply("Slice", *map(self.constant, (starts, stops, range(2, self.ndim))))

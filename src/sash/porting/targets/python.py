@@ -67,6 +67,8 @@ class PythonTarget(TargetFramework):
         match step:
             case steps.NativeCall():
                 return self.call(step, program)
+            case steps.Pad(sides, _, mode) if mode != "constant":
+                return [f"x = {self.pad(sides, '0').removesuffix(')')}, mode={self.pad_modes[mode]!r})"]
             case steps.Pad(sides, value):
                 return [f"x = {self.pad(sides, number(value))}"]
             case steps.Crop(sides):

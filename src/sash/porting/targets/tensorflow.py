@@ -22,6 +22,7 @@ _REDUCTIONS = {"adaptive_max_pool": "reduce_max", "adaptive_avg_pool": "reduce_m
 
 class TensorFlow(PythonTarget):
     name = "tensorflow"
+    pad_modes: ClassVar = {"reflect": "REFLECT", "symmetric": "SYMMETRIC"}
     imports = "import tensorflow as tf"
     channels_last = True
     forms: ClassVar = {

@@ -18,6 +18,7 @@ from sash.problems import Convolution
 
 class Torch(PythonTarget):
     name = "torch"
+    pad_modes: ClassVar = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}
     imports = "import torch\nimport torch.nn.functional as F"
     batch_optional = True
     forms: ClassVar = {
