@@ -1,7 +1,8 @@
 """Build sash, and run it in throwaway environments with the oldest and the newest versions that it declares.
 
 Each environment takes the wheel and then the git URL, which holds the last commit, with no extras. Last come pytest
-and a few seeds of every strategy's own tests.
+and a few seeds of every strategy's own tests. The run called `extras` takes the oldest PyTorch, Dask and Zarr that
+are declared, and runs their tests.
 """
 
 import argparse
@@ -21,6 +22,16 @@ from tests import ROOT
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHONS = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))
 FLOORS = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
+EXTRAS = [own for name in ("torch", "dask") for own in PROJECT["optional-dependencies"][name]]
+EXTRAS_FLOORS = [re.sub(r">=(.*)", r"==\1.*", own) for own in EXTRAS]
+EXTRAS_TOOLS = "pytest", "pytest-xdist", "expecttest", "onnx", "onnxruntime", "onnxscript", "xarray"
+EXTRAS_TESTS = [
+    "chunked",
+    "cli/test_streaming.py",
+    "cli/test_stores.py",
+    "torch/test_models.py",
+    "torch/test_backend.py",
+]
 PIP = "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile", "--only-binary", ":all:"
 VERSIONS = """
 import importlib.metadata, platform, sys
@@ -85,8 +96,15 @@ def try_out(folder, python, wheel, pins):
     print("The git URL passes.", flush=True)
     run(folder, python, *PIP, "pytest", "ml_dtypes", *pins)
     tests = shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
-    files = *sorted(tests.glob("kernels/test_*strategies.py")), tests / "runtime/test_runtime.py"
+    files = *sorted(tests.glob("strategies/test_*strategies.py")), tests / "runtime/test_runtime.py"
     run(folder, python, "-m", "pytest", "-q", *files)
+
+
+def try_extras(folder, python, wheel):
+    run(folder, python, *PIP, wheel, *EXTRAS_TOOLS, *EXTRAS_FLOORS)
+    run(folder, python, "-c", VERSIONS, "torch", "dask", "zarr")
+    tests = shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
+    run(folder, python, "-m", "pytest", "-q", "-n", "auto", "--tb=short", *(tests / name for name in EXTRAS_TESTS))
 
 
 def main():
@@ -94,13 +112,16 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.package", description=__doc__)
     for end, (version, _) in ends.items():
         parser.add_argument(f"--{end}", metavar="PYTHON", help=f"the interpreter to use in place of Python {version}")
-    parser.add_argument("--only", choices=ends)
+    parser.add_argument("--only", choices=[*ends, "extras"])
     options = parser.parse_args()
     with TemporaryDirectory(prefix="sash-package-") as temporary:
         base = Path(temporary).resolve()
         wheel = build(base)
-        for end in [options.only] if options.only else ends:
+        for end in [options.only] if options.only else [*ends, "extras"]:
             (folder := base / end).mkdir()
+            if end == "extras":
+                try_extras(folder, environment(folder, PYTHONS[0], options.oldest), wheel)
+                continue
             version, pins = ends[end]
             try_out(folder, environment(folder, version, getattr(options, end)), wheel, pins)
 
