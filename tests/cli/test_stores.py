@@ -107,7 +107,7 @@ def test_a_level_that_the_pyramid_does_not_list_is_mentioned(levels):
         ((2**21, 2**21), (2**10, 2**10), "2**17"),
         ((2**20, 2**20), (2**20, 2**20), "2**31"),
         ((0, 2**62), (1, 1), "too big"),
-        ((4, 4), (0, 4), "cannot load"),
+        ((4, 4), (-1, 4), "cannot load"),
     ],
 )
 def test_an_absurd_store_is_refused(shape, chunks, cause):
@@ -115,6 +115,21 @@ def test_an_absurd_store_is_refused(shape, chunks, cause):
     metadata = Path("a.zarr/.zarray")
     metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"shape": shape, "chunks": chunks}))
     assert cause in fail("run", "adaptive_avg_pool(1)", "a.zarr", "-o", "out.npy")
+
+
+@pytest.mark.filterwarnings("ignore:.*stored chunk shape")
+def test_chunks_of_no_cells_are_refused_unless_zarr_repairs_them():
+    zarr.create_array("a.zarr", shape=(4, 4), dtype="f4", fill_value=3, zarr_format=2)
+    metadata = Path("a.zarr/.zarray")
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"chunks": (0, 4)}))
+    command = "run", "max_pool(2)", "a.zarr", "-o", "out.npy"
+    try:
+        cells = zarr.open_array("a.zarr")[:]
+    except (ValueError, ZeroDivisionError):
+        assert "cannot load" in fail(*command)
+    else:
+        succeed(*command)
+        np.testing.assert_array_equal(np.load("out.npy"), sash.max_pool(cells, 2))
 
 
 @pytest.mark.parametrize("shape", [(0, 2**62), (1,) * 70])

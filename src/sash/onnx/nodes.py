@@ -51,7 +51,7 @@ def _stated_types(op_type: str, domain: str) -> dict[str, set[int]]:
     types: dict[str, set[int]] = {}
     for opset in (1, defs.onnx_opset_version()) if domain in DEFAULT_DOMAINS else ():
         for name, stated in defs.get_schema(op_type, opset).attributes.items() if defs.has(op_type, opset) else ():
-            types.setdefault(name, set()).add(stated.type.value)
+            types.setdefault(name, set()).add(stated.type.value)  # type: ignore[attr-defined]
     return types
 
 
