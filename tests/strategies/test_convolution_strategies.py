@@ -11,6 +11,7 @@ import pytest
 from sash.convolution import planning
 from sash.convolution.contraction import describe
 from sash.convolution.strategies import depthwise, direct, groups, pointwise, rows, weight_gradient, winograd
+from sash.epilogue import Epilogue
 from sash.geometry.axes import Axis
 from sash.problems import Convolution, ConvolutionTypes, arithmetic_dtype
 from sash.programs.factory import numbered
@@ -179,6 +180,29 @@ def test_contraction(name, seed, cases):
         arrays = Arrays(random, len(problem.image_shape), [usual ^ (random.random() < 0.15) for _ in range(3)])
         problem = if_taken(problem)
     cases(problem, lambda problem: if_taken(resized(random, problem)), check)
+
+
+@pytest.mark.parametrize("spaced", ["source", "destination", "residual"])
+def test_rows_of_one_cell_with_gaps_between_them(spaced):
+    """Such an array lies with its channels first, yet its rows cannot be read as one long row."""
+    random, dtype = Random(0), np.dtype("f4")
+    windows, epilogue = (Axis(200, 1), Axis(1, 1)), Epilogue(residual=True)
+    problem = Convolution(1, 1, 8, 8, windows, False, ConvolutionTypes.uniform(dtype), epilogue)
+    layouts = dict.fromkeys(["source", "residual", "destination"], Layout.dense(problem.input_shape, dtype))
+    layouts |= {spaced: Layout(problem.input_shape, dtype, (3200, 400, 2, 2))}
+    layouts["weights"], outputs = Layout.dense(problem.weight_shape, dtype), {"destination": layouts.pop("destination")}
+    inputs = {name: normal(random, layout) for name, layout in layouts.items()}
+
+    def choose(problem, contraction, sizes, target, options):
+        takers = [own for own in pointwise.candidates(contraction, target) if own.cycles(sizes) < np.inf]
+        return (takers or direct.candidates(contraction, target))[0]
+
+    def steps(operands, _):
+        return planning.plan(problem, operands, TARGETS[0], planning.Options(), choose).steps
+
+    (y,) = run_guarded(random, steps, inputs, outputs)
+    sums = reference.forward(problem, inputs["source"][1], inputs["weights"][1])
+    assert_close(y, sums + inputs["residual"][1], sum_bound(sums, dtype))
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])

@@ -143,11 +143,16 @@ def describe(problem: Convolution, operands: Mapping[str, Operand]) -> tuple[Con
     columns = source.shape, destination.shape, source.pitches, destination.pitches, residual.pitches
     sizes = [*map(AxisSizes, *columns)]
     channels = sizes.pop(1)
+    source_last, destination_last = bool(channels_last_in(source)), bool(channels_last_in(destination))
+    # With channels first a row has no gaps. A row of one cell may state any pitch, which a joined row must not inherit.
+    if not source_last and sizes[-1].inputs == 1:
+        sizes[-1] = sizes[-1]._replace(source_pitch=1)
+    if not destination_last and sizes[-1].outputs == 1:
+        sizes[-1] = sizes[-1]._replace(destination_pitch=1, residual_pitch=1)
     for number in range(1, len(axes)):
         if axes[number].is_pointwise and axes[number - 1].is_pointwise:
             _join(sizes, number)
 
-    source_last, destination_last = bool(channels_last_in(source)), bool(channels_last_in(destination))
     types = Type.of(source.dtype), Type.of(problem.types.accumulator), TypedEpilogue.of(problem.epilogue, operands)
     contraction = Contraction(problem.groups, written, read, tuple(axes), *types, source_last, destination_last)
     return contraction, ImageSizes(sizes, *channels[2:])
