@@ -21,16 +21,17 @@ def name_of(call: Call) -> str:
 
 
 def per_axis(value: Any, rank: int) -> list[Any]:
-    entries = list(value) if isinstance(value, list | tuple) else [value]
+    # Dynamo traces this file, and in PyTorch 2.8 it cannot follow `list | tuple`.
+    entries = list(value) if isinstance(value, (list, tuple)) else [value]
     return entries * rank if len(entries) == 1 else entries
 
 
 def stride_or_kernel(stride: Any, kernel: Any) -> Any:
-    return kernel if stride is None or (isinstance(stride, list | tuple) and not stride) else stride
+    return kernel if stride is None or (isinstance(stride, (list, tuple)) and not stride) else stride
 
 
 def is_paired(padding: Any) -> bool:
-    return any(isinstance(entry, list | tuple) for entry in per_axis(padding, 1))
+    return any(isinstance(entry, (list, tuple)) for entry in per_axis(padding, 1))
 
 
 def padding_mode(call: Call) -> Any:

@@ -19,7 +19,7 @@ _POOLS = (*_MAXIMA, "avg_pool", "adaptive_avg_pool")
 
 def run(call: Call, tensors: tuple[Any, ...]) -> Any:
     x = tensors[0]
-    foreign = torch.compiler.is_exporting() or private.is_under_functorch()
+    foreign = private.is_exporting() or private.is_under_functorch()
     if call[0] not in _POOLS or foreign or type(x) not in (Tensor, torch.nn.Parameter):
         return stock.run(call, tensors)
     if x.device.type != "cpu" or x.dtype not in FLOATS or x.numel() == 0:
@@ -33,9 +33,9 @@ def run(call: Call, tensors: tuple[Any, ...]) -> Any:
 
 def _encoded(value: Any, numbers: list[int]) -> str:
     """A literal in which each integer, which may be symbolic, is its place in `numbers`."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return "(" + "".join([_encoded(entry, numbers) + "," for entry in value]) + ")"
-    if value is None or isinstance(value, bool | str):
+    if value is None or isinstance(value, (bool, str)):
         return repr(value)
     numbers.append(value)
     return str(len(numbers) - 1)

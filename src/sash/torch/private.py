@@ -69,6 +69,11 @@ def convolves_channels_last(x: Tensor, weight: Tensor, *arguments: Any) -> bool:
     return bool(_conv_memory_format(x, weight, backend) != torch.contiguous_format)
 
 
+def is_exporting() -> bool:
+    """Dynamo in PyTorch 2.8 takes the public function to be true under `torch.compile` as well."""
+    return getattr(torch.compiler, "_is_exporting_flag", None) is not False and torch.compiler.is_exporting()
+
+
 def is_profiling() -> bool:
     return getattr(profiler, "_is_profiler_enabled", False)
 

@@ -27,7 +27,7 @@ def _sides(sizes: Any, kernel: Any, stride: Any, padding: Any, dilation: Any) ->
     rank = len(sizes)
     if not isinstance(padding, str):
         return [
-            (side[0], side[1]) if isinstance(side, list | tuple) else (side, side) for side in per_axis(padding, rank)
+            (side[0], side[1]) if isinstance(side, (list, tuple)) else (side, side) for side in per_axis(padding, rank)
         ]
     if padding not in ("same", "valid"):
         raise SashError(f"padding={padding!r} is not allowed here. Pass 'same', 'valid', numbers or pairs.")
@@ -42,6 +42,8 @@ def _sides(sizes: Any, kernel: Any, stride: Any, padding: Any, dilation: Any) ->
 
 def _at_least_zero(size: Any) -> Any:
     """Under jit.trace a size is a tensor, and under export a symbol."""
+    if isinstance(size, int):  # Dynamo in PyTorch 2.8 cannot trace `sym_max` of plain numbers.
+        return max(0, size)
     return size.clamp(min=0) if isinstance(size, Tensor) else torch.sym_max(0, size)  # type: ignore[no-untyped-call]
 
 
