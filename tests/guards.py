@@ -164,10 +164,15 @@ def check_sizes(problem, resized, check):
 
 
 def _run_at_length(cases, *options):
-    sizes, sample = int(os.environ.get("SASH_TEST_SIZES", 16)), 12
+    sizes, sample = int(os.environ.get("SASH_TEST_SIZES", 16)), 12  # Every test's step through the seeds divides 12.
     pytest = [sys.executable, "-m", "pytest", "-q", *FILES]
-    listed = subprocess.check_output([*pytest, "--collect-only"], env=os.environ | {"SASH_TEST_SEEDS": str(sample)})
-    seeds = int(cases) * sample // (sizes * listed.count(b"::")) + sample // 2  # a few tests take no seed
+
+    def count_tests(seeds):
+        settings = {"SASH_TEST_SEEDS": str(seeds)}
+        return subprocess.check_output([*pytest, "--collect-only"], env=os.environ | settings).count(b"::")
+
+    seeded = count_tests(2 * sample) - count_tests(sample)  # The tests that take no seed draw no cases.
+    seeds = -(-int(cases) * sample // (sizes * seeded))
     settings = {"SASH_TEST_SEEDS": str(seeds), "SASH_TEST_SIZES": str(sizes)}
     return subprocess.call([*pytest, "-n", "auto", *options], env=os.environ | settings)
 
