@@ -176,6 +176,7 @@ def test_results_and_gradients_go_into_the_callers_arrays():
 def test_a_new_size_or_layer_is_not_a_new_kernel():
     script = """
 from sash.codegen import schedule
+sash.set_winograd(False)
 def kernels_after(filters, channels, kernel, stride, sizes):
     layer = sash.dialects.torch.conv2d(stride, padding=1).bind(np.ones((filters, channels, kernel, kernel), np.float32))
     for size in sizes:
@@ -203,7 +204,7 @@ def test_packed_weights_stay_within_five_times_the_weights_at_any_sizes(channels
         (packed,) = layer._packed.values()
         assert sum(copy.nbytes for copy in packed.copies.values()) <= 5 * weight.nbytes
         strategies.add(OP.explain(x.shape, weight.shape).strategy)
-    assert strategies == {"direct", "winograd"}
+    assert "winograd" in strategies and strategies & {"direct", "clipped"}
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [((128, 128), "e"), ((20, 512), "f"), ((128, 128), "f")], ids=str)
@@ -257,6 +258,8 @@ def innermost_loops(text):
         ((64, 8, 5, 5), 8, False),
         ((128, 1, 3, 3), 64, False),
         ((64, 1, 7, 7), 64, False),
+        ((48, 4, 3, 3), 16, False),
+        ((1, 64, 3, 3), 1, False),
         ((64, 1, 3, 3), 64, True),
     ],
     ids=str,

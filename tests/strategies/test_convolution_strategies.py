@@ -9,8 +9,19 @@ import numpy as np
 import pytest
 
 from sash.convolution import planning
+from sash.convolution.blocking import filters_in_lanes, groups_in_lanes, has_thin_groups
 from sash.convolution.contraction import describe
-from sash.convolution.strategies import depthwise, direct, groups, pointwise, rows, weight_gradient, winograd
+from sash.convolution.strategies import (
+    clipped,
+    depthwise,
+    direct,
+    dots,
+    groups,
+    pointwise,
+    rows,
+    weight_gradient,
+    winograd,
+)
 from sash.epilogue import Epilogue
 from sash.geometry.axes import Axis
 from sash.problems import Convolution, ConvolutionTypes, arithmetic_dtype
@@ -36,16 +47,22 @@ STRATEGIES = {
     "in place": direct,
     "depthwise": depthwise,
     "groups": groups,
+    "clipped": clipped,
+    "dots": dots,
     "pointwise": pointwise,
     "rows": rows,
     "winograd": winograd,
 }
 
 
-def random_axis(random, longest, three_taps, strides=(1, 1, 2, 2, 3, 5)):
+def random_axis(random, longest, overlaps, strides=(1, 1, 2, 2, 3, 5)):
     while True:
-        kernel, stride = (3, 1) if three_taps else (random.choice([1, 1, 2, 3, 4, 7]), random.choice(strides))
-        dilation = random.choice([1, 1, 1, 2, 3] + [11] * (not three_taps))
+        kernel, stride = random.choice([1, 1, 2, 3, 4, 7]), random.choice(strides)
+        dilation = random.choice([1, 1, 1, 2, 3, 11])
+        if overlaps:
+            stride = random.choice([1, 1, 1, 2, 2, 3, 4])
+            kernel = stride + random.choice([1, 2, 2, 2, 3, 4, 6, 10])
+            dilation = random.choice([1, 1, 1, 2, 3]) if stride == 1 else 1
         left, right = (random.choice([0, 0, 1, kernel // 2 * dilation, random.randint(0, 9)]) for _ in range(2))
         axis = Axis(random.randint(1, longest), kernel, stride, dilation, left, right - (random.random() < 0.1))
         if axis.outputs > 0:
@@ -54,22 +71,26 @@ def random_axis(random, longest, three_taps, strides=(1, 1, 2, 2, 3, 5)):
 
 def random_problem(random, name):
     rank = random.choice([1, 2, 2, 2, 3])
-    three_taps = [name == "winograd" and random.random() < 0.8 for _ in range(rank)]
-    three_taps[random.randrange(rank)] = name == "winograd"
-    windows = tuple(random_axis(random, {1: 300, 2: 30, 3: 9}[rank], three) for three in three_taps)
+    overlapping = [name == "winograd" and random.random() < 0.8 for _ in range(rank)]
+    overlapping[random.randrange(rank)] = name == "winograd"
+    windows = tuple(random_axis(random, {1: 300, 2: 30, 3: 9}[rank], own) for own in overlapping)
     if name == "pointwise":
         windows = tuple(Axis(axis.size, 1) for axis in windows)
-    if name == "depthwise":
+    if name == "clipped" and random.random() < 0.3:
+        count, sides = random.choice([8, 19]), [random.choice([1, 2, 4]), 4]
+    elif name == "depthwise":
         count, sides = random.choice([1, 2, 3, 8, 19, 70, 150]), [1, 1]
     elif name == "groups":
         count, sides = random.choice([2, 3, 8, 19, 70, 150]), [random.choice([1, 1, 1, 2, 3, 4]) for _ in range(2)]
     elif name == "rows":
         count, sides = random.choice([1, 3]), [1, random.choice([1, 1, 5])]
-        windows = (*windows[:-1], random_axis(random, 90, three_taps=False, strides=[1]))
+        windows = (*windows[:-1], random_axis(random, 90, overlaps=False, strides=[1]))
+    elif name == "dots":
+        count, sides = random.choice([1, 1, 3]), [random.choice([1, 1, 2, 3]), random.choice([8, 13, 16, 37, 64, 530])]
     elif name == "in place":
         count, sides = random.choice([1, 1, 2]), [random.choice([16, 64, 80, 192]), random.choice([3, 16, 256])]
     else:
-        choices = [8, 16, 24, 37, 130, 150] + [1, 3, 4] * (name != "winograd")
+        choices = [1, 3, 4, 8, 16, 24, 37, 130, 150]
         count, sides = random.choice([1, 1, 1, 2, 3]), [random.choice(choices) for _ in range(2)]
     dtype = np.dtype(random.choice(FLOATS[: 6 if name == "in place" else None]))
     types = ConvolutionTypes.uniform(dtype)
@@ -138,7 +159,13 @@ def test_contraction(name, seed, cases):
     target, accumulates, kept_bytes = random_target(random), random.random() < 0.3, random.choice([None, 2**40])
 
     def takers(contraction, sizes):
-        found = STRATEGIES[name].candidates(contraction, target, *[kept_bytes] * (name == "winograd"))
+        if name == "clipped":
+            blocking = (groups_in_lanes if has_thin_groups(contraction, target) else filters_in_lanes)(
+                contraction, target
+            )
+            found = clipped.candidates(contraction, blocking, target)
+        else:
+            found = STRATEGIES[name].candidates(contraction, target, *[kept_bytes] * (name == "winograd"))
         return [strategy for strategy in found if strategy.cycles(sizes) < np.inf]
 
     def choose(problem, contraction, sizes, target, options):  # A copy into another layout may not suit the strategy.

@@ -21,6 +21,11 @@ from sash.runtime.memory import address
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 
+def record_table(records: Sequence[tuple[Any, ...]]) -> Address:
+    """Put records that hold other records into memory."""
+    return table([[*_flattened(record)] for record in records])
+
+
 def table(rows: ArrayLike | Sequence[Any], dtype: DTypeLike = np.int64) -> Address:
     """Put numbers, or flat records of numbers, into memory. Addresses among them stay alive with the table."""
     words = np.ascontiguousarray(rows, dtype)

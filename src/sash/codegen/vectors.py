@@ -1,6 +1,6 @@
 """Moving elements between the lanes of vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sash.jit.types import U8
 from sash.jit.values import Value
@@ -54,6 +54,27 @@ def in_order(vectors: Vectors, order: list[int]) -> Vectors:
 def fenced(vectors: Vectors) -> Vectors:
     """LLVM moves no shuffle of these floats into the arithmetic that made them."""
     return tuple(own if own.type.is_integer else own.intrinsic("arithmetic.fence") for own in vectors)
+
+
+def folded(groups: Sequence[Vectors], combine: Callable[[Vectors, Vectors], Vectors]) -> Sequence[Vectors]:
+    """Lane i of the results, laid end to end, combines all the 2**n lanes of groups[i].
+
+    Each step pairs the groups and halves the lanes that each has, so a full set costs about one step a group.
+    """
+    lanes, distance = groups[0][0].lanes, 1
+    while distance < lanes:
+        straight = [lane + lanes * bool(lane & distance) for lane in range(lanes)]
+        crossed = [(lane ^ distance) + lanes * bool(lane & distance) for lane in range(lanes)]
+        pairs = zip(groups[::2], [*groups[1::2], groups[-1]], strict=False)
+        groups = [combine(shuffled(a, straight, b), shuffled(a, crossed, b)) for a, b in pairs]
+        distance *= 2
+    return groups
+
+
+def lane_sums(vectors: Sequence[Value]) -> list[Value]:
+    """The sum of each vector's lanes."""
+    lanes, sums = vectors[0].lanes, folded([(own,) for own in vectors], lambda a, b: (a[0] + b[0],))
+    return [sums[number // lanes][0].lane(number % lanes) for number in range(len(vectors))]
 
 
 def transposed(rows: Sequence[Value], side: int) -> list[Value]:

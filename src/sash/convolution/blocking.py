@@ -5,7 +5,7 @@ None of it depends on the size of the image, so one packed copy of the weights s
 
 from dataclasses import dataclass
 from itertools import accumulate
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 from sash.codegen.sizes import power_of_two_below, round_up
@@ -15,7 +15,6 @@ from sash.geometry.axes import ceil_div
 from sash.jit.target import Target
 
 MOST_CHANNELS = 128  # A staged cell is at most this wide, so that a tile of a few hundred positions fits in L2.
-_FEWEST_CHANNELS = 16
 
 
 class Panel(NamedTuple):
@@ -66,14 +65,8 @@ def filters_in_lanes(contraction: Contraction, target: Target, most_channels: in
         Panel(0, start, min(width, filters - start), width) for start, width in zip(starts, widths, strict=False)
     )
     if not most_channels:
-        # A panel's block streams well from L2 at one and a half times the size of L1, and larger blocks mean fewer
-        # passes over the accumulators.
-        taps = prod(
-            ceil_div(axis.kernel, axis.stride // gcd(axis.stride, axis.dilation) if axis.transposed else 1)
-            for axis in contraction.axes
-        )
-        fitting = target.l1_bytes * 3 // 2 // (taps * widths[0] * contraction.accumulator.bytes)
-        most_channels = min(max(fitting, _FEWEST_CHANNELS), MOST_CHANNELS)
+        # The taps of a window read the same cells again, so those should stay in L1.
+        most_channels = MOST_CHANNELS if prod(contraction.kernel) == 1 else MOST_CHANNELS // 2
     vector = target.vector_bytes // contraction.accumulator.bytes
     blocks = even_blocks(contraction.channels, most_channels // vector * vector, vector)
     return Blocking("filters", lanes, contraction.groups, panels, blocks)
@@ -96,6 +89,13 @@ def groups_in_lanes(contraction: Contraction, target: Target) -> Blocking:
         for filter in range(contraction.filters)
     )
     return Blocking("groups", lanes, 1, panels, (range(contraction.channels),))
+
+
+def may_have_groups_in_lanes(contraction: Contraction, target: Target) -> bool:
+    """Whether the groups fill the lanes about as well as a group's filters do, or better."""
+    lanes = target.vector_bytes // contraction.accumulator.bytes
+    is_narrow = contraction.filters % lanes > 0 and max(contraction.filters, contraction.channels) <= 16
+    return is_narrow and contraction.groups > min(contraction.filters, lanes) // 2 and contraction.groups > 1
 
 
 def has_thin_groups(contraction: Contraction, target: Target) -> bool:

@@ -10,7 +10,7 @@ are inserted between its inputs, and no two positions write the same output.
 
 import functools
 from collections.abc import Mapping
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from sash.codegen.epilogue import TypedEpilogue
@@ -58,6 +58,19 @@ class AxisTaps(NamedTuple):
     def taps(self) -> list[list[Tap]]:
         """The taps of each phase, in order of shift."""
         return _taps(self)
+
+    @property
+    def first_and_gap(self) -> tuple[int, int]:
+        """Every tap's shift is the first plus a multiple of the gap. With one shift, the gap is 0."""
+        shifts = [tap.shift for phase in self.taps for tap in phase] or [0]
+        first = min(shifts)
+        return first, gcd(*(shift - first for shift in shifts))
+
+    @property
+    def gaps(self) -> list[list[Tap]]:
+        """The taps again, with each shift as that multiple."""
+        first, gap = self.first_and_gap
+        return [[Tap((shift - first) // (gap or 1), number) for shift, number in phase] for phase in self.taps]
 
 
 @functools.lru_cache(maxsize=64)

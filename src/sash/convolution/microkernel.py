@@ -29,8 +29,8 @@ from sash.runtime.memory import CACHE_LINE
 
 LONGEST_CHAIN = 640  # Rounding errors grow with the additions into one register, so a call makes at most so many.
 
-# What lies in the lanes decides which operand is broadcast: the input, neither, or the weight.
-LanesHold = Literal["filters", "groups", "cells"]
+# What lies in the lanes decides which operand is broadcast: the input with filters, the weight with cells, or neither.
+LanesHold = Literal["filters", "groups", "cells", "channels"]
 
 # For each number of registers, the rows of a tile by its vectors. Each leaves a register for every vector of weights
 # and one for an input, and has at least the 8 accumulators that hide the latency of two FMA units. More than 8 rows
@@ -134,6 +134,8 @@ class Microkernel(Routine):
     lanes_hold: LanesHold = "filters"
     strided: bool = False  # If not, the inputs of a run are adjacent and the weights are packed.
     has_remainder: bool = True  # If not, every run is a whole number of unrolled loops, which frees some registers.
+    # If a tile's vectors are separate panels, they lie so far apart in the weights and in the accumulators.
+    vector_pitches: tuple[Index, Index] | None = None
     fetches_upcoming: bool = False  # This hides the wait for weights that come from memory, and costs others 5%.
     weights_ahead: int = 0  # This many elements ahead, its own weights are prefetched. It pays if the rows are few.
     epilogue: TypedEpilogue | None = None  # This is for accumulators that lie in the destination itself.
@@ -157,14 +159,14 @@ class Microkernel(Routine):
                 next_row.set(first + height)
                 _prefetch(code, call.prefetches, prefetched)
                 accumulators = Accumulators(code, self.element, height, self.tile.vectors, self.tile.lanes)
-                inputs = [call.input.of(self.element) + offset for offset in _entries(call.input_rows, first, height)]
+                inputs = [call.input.of(self.element) + offset for offset in entries(call.input_rows, first, height)]
                 with code.loop(0, call.run_count) as number:
                     run = Records(code, Run, call.runs)[number]
                     skipped = (run.first_tap * panel_bytes + part.get() * run.taps) * call.channels
                     upcoming = Upcoming(code.variable(call.upcoming_weights.as_integer() + skipped), share)
                     self.multiply_run(code, call, accumulators, inputs, run, _entry(call.run_offsets, number), upcoming)
                 part.set(part.get() + share)
-                self._store(code, call, accumulators, first)
+                self.store(code, call, accumulators, first)
         code.leave(prefetched.get())
 
     def multiply_run(
@@ -198,18 +200,20 @@ class Microkernel(Routine):
         if self.lanes_hold == "cells":
             vectors = [weights.load().splat(lanes)]
         else:
-            vectors = [(weights + lane).load(lanes) for lane in range(0, width, lanes)]
+            pitch = self.vector_pitches[0] if self.vector_pitches else lanes
+            vectors = [(weights + vector * pitch).load(lanes) for vector in range(self.tile.vectors)]
         for lane in range(0, width if self.weights_ahead else 0, CACHE_LINE // self.element.bytes):
             (weights + (lane + self.weights_ahead)).prefetch()
         for row, place in enumerate(inputs):
             accumulators.add_products(row, place.load(0 if self.lanes_hold == "filters" else lanes), vectors)
 
-    def _store(self, code: Builder, call: MicrokernelCall, accumulators: Accumulators, first: Index) -> None:
+    def store(self, code: Builder, call: MicrokernelCall, accumulators: Accumulators, first: Index) -> None:
         """Every load comes before any store, because a tile that passes the last row has that row again."""
         lanes, height = self.tile.lanes, len(accumulators.rows)
-        starts = [call.accumulators.of(self.element) + own for own in _entries(call.accumulator_rows, first, height)]
+        starts = [call.accumulators.of(self.element) + own for own in entries(call.accumulator_rows, first, height)]
+        pitch = self.vector_pitches[1] if self.vector_pitches else lanes
         tile = [
-            (row, vector * lanes, total)
+            (row, vector * pitch, total)
             for row, own in enumerate(accumulators.rows)
             for vector, total in enumerate(own)
         ]
@@ -218,7 +222,7 @@ class Microkernel(Routine):
                 total.set(total.get() + (starts[row] + lane).load(lanes))
         if epilogue := self.epilogue:
             with code.when(call.finishes > 0):
-                residuals = [call.residual_offset + own for own in _entries(call.residual_rows, first, height)]
+                residuals = [call.residual_offset + own for own in entries(call.residual_rows, first, height)]
                 for row, lane, total in tile:
                     place = call.first_channel + lane, residuals[row] + lane
                     total.set(epilogue.apply(call.operands, total.get(), *place, lanes_are_channels=True))
@@ -230,7 +234,7 @@ def _entry(offsets: Pointer, number: Index) -> Value:
     return (offsets.of(I64) + number).load()
 
 
-def _entries(offsets: Pointer, first: Index, count: int) -> list[Value]:
+def entries(offsets: Pointer, first: Index, count: int) -> list[Value]:
     start = offsets.of(I64) + first
     return [(start + number).load() for number in range(count)]
 

@@ -3,14 +3,14 @@
     packed[group][channel block][point][panel][tap][channel of the block][lane of the panel]
 
 One block of one panel is a matrix with a row for each tap and channel. Only Winograd has more than one point, and there
-the points take the place of the taps along the transformed axes.
+the pieces take the place of the taps.
 """
 
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from math import gcd, prod
 from typing import NamedTuple
 
@@ -22,14 +22,15 @@ from sash.codegen.schedule import Arguments, Schedule, known
 from sash.codegen.vectors import SQUARE_BYTES, transposed
 from sash.convolution.blocking import Blocking
 from sash.convolution.contraction import Contraction
-from sash.convolution.winograd_matrices import OUTPUT_SIZES, apply, matrices, shared_points
+from sash.convolution.winograd_matrices import Form, apply, matrices, most_points
+from sash.convolution.winograd_pieces import Cut, weights_by_point
 from sash.geometry.axes import Shape
 from sash.jit.builder import Builder
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
 from sash.jit.types import I64, Type
-from sash.jit.values import Index, Value, constant, minimum, pick
+from sash.jit.values import Index, Value, constant, minimum, pick, select
 from sash.problems import Array
 from sash.runtime.layout import Layout
 from sash.runtime.lazy import cached_property
@@ -44,14 +45,11 @@ class Packing:
     kernel: Shape
     transposed: bool  # Then the weights' filters and channels change places, and the kernel is flipped.
     element: Type
-    winograd_axes: tuple[int, ...] = ()  # These axes of the kernel are transformed.
-    winograd_outputs: int = 0  # This is the m of F(m, 3).
+    cuts: tuple[Cut, ...] = ()  # Winograd has one for each axis of the kernel.
 
     @staticmethod
-    def of(contraction: Contraction, blocking: Blocking, axes: tuple[int, ...] = (), outputs: int = 0) -> "Packing":
-        return _shared(
-            Packing(blocking, contraction.kernel, contraction.transposed, contraction.accumulator, axes, outputs)
-        )
+    def of(contraction: Contraction, blocking: Blocking, cuts: tuple[Cut, ...] = ()) -> "Packing":
+        return _shared(Packing(blocking, contraction.kernel, contraction.transposed, contraction.accumulator, cuts))
 
     def __hash__(self) -> int:
         return self._hash
@@ -59,16 +57,12 @@ class Packing:
     @cached_property
     def _hash(self) -> int:
         """A frozen layer looks its packing up on every call."""
-        return hash((self.blocking, self.kernel, self.transposed, self.element, self.winograd_outputs))
-
-    @cached_property
-    def taps_a_point(self) -> int:
-        return prod(self.kernel) // int(3 ** len(self.winograd_axes))
+        return hash((self.blocking, self.kernel, self.transposed, self.element, self.cuts))
 
     @cached_property
     def taps(self) -> int:
         """So many weights are stored for each filter and channel."""
-        return self.taps_a_point * int((self.winograd_outputs + 2) ** len(self.winograd_axes))
+        return prod([cut.products for cut in self.cuts] or self.kernel)
 
     @cached_property
     def first_lanes(self) -> list[int]:
@@ -78,15 +72,20 @@ class Packing:
     @cached_property
     def pitches(self) -> "PackedPitches":
         channel = self.taps * self.blocking.width
-        return PackedPitches(
-            channel * self.blocking.channel_blocks[-1].stop, channel, self.blocking.width, self.taps_a_point
-        )
+        return PackedPitches(channel * self.blocking.channel_blocks[-1].stop, channel, self.blocking.width, self.taps)
 
     @cached_property
     def layout(self) -> Layout:
         return Layout(
             (self.blocking.looped_groups * known(self.pitches.group),), np.dtype(f"f{self.element.bytes}"), (1,)
         )
+
+
+class PackedTaps(NamedTuple):
+    """The taps of one point, among those of all."""
+
+    first: Index
+    taps: Index
 
 
 @dataclass(frozen=True)
@@ -96,11 +95,14 @@ class PackedPitches:
     group: Index
     channel: Index
     lanes: Index  # All the panels together have so many.
-    taps_a_point: Index
+    taps: Index
 
-    def offset(self, group: Index, first_channel: Index, channels: Index, first_lane: Index, point: Index = 0) -> Index:
+    def offset(
+        self, group: Index, first_channel: Index, channels: Index, first_lane: Index, point: PackedTaps | None = None
+    ) -> Index:
         """The channels are those of the matrix's block, and the lane is its panel's first."""
-        within_the_block = (point * self.lanes + first_lane) * (self.taps_a_point * channels)
+        first, taps = point or (0, self.taps)
+        within_the_block = (first * self.lanes + first_lane * taps) * channels
         return group * self.group + first_channel * self.channel + within_the_block
 
 
@@ -258,28 +260,75 @@ class Pack(Schedule):
 
 @dataclass(frozen=True)
 class PackTransformed(Pack):
-    """Gathers each matrix in scratch, and applies Winograd's weight transform to it."""
+    """Gathers each matrix in scratch, and applies Winograd's weight transform to each of its pieces."""
 
-    outputs: int
-    axes: int
+    forms: tuple[Form, ...]  # These are of the axes that are transformed.
     lanes: int
-    largest_matrix: Index
+    pieces: Index  # This is the table that `_list_pieces` gives.
+    piece_count: Index
+    taps: Index  # After the kernel's taps, the scratch has one of zeros, and one for the points that are not stored.
+    largest_tap: Index
 
     def scratch_bytes(self) -> Index:
-        return self.largest_matrix * self.walk.packed.bytes
+        return (self.taps + 2) * self.largest_tap * self.walk.packed.bytes
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
-        gathered, taps = arguments.scratch.of(self.walk.packed), int(3**self.axes)
-        with self.walk.each_matrix(code, arguments) as matrix:
-            self.walk.gather(code, matrix._replace(packed=gathered))
-            tap_pitch = matrix.block.rows // taps * matrix.panel.width
-            point_pitch = self.walk.packed_pitches.offset(0, 0, matrix.block.channels, 0, point=1)
+        gathered, walk = arguments.scratch.of(self.walk.packed), self.walk
+        taps, points = prod(form.taps for form in self.forms), prod(form.points for form in self.forms)
+        with walk.each_matrix(code, arguments) as matrix:
+            walk.gather(code, matrix._replace(packed=gathered))
+            channels, lane = matrix.block.channels, matrix.panel.first_lane
+            tap_pitch, block = (
+                channels * matrix.panel.width,
+                matrix.packed + -(lane * walk.packed_pitches.taps * channels),
+            )
             with code.loop(0, tap_pitch, self.lanes) as offset:
-                square = [(gathered + (offset + tap * tap_pitch)).load(self.lanes) for tap in range(taps)]
-                # The largest transform serves every m, so that a point has the same bits in every packing.
-                points = apply(matrices(OUTPUT_SIZES[-1]).weight, square, self.axes)
-                for number, point in enumerate(shared_points(self.outputs, OUTPUT_SIZES[-1], self.axes)):
-                    (matrix.packed + (offset + number * point_pitch)).store(points[point])
+                (gathered + (self.taps * tap_pitch + offset)).store(constant(code, walk.packed.by(self.lanes), 0))
+            with code.loop(0, self.piece_count) as piece:
+                entry = code.pointer(self.pieces, I64) + piece * (taps + 3 * points)
+                sources = [gathered + (entry + tap).load() * tap_pitch for tap in range(taps)]
+                places, unused = [], gathered + (self.taps + 1) * tap_pitch
+                for point in range(points):
+                    number, first, count = ((entry + (taps + 3 * point + word)).load() for word in range(3))
+                    start = walk.packed_pitches.offset(0, 0, channels, lane, PackedTaps(first, count))
+                    own = block + (start + number * tap_pitch)
+                    places.append(Pointer(select(number < 0, unused.address, own.address), walk.packed))
+                with code.loop(0, tap_pitch, self.lanes) as offset:
+                    square = [(source + offset).load(self.lanes) for source in sources]
+                    for place, vector in zip(places, self._transformed(square), strict=True):
+                        (place + offset).store(vector)
+
+    def _transformed(self, square: Sequence[Value]) -> list[Value]:
+        """The largest form serves every m, so that a point has the same bits in every packing."""
+        largest = [Form(most_points(len(self.forms)) + 1 - form.taps, form.taps) for form in self.forms]
+        vectors = apply([matrices(form).weight for form in largest], square)
+        by_point = dict(zip(product(*(range(form.points) for form in largest)), vectors, strict=True))
+        return [by_point[point] for point in product(*map(Form.points_among, self.forms, largest))]
+
+
+def _list_pieces(packing: Packing) -> list[list[int]]:
+    """For each piece of the kernel: its taps, and for each point its number there (or -1) and the `PackedTaps`."""
+    cuts, by_point, entries = packing.cuts, weights_by_point(packing.cuts), []
+    numbers = [[{own: n for n, own in enumerate(cut.at(point))} for point in range(cut.form.points)] for cut in cuts]
+    for pieces in product(*(cut.pieces for cut in cuts)):
+        entry = [
+            _row_major(tap, packing.kernel, otherwise=prod(packing.kernel))
+            for tap in product(*(piece.taps for piece in pieces))
+        ]
+        for point, (first, kernel) in by_point.items():
+            place = [own[number].get(piece) for own, number, piece in zip(numbers, point, pieces, strict=True)]
+            entry += _row_major(place, kernel, otherwise=-1), first, prod(kernel)
+        entries.append(entry)
+    return entries
+
+
+def _row_major(coordinates: Sequence[int | None], shape: Shape, otherwise: int) -> int:
+    number = 0
+    for coordinate, size in zip(coordinates, shape, strict=True):
+        if coordinate is None:
+            return otherwise
+        number = number * size + coordinate
+    return number
 
 
 @dataclass(frozen=True)
@@ -303,11 +352,12 @@ class Unpack(Pack):
 @functools.lru_cache(maxsize=1024)
 def _step(packing: Packing, weights: Layout, target: Target, *, unpacks: bool) -> Step:
     """It has stand-ins for its operands, and so serves all layers and sizes that have this packing."""
-    walk, blocking, axes = _walk(packing, weights), packing.blocking, len(packing.winograd_axes)
+    walk, blocking = _walk(packing, weights), packing.blocking
     schedule = (Unpack if unpacks else Pack)(walk)
-    if axes:
-        largest = prod(packing.kernel) * blocking.most_channels * max(panel.width for panel in blocking.panels)
-        schedule = PackTransformed(walk, packing.winograd_outputs, axes, blocking.lanes, RunTime(largest))
+    if packing.cuts:
+        forms, pieces = tuple([cut.form for cut in packing.cuts if cut.is_transformed]), _list_pieces(packing)
+        sizes = len(pieces), prod(packing.kernel), blocking.most_channels * max(own.width for own in blocking.panels)
+        schedule = PackTransformed(walk, forms, blocking.lanes, table(pieces), *map(RunTime, sizes))
     operands = {"weights": Operand(Buffer(0), weights), "packed": Operand(Buffer(0), packing.layout)}
     return schedule.step(operands, target, cycles=packing.layout.shape[0])
 
@@ -319,13 +369,8 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
     lane_pitch = group_pitch if blocking.lanes_hold == "groups" else filter_pitch
 
     taps = np.zeros((), np.int64)
-    for axis in [
-        *packing.winograd_axes,
-        *(axis for axis in range(len(tap_pitches)) if axis not in packing.winograd_axes),
-    ]:
-        taps = np.add.outer(
-            taps, np.arange(packing.kernel[axis])[:: -1 if packing.transposed else 1] * tap_pitches[axis]
-        )
+    for size, pitch in zip(packing.kernel, tap_pitches, strict=True):
+        taps = np.add.outer(taps, np.arange(size)[:: -1 if packing.transposed else 1] * pitch)
     lengths = set(map(len, blocking.channel_blocks))
     rows = {length: np.add.outer(taps, np.arange(length) * channel_pitch).ravel() for length in lengths}
 

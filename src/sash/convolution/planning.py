@@ -9,10 +9,20 @@ from dataclasses import replace
 from math import inf, prod
 from typing import NamedTuple
 
-from sash.convolution.blocking import has_thin_groups
+from sash.convolution.blocking import filters_in_lanes, groups_in_lanes, has_thin_groups, may_have_groups_in_lanes
 from sash.convolution.contraction import Contraction, ImageSizes, channels_last_in, describe
 from sash.convolution.packing import Packing, pack_step
-from sash.convolution.strategies import depthwise, direct, groups, pointwise, rows, weight_gradient, winograd
+from sash.convolution.strategies import (
+    clipped,
+    depthwise,
+    direct,
+    dots,
+    groups,
+    pointwise,
+    rows,
+    weight_gradient,
+    winograd,
+)
 from sash.convolution.strategies.base import Strategy
 from sash.copying.reorder import reorder_steps
 from sash.copying.strips import strip_step
@@ -26,6 +36,7 @@ from sash.runtime.layout import Layout, order_of
 from sash.runtime.steps import Operand, Step
 
 _MOST_KEPT_COPIES = 5
+_GAIN_FOR_ONE_KIND = 1.3  # For so much, a layer keeps only Winograd's copy, and uses it on small planes too.
 _SMALL_PACKING = 2**18
 _MOST_LAYERS = 1024
 
@@ -50,22 +61,44 @@ def _direct_candidates(contraction: Contraction, target: Target) -> Sequence[Str
     if contraction.accumulator not in (F32, F64):
         raise ValueError(f"products are summed in float32 or float64, not in {contraction.accumulator}")
     found: list[Strategy] = [*depthwise.candidates(contraction, target)]
-    if has_thin_groups(contraction, target):
-        return [*found, *groups.candidates(contraction, target), *rows.candidates(contraction, target)]
-    for module in direct, rows, pointwise:
+    is_thin = has_thin_groups(contraction, target)
+    if is_thin or may_have_groups_in_lanes(contraction, target):
+        found += groups.candidates(contraction, target)
+    for module in (rows,) if is_thin else (direct, rows, dots, pointwise):
         found += module.candidates(contraction, target)
+    blocking = (groups_in_lanes if is_thin else filters_in_lanes)(contraction, target)
+    found += clipped.candidates(contraction, blocking, target)
     return found
 
 
 @functools.lru_cache(maxsize=_MOST_LAYERS)
 def _all_candidates(contraction: Contraction, target: Target, most_kept_bytes: int | None) -> Sequence[Strategy]:
-    plain, fast = _direct_candidates(contraction, target), winograd.candidates(contraction, target, most_kept_bytes)
-    packings = {strategy.packing for strategy in (*plain, *fast)}
-    if not fast or most_kept_bytes is None or sum(own.layout.size for own in packings) <= most_kept_bytes:
-        return [*plain, *fast]
-    # Sizes that took turns would evict each other's copy. So the kind that is faster on a large image serves them all.
-    tiled = [strategy for strategy in (*plain, *fast) if isinstance(strategy, direct.DirectStrategy)]
-    return fast if min(tiled, key=lambda own: own.unit_cycles / own.positions_a_unit) in fast else plain
+    plain = _direct_candidates(contraction, target)
+    if most_kept_bytes is None:
+        return [*plain, *winograd.candidates(contraction, target)]
+    # Sizes that took turns would evict each other's copy, so all the copies must fit together.
+    room = most_kept_bytes - sum(packing.layout.size for packing in {strategy.packing for strategy in plain})
+    both = [*plain, *_fitting(winograd.candidates(contraction, target, room), room)]
+    alone = _fitting(winograd.candidates(contraction, target, most_kept_bytes), most_kept_bytes)
+    is_much_faster = alone and _GAIN_FOR_ONE_KIND * _cycles_a_position(alone[0]) < min(map(_cycles_a_position, both))
+    return alone if is_much_faster else both
+
+
+def _fitting(strategies: Sequence[Strategy], room: int) -> list[Strategy]:
+    """Those whose copies fit together. The fastest on a large image comes first."""
+    kept, strategies = set[Packing](), sorted(strategies, key=_cycles_a_position)
+    for packing in dict.fromkeys([strategy.packing for strategy in strategies]):
+        if packing.layout.size <= room:
+            kept.add(packing)
+            room -= packing.layout.size
+    return [strategy for strategy in strategies if strategy.packing in kept]
+
+
+def _cycles_a_position(strategy: Strategy) -> float:
+    """On a large image. The strategies that may decline one come last."""
+    if not isinstance(strategy, direct.DirectStrategy) or isinstance(strategy, clipped.ClippedStrategy):
+        return inf
+    return strategy.tile_cycles(strategy.most_units) / (strategy.most_units * strategy.positions_a_unit)
 
 
 def _cheapest(candidates: Sequence[Strategy], sizes: ImageSizes) -> Strategy:

@@ -138,7 +138,7 @@ class StageSheet(Routine):
                 self._copy_cell(code, cell, source + real * cells.pitch, row + number * cell.pitch)
             return
         start, stop = (minimum(divide_up(edge - cells.first, cells.step), cells.length) for edge in (0, cells.size))
-        _fill(code, row, start * cell.pitch, self.cells.padding_value)
+        fill(code, row, start * cell.pitch, self.cells.padding_value)
         source, source_pitch = source + cells.first * cells.pitch, cells.step * cells.pitch
         # Where neither side has a gap between its cells, the row is one long copy.
         elements = (stop - start) * cell.pitch
@@ -151,7 +151,7 @@ class StageSheet(Routine):
             for chunks in code.sweep(elements, transfer.lanes, unroll=4):
                 for offset in (start * cell.pitch + chunk.start for chunk in chunks):
                     (row + offset).store(convert((source + offset).load(transfer.lanes), transfer.scratch))
-        _fill(code, row + stop * cell.pitch, (cells.length - stop) * cell.pitch, self.cells.padding_value)
+        fill(code, row + stop * cell.pitch, (cells.length - stop) * cell.pitch, self.cells.padding_value)
 
     def _copy_cell(self, code: Builder, cell: CellLayout, source: Pointer, place: Pointer) -> None:
         lanes, planes = self.transfer.channel_lanes, self.transfer.planes
@@ -267,10 +267,10 @@ def _each_real_cell(
                 if is_real:
                     yield source + position * span.pitch, place
                 else:
-                    _fill(code, place, scratch_pitch, kind.padding_value)
+                    fill(code, place, scratch_pitch, kind.padding_value)
 
 
-def _fill(code: Builder, start: Pointer, elements: Index, value: float) -> None:
+def fill(code: Builder, start: Pointer, elements: Index, value: float) -> None:
     """It may run on by a vector, into what is written next."""
     lanes = code.target.vector_bytes // start.element.bytes
     with code.loop(0, elements, lanes) as offset:

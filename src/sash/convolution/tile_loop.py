@@ -1,4 +1,4 @@
-"""The loop nest around the microkernel, which the direct, groups, rows and Winograd strategies share.
+"""The loop nest around the microkernel, which most strategies share.
 
     for each tile of positions, group, and block of filters:     one task
         for each block of channels:
@@ -10,7 +10,7 @@
 With channels last, a tile that no edge cuts skips the copies: the indirection buffers point into the arrays instead.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, and_
@@ -23,7 +23,7 @@ from sash.codegen.schedule import Arguments, Kernel, call, link
 from sash.convolution.cells import TaskBlocks
 from sash.convolution.indirection import MOST_PREFETCHES, SPARE_ENTRIES, Loop, list_cache_lines, list_offsets
 from sash.convolution.microkernel import USUAL_ROWS, Microkernel, MicrokernelCall, Prefetches, Run
-from sash.convolution.packing import PackedPitches, Packing
+from sash.convolution.packing import PackedPitches, PackedTaps, Packing
 from sash.convolution.staging import SPARE_CELLS, CellLayout, Stager, dense_pitches, patch_pitches
 from sash.convolution.storing import Offsets, OutputAxis, OutputTile, store_tile
 from sash.convolution.tiling import Footprint, TiledAxis, TiledSizes, TileExtent, read_sizes
@@ -88,9 +88,14 @@ class Chain(NamedTuple):
     continues: Index  # An earlier chain has begun the same sums.
     finishes: Index  # No later chain adds to them.
     point: Index
-    packed_point: Index  # The point has this number among those of the packed weights.
-    next_packed_point: Index  # If this is 0, the next block of channels follows.
+    weights: PackedTaps
+    next_weights: PackedTaps  # If these are the first, the next block of channels follows.
     phase: PerAxis
+
+    @staticmethod
+    def of(point: int, weights: PackedTaps, next_weights: PackedTaps) -> "Chain":
+        """A chain with no runs yet."""
+        return Chain(0, 0, 0, 0, point, weights, next_weights, (0, 0, 0, 0))
 
 
 class Task(NamedTuple):
@@ -138,6 +143,7 @@ class TileLoop(Kernel):
     lanes_hold_groups: bool
     footprints: tuple[Footprint, ...]
     positions_a_row: Index  # One row of the microkernel computes so many positions of the last axis.
+    panels_a_call: Index
 
     looped_groups: Index
     channels: Index  # These two are of one group.
@@ -204,7 +210,7 @@ def scratch_bytes(regions: dict[str, Index]) -> int:
 
 
 class TileLoopWriter:
-    """Writes the loop nest. Winograd's strategy overrides the last four methods."""
+    """Writes the loop nest. Winograd's strategy and the clipped one override some of its public methods."""
 
     def __init__(self, loop: TileLoop, code: Builder, arguments: Arguments) -> None:
         self.loop, self.code, self.arguments = loop, code, arguments
@@ -222,14 +228,15 @@ class TileLoopWriter:
         has_begun = code.variable(0)
         with code.grid(self.arguments.begin, self.arguments.end, extents) as numbers:
             task, following = self._task(numbers), self._task(_next_in_grid(numbers, extents))
-            reads_in_place, writes_in_place = self._reads_in_place(task), self._writes_in_place(task)
+            reads_in_place, writes_in_place = self.reads_in_place(task), self._writes_in_place(task)
             # Blocks of filters read the same patch, so if one block of channels holds it all, it is staged once.
             is_staged = (has_begun.get() > 0) & (numbers[-1] > 0) & (loop.channel_block_count <= 1)
             is_staged &= not loop.lanes_hold_groups
             has_begun.set(1)
 
             indirection = self.indirection(task, reads_in_place, writes_in_place)
-            rows = self._list_offsets(task, indirection, writes_in_place)
+            rows = self.list_rows(task, indirection, writes_in_place)
+            self._list_runs(indirection)
             with code.loop(0, loop.channel_block_count) as number:
                 channels = Records(code, ChannelBlock, loop.channel_blocks)[number]
                 is_last = number + 1 >= loop.channel_block_count
@@ -246,7 +253,7 @@ class TileLoopWriter:
         tile = [*map(TileExtent.locate, self.axes, self.loop.footprints, tiles)]
         return Task(tile, group, Records(self.code, FilterBlock, self.loop.filter_blocks)[block])
 
-    def _reads_in_place(self, task: Task) -> Value:
+    def reads_in_place(self, task: Task) -> Value:
         conditions = [as_value(self.code, self.loop.may_read_in_place) > 0]
         for first, length, step, pieces, gap, size, _ in (own.span for own in task.tile):
             conditions += (
@@ -288,7 +295,7 @@ class TileLoopWriter:
             corner = corner.moved(own.first_output, Offsets(0, own.axis.destination_pitch, own.axis.residual_pitch))
         return corner
 
-    def _list_offsets(self, task: Task, indirection: Indirection, writes_in_place: Value) -> Value:
+    def list_rows(self, task: Task, indirection: Indirection, writes_in_place: Value) -> Value:
         """Write the task's indirection buffers, and give the number of rows."""
         loop, code = self.loop, self.code
 
@@ -299,10 +306,20 @@ class TileLoopWriter:
         list_rows("accumulator_rows", indirection.accumulator_rows)
         with code.when(writes_in_place & (loop.residual_bytes > 0)):
             list_rows("residual_rows", [own.axis.residual_pitch * own.footprint.phases for own in task.tile])
-        with code.loop(0, loop.run_count) as run:
-            taps = Records(code, RunTaps, loop.run_taps)[run].gaps
-            (self.scratch["run_offsets"].of(I64) + run).store(_dot(taps, indirection.input_taps))
         return rows
+
+    def _list_runs(self, indirection: Indirection) -> None:
+        with self.code.loop(0, self.loop.run_count) as run:
+            taps = Records(self.code, RunTaps, self.loop.run_taps)[run].gaps
+            (self.scratch["run_offsets"].of(I64) + run).store(_dot(taps, indirection.input_taps))
+
+    def rows_of(self, task: Task, chain: Chain, indirection: Indirection, rows: Value) -> Iterator[tuple[Chain, Value]]:
+        """Give the chain with the number of rows that are listed for it, unless it is to be left out."""
+        yield chain, rows
+
+    def _each_chain(self, task: Task, indirection: Indirection, rows: Value) -> Iterator[tuple[Chain, Value]]:
+        with self.code.loop(0, self.loop.chain_count) as number:
+            yield from self.rows_of(task, Records(self.code, Chain, self.loop.chains)[number], indirection, rows)
 
     def _look_ahead(self, task: Task, following: Task, number: Value, is_last: Value, rows: Value) -> Lookahead:
         """After the last block of channels comes the following task's first, and otherwise this task's next."""
@@ -349,7 +366,7 @@ class TileLoopWriter:
         list_output(self.epilogue_operands.residual, loop.residual_bytes, lambda offsets: offsets.residual)
 
         # The list is shared out evenly among the register tiles that this block of channels has.
-        calls = loop.chain_count * (task.filters.end_panel - task.filters.first_panel)
+        calls = loop.chain_count * (task.filters.end_panel - task.filters.first_panel) // loop.panels_a_call
         share = divide_up(length.get(), calls * divide_up(rows, USUAL_ROWS))
         return Prefetches(entries, 0, length.get(), minimum(share, _MOST_PREFETCHES_AT_ONCE))
 
@@ -384,29 +401,29 @@ class TileLoopWriter:
             self._first_filter(task),
             self._output_corner(task).residual,
         )
-        with code.loop(0, loop.chain_count) as chain_number:
-            chain = Records(code, Chain, loop.chains)[chain_number]
-            later = WeightBlock(*_either(chain.next_packed_point > 0, _weight_block(task, channels), lookahead.weights))
+        for chain, own_rows in self._each_chain(task, indirection, rows):
+            later = WeightBlock(
+                *_either(chain.next_weights.first > 0, _weight_block(task, channels), lookahead.weights)
+            )
             own_input = input + chain.point * indirection.input_point
             own_accumulators = accumulators + chain.point * indirection.accumulator_point
             own_accumulators += _dot(chain.phase, indirection.accumulator_phases)
             own_residual = residual + _dot(chain.phase, [axis.residual_pitch for axis in self.axes])
-            with code.loop(task.filters.first_panel, task.filters.end_panel) as panel_number:
+            with code.loop(task.filters.first_panel, task.filters.end_panel, loop.panels_a_call) as panel_number:
                 panel = Records(code, PanelRecord, loop.panels)[panel_number]
                 later_panel = later._replace(first_lane=later.first_lane + panel.accumulator_offset)
                 arguments = MicrokernelCall(
                     input=own_input + panel.input_offset,
-                    weights=packed
-                    + loop.packed_pitches.offset(task.group, *channels, panel.first_lane, chain.packed_point),
+                    weights=packed + loop.packed_pitches.offset(task.group, *channels, panel.first_lane, chain.weights),
                     accumulators=own_accumulators + panel.accumulator_offset,
-                    rows=rows,
+                    rows=own_rows,
                     input_rows=self.scratch["input_rows"],
                     accumulator_rows=self.scratch["accumulator_rows"],
                     run_count=chain.end_run - chain.first_run,
                     runs=code.pointer(loop.runs, I64) + chain.first_run * len(Run._fields),
                     run_offsets=self.scratch["run_offsets"].of(I64) + chain.first_run,
                     channels=channels.width,
-                    input_pitch=loop.patch_plane_pitch,
+                    input_pitch=select(channels.width > 1, loop.patch_plane_pitch, indirection.input_taps[-1]),
                     weights_pitch=panel.width,
                     adds=chain.continues + channels.first,
                     finishes=select(applies_epilogue, chain.finishes, 0),
@@ -415,7 +432,7 @@ class TileLoopWriter:
                     residual_rows=self.scratch["residual_rows"],
                     operands=self.epilogue_operands,
                     prefetches=lookahead.cells._replace(done=prefetched.get()),
-                    upcoming_weights=packed + loop.packed_pitches.offset(*later_panel, chain.next_packed_point),
+                    upcoming_weights=packed + loop.packed_pitches.offset(*later_panel, chain.next_weights),
                 )
                 prefetched.set(call(code, panel.microkernel, arguments))
 

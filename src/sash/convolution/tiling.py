@@ -59,11 +59,9 @@ class Footprint:
     @staticmethod
     def of(axis: AxisTaps, unit: int = 1, *, may_skip: bool) -> "Footprint":
         """Without `may_skip`, the staged cells are adjacent in the input, as a transposition needs."""
-        shifts = [tap.shift for phase in axis.taps for tap in phase] or [0]
-        first, stride = min(shifts), axis.input_stride
-        gap = gcd(*(shift - first for shift in shifts))
+        (first, gap), stride = axis.first_and_gap, axis.input_stride
         steps = (gcd(stride, gap), stride) if may_skip else (1, 1)
-        taps = (max(shifts) - first) // (gap or 1) + 1
+        taps = max([phase[-1].shift for phase in axis.gaps if phase], default=0) + 1
         return Footprint(unit, axis.phases, stride, first, gap, taps, *steps, gap > _WIDEST_UNSPLIT_GAP)
 
     def coverage(self, positions: Index) -> Coverage:

@@ -1,4 +1,4 @@
-"""The three matrices of Winograd's F(m, 3), by Toom and Cook's construction, and code that applies them."""
+"""The three matrices of Winograd's F(m, r), by Toom and Cook's construction, and code that applies them."""
 
 import functools
 from collections.abc import Sequence
@@ -9,42 +9,58 @@ from typing import NamedTuple
 from sash.jit.values import Value
 
 MatrixRow = tuple[float, ...]
+Matrix = tuple[MatrixRow, ...]
 
-# F(4, 3) evaluates its polynomials at these points and at infinity. They err a quarter as much as the usual 0, ±1, ±2.
-# Opposite points come in pairs, which share their even and odd terms. F(m, 3) takes the first m + 1 of them, and the
-# same transformed weights, so one packed copy serves every m up to its own.
-_POINTS = tuple(map(Fraction, ("0", "5/8", "-5/8", "3/2", "-3/2")))
-OUTPUT_SIZES = (2, 3, 4)
+# F(m, r) evaluates its polynomials at the first m + r - 2 of these points, and at infinity. The first five err a
+# quarter as much as the usual 0, ±1, ±2. Opposite points come in pairs, which share their even and odd terms.
+_POINTS = tuple(map(Fraction, ("0", "5/8", "-5/8", "3/2", "-3/2", "1")))
+_USUAL_POINTS = _POINTS[:5]
 _ZERO = Fraction(0)
 
 
-class Matrices(NamedTuple):
-    """m outputs = output @ ((weight @ 3 taps) * (input @ m + 2 cells))."""
+class Form(NamedTuple):
+    """F(m, r) gives m outputs of r taps."""
 
-    input: tuple[MatrixRow, ...]
-    weight: tuple[MatrixRow, ...]
-    output: tuple[MatrixRow, ...]
+    outputs: int
+    taps: int
+
+    @property
+    def points(self) -> int:
+        """It reads so many cells, too."""
+        return self.outputs + self.taps - 1
+
+    def points_among(self, larger: "Form") -> list[int]:
+        """Where its points lie among those of a form with the same taps. The point at infinity comes last."""
+        return [*range(self.points - 1), larger.points - 1]
+
+
+def most_points(axes: int) -> int:
+    """Errors multiply over the axes. Six points err 2.9 times as much as a direct sum does, and seven 6.3 times."""
+    return len(_POINTS if axes == 1 else _USUAL_POINTS) + 1
+
+
+class Matrices(NamedTuple):
+    """m outputs = output @ ((weight @ r taps) * (input @ m + r - 1 cells))."""
+
+    input: Matrix
+    weight: Matrix
+    output: Matrix
 
 
 @functools.cache
-def matrices(outputs: int) -> Matrices:
-    points = _POINTS[: outputs + 1]
+def matrices(form: Form) -> Matrices:
+    """A point's transformed weight is the same for every m, so one packed copy serves every m up to its own."""
+    points, (outputs, taps) = _POINTS[: form.points - 1], form
     inputs = [[*_with_roots([other for other in points if other != point]), _ZERO] for point in points]
     inputs.append(_with_roots(points))
-    weights = [[point**tap / _scale(point, _POINTS) for tap in range(3)] for point in points]
+    weights = [[point**tap / _scale(point, _USUAL_POINTS) for tap in range(taps)] for point in points]
+    weights.append([Fraction(tap == taps - 1) for tap in range(taps)])
     results = [
-        [point**output * _scale(point, _POINTS) / _scale(point, points) for point in points]
+        [point**output * _scale(point, _USUAL_POINTS) / _scale(point, points) for point in points]
         + [Fraction(output == outputs - 1)]
         for output in range(outputs)
     ]
-    exact = inputs, [*weights, [_ZERO, _ZERO, Fraction(1)]], results
-    return Matrices(*(tuple(tuple(map(float, row)) for row in matrix) for matrix in exact))
-
-
-def shared_points(outputs: int, among: int, axes: int) -> list[int]:
-    """Where the points of F(outputs, 3) lie among those of F(among, 3), in row-major order over one or two axes."""
-    along_one = [*range(outputs + 1), among + 1]  # The point at infinity comes last.
-    return along_one if axes == 1 else [row * (among + 2) + column for row in along_one for column in along_one]
+    return Matrices(*(tuple(tuple(map(float, row)) for row in matrix) for matrix in (inputs, weights, results)))
 
 
 def _scale(point: Fraction, points: Sequence[Fraction]) -> Fraction:
@@ -62,13 +78,13 @@ def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     return coefficients
 
 
-def apply(matrix: Sequence[MatrixRow], values: Sequence[Value], axes: int) -> list[Value]:
-    """Multiply by the matrix along each of one or two axes. The vectors are a square, in row-major order."""
-    if axes == 1:
-        return _times(matrix, values)
-    side = len(matrix[0])
-    rows = [_times(matrix, values[start : start + side]) for start in range(0, side * side, side)]
-    columns = [_times(matrix, column) for column in zip(*rows, strict=True)]
+def apply(along: Sequence[Matrix], values: Sequence[Value]) -> list[Value]:
+    """Multiply by a matrix along each of one or two axes. The vectors are a square, in row-major order."""
+    side = len(along[-1][0])
+    rows = [_times(along[-1], values[start : start + side]) for start in range(0, len(values), side)]
+    if len(along) == 1:
+        return rows[0]
+    columns = [_times(along[0], column) for column in zip(*rows, strict=True)]
     return [value for row in zip(*columns, strict=True) for value in row]
 
 

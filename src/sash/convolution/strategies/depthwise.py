@@ -17,7 +17,7 @@ from sash.codegen.epilogue import EpilogueOperands, Result, TypedEpilogue
 from sash.codegen.parameters import RunTime
 from sash.codegen.rows import BlockCells, RowBlock, RowSplit, split_across_lanes, split_along_lanes
 from sash.codegen.schedule import Arguments, Schedule, known, tile
-from sash.codegen.sizes import balanced
+from sash.codegen.sizes import balanced, power_of_two_below
 from sash.codegen.vectors import Vectors, in_order
 from sash.convolution.blocking import Blocking, Panel
 from sash.convolution.contraction import AxisSizes, AxisTaps, Contraction, ImageSizes
@@ -35,6 +35,7 @@ from sash.jit.values import Index, Value, constant, divide_up, maximum, minimum
 from sash.runtime.steps import Operand, Step
 
 _WIDEST = 11  # The taps along the row are unrolled, so there may be at most so many.
+_FEWEST_LANES = 2
 _TASK_ELEMENTS = 8 * 1024
 
 # Finding a row takes about so many cycles, and so does writing a vector.
@@ -44,13 +45,15 @@ _STARTING_A_ROW, _WRITING_A_VECTOR = 5, 4
 def candidates(contraction: Contraction, target: Target) -> list["DepthwiseStrategy"]:
     axes, channels_last = contraction.axes, contraction.source_channels_last
     lanes = target.vector_bytes // contraction.accumulator.bytes
+    if channels_last:
+        lanes = min(lanes, power_of_two_below(contraction.groups))
     applies = (
         contraction.filters == contraction.channels == 1
         and all(axis.has_one_phase and (axis.border is None or axis.border.repeats_cells) for axis in axes)
         and prod(contraction.kernel) <= LONGEST_CHAIN
         and axes[-1].kernel <= _WIDEST
         and channels_last == contraction.destination_channels_last
-        and (contraction.groups >= lanes if channels_last else axes[-1].input_stride in (1, 2, 4))
+        and (lanes >= _FEWEST_LANES if channels_last else axes[-1].input_stride in (1, 2, 4))
     )
     return [DepthwiseStrategy(contraction, target, lanes)] if applies else []
 

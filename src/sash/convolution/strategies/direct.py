@@ -1,20 +1,20 @@
 """The direct strategy, which takes any convolution: a group's filters in the lanes, and the tile loop as it stands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 from math import prod
 from typing import NamedTuple, cast
 
 from sash.codegen.parameters import Address, at_run_time
-from sash.codegen.records import table
+from sash.codegen.records import record_table, table
 from sash.codegen.schedule import known, link
 from sash.codegen.sizes import balanced
 from sash.convolution.blocking import Blocking, filters_in_lanes
-from sash.convolution.cells import MOST_FILTERS, TaskBlocks, task_blocks
-from sash.convolution.contraction import AxisTaps, Contraction, ImageSizes
+from sash.convolution.cells import MOST_FILTERS, Cells, TaskBlocks, task_blocks
+from sash.convolution.contraction import AxisTaps, Contraction, ImageSizes, Tap
 from sash.convolution.indirection import ListOffsets
 from sash.convolution.microkernel import LONGEST_CHAIN, USUAL_ROWS, Microkernel, Run, register_tiles, steps_unrolled
-from sash.convolution.packing import Packing
+from sash.convolution.packing import PackedTaps, Packing
 from sash.convolution.storing import StoreSheet
 from sash.convolution.strategies.base import Strategy
 from sash.convolution.tile_loop import (
@@ -27,13 +27,14 @@ from sash.convolution.tile_loop import (
     panel_table,
     scratch_bytes,
 )
-from sash.convolution.tiling import Tiler, footprints_of
+from sash.convolution.tiling import Footprint, Tiler, footprints_of
 from sash.geometry.axes import ceil_div
 from sash.jit.target import Target
 from sash.runtime.lazy import cached_property
 from sash.runtime.steps import Operand, Step
 
 _TASKS_A_CORE = 8
+_LARGE_SIDE = 64
 
 # A microkernel applies an epilogue with one of these itself. Others would make it too large, and too slow to compile.
 _LIGHT_ACTIVATIONS = ("relu", "clip", "leaky_relu")
@@ -60,6 +61,9 @@ class DirectStrategy(Strategy):
     name = "direct"
     positions_a_row = 1
     halos_a_tile = 2
+    panels_a_call = 1
+    starting_a_run = 10  # A register tile spends so many cycles on each run's loops.
+    most_filters = MOST_FILTERS
     fixed_cycles: float = 0  # Every call takes so many, whatever its size.
     fewest_rows = 48  # With fewer rows in a tile, reading the weights would cost over a tenth of the arithmetic.
 
@@ -75,17 +79,20 @@ class DirectStrategy(Strategy):
         """Along this axis, a tile's positions are a multiple of so many."""
         return self.positions_a_row if number == len(self.contraction.axes) - 1 else 1
 
-    def blocks(self, most_filters: int = MOST_FILTERS) -> TaskBlocks:
+    def blocks(self, most_filters: int = 0) -> TaskBlocks:
+        most_filters = most_filters or self.most_filters
         if most_filters not in self._blocks:
             self._blocks[most_filters] = task_blocks(self.contraction, self.blocking, most_filters)
         return self._blocks[most_filters]
 
+    def footprints(self) -> list[Footprint]:
+        return footprints_of(self.contraction, [self.unit(*pair) for pair in enumerate(self.contraction.axes)])
+
     @cached_property
     def tiler(self) -> Tiler:
-        footprints = footprints_of(self.contraction, [self.unit(*pair) for pair in enumerate(self.contraction.axes)])
         cell_bytes = self.blocks().input.pitch * self.contraction.accumulator.bytes
         return Tiler(
-            footprints, most_patch_cells=2 * self.target.l2_bytes // cell_bytes, halos_a_tile=self.halos_a_tile
+            self.footprints(), most_patch_cells=2 * self.target.l2_bytes // cell_bytes, halos_a_tile=self.halos_a_tile
         )
 
     @cached_property
@@ -110,6 +117,12 @@ class DirectStrategy(Strategy):
         return max(1, self.target.l2_bytes // 2 // (size * self.positions_a_unit))
 
     @cached_property
+    def halo_factor(self) -> float:
+        """On a large image, a tile stages so many times the cells that its positions lie on."""
+        tiles = self.tiler.tiles([1, *[_LARGE_SIDE] * len(self.contraction.kernel)], self.most_units)
+        return tiles.most_patch_cells / (tiles.most_positions * self.cells_a_position[0])
+
+    @cached_property
     def weight_vectors(self) -> float:
         """The vectors of weights that one row is multiplied by."""
         vectors = 1 if self.blocking.lanes_hold == "cells" else self.blocking.lanes
@@ -119,21 +132,35 @@ class DirectStrategy(Strategy):
     def moving_cycles(self) -> float:
         """The time to stage and to store one unit."""
         (staged, stored), blocks, blocking = self.cells_a_position, self.blocks(), self.blocking
-        lanes = self.target.vector_bytes // self.contraction.accumulator.bytes
-        input, output = (
-            1 / lanes if cells.pitch == 1 else cells.planes * ceil_div(cells.plane_pitch, lanes)
-            for cells in (blocks.input, blocks.output)
-        )
+        contraction = self.contraction
+        lanes = self.target.vector_bytes // contraction.accumulator.bytes
+
+        def vectors_of(cells: Cells, channels: int, channels_last: bool) -> float:
+            if cells.pitch > 1:
+                return cells.planes * ceil_div(cells.plane_pitch, lanes)
+            # One channel of several that come last is moved an element at a time, with a cache line for each.
+            return 1 if channels_last and channels * contraction.groups > 1 else 1 / lanes
+
+        input = vectors_of(blocks.input, contraction.channels, contraction.source_channels_last) * self.halo_factor
+        output = vectors_of(blocks.output, contraction.filters, contraction.destination_channels_last)
+        # What is read or written in place still has to come into the cache.
+        input, output = input / (1 + self.may_read_in_place), output / (1 + self.may_write_in_place)
         vectors = (staged * input * len(blocking.channel_blocks) + stored * output) * len(blocks.blocks)
         return vectors * blocking.looped_groups * self.positions_a_unit * self.target.copy_cycles
 
     def multiplying_cycles(self, calls: int) -> float:
         """The time of one row, if the microkernel is called so many times for each panel and block of channels."""
         blocking, target = self.blocking, self.target
-        is_bound_by_loads = blocking.panels[0].width <= blocking.lanes
-        calls *= blocking.looped_groups * len(blocking.panels) * len(blocking.channel_blocks)
+        vectors = ceil_div(blocking.panels[0].width, blocking.lanes) * self.panels_a_call
+        is_bound_by_loads = vectors == 1
+        calls *= blocking.looped_groups * len(blocking.panels) * len(blocking.channel_blocks) // self.panels_a_call
         arithmetic = self.weight_vectors * (target.load_bound_fma_cycles if is_bound_by_loads else target.fma_cycles)
-        return arithmetic + calls * target.register_tile_cycles / USUAL_ROWS
+        runs = self.weight_vectors / vectors / self.steps_a_run
+        return arithmetic + (runs * self.starting_a_run + calls * target.register_tile_cycles) / USUAL_ROWS
+
+    @cached_property
+    def steps_a_run(self) -> int:
+        return self.taps_a_run() * self.blocking.most_channels
 
     @cached_property
     def unit_cycles(self) -> float:
@@ -145,52 +172,61 @@ class DirectStrategy(Strategy):
         size = self.weight_vectors * self.blocking.lanes * self.contraction.accumulator.bytes
         return size / self.target.l3_bytes_a_cycle if size > self.target.l2_bytes // 2 else 0
 
-    def runs(self, axes: Mapping[int, AxisTaps]) -> Runs:
-        """List the taps of these axes, phase by phase. Along the others, each run stays at its position."""
-        footprints, found, last = self.tiler.footprints, Runs([], [], []), len(self.contraction.axes) - 1
-        together = self.taps_a_run() if last in axes else 1
-        tap_pitches = [prod(later.kernel for other, later in axes.items() if other > number) for number in axes]
-        for phases in product(*(enumerate(axis.taps) for axis in axes.values())):
+    def list_runs(self, found: Runs, axes: Sequence[list[list[Tap]]], kernel: Sequence[int], chain: Chain) -> None:
+        """Add the runs of these taps, phase by phase, and chains like the given one. The shifts count gaps."""
+        together = self.taps_a_run()
+        tap_pitches = [prod(kernel[number + 1 :]) for number in range(len(axes))]
+        for phases in product(*map(enumerate, axes)):
             first, choices = len(found.runs), [taps for _, taps in phases]
             for taps in product(*choices[:-1], choices[-1][::together]):
                 count = min(together, choices[-1][-1].number + 1 - taps[-1].number)
                 found.runs.append(
                     Run(sum(tap.number * pitch for tap, pitch in zip(taps, tap_pitches, strict=True)), count)
                 )
-                gaps = {
-                    number: known((tap.shift - footprints[number].first) // (footprints[number].gap or 1))
-                    for number, tap in zip(axes, taps, strict=True)
-                }
-                found.taps.append(_per_axis(gaps, last))
-            phase, end = (
-                _per_axis({number: own for number, (own, _) in zip(axes, phases, strict=True)}, last),
-                len(found.runs),
-            )
-            length = (
-                balanced(end - first, LONGEST_CHAIN // (together * self.blocking.most_channels)) if end > first else 1
-            )
+                found.taps.append(_per_axis([tap.shift for tap in taps]))
+            phase, end = _per_axis([own for own, _ in phases]), len(found.runs)
+            length = self.runs_a_chain(end - first, ceil_div(len(choices[-1]), together)) if end > first else 1
             for start in range(first, max(end, first + 1), length):  # A phase with no taps still writes its zeros.
                 stop = min(start + length, end)
-                found.chains.append(Chain(start, stop, start > first, stop == end, 0, 0, 0, phase))
-        return found
+                found.chains.append(
+                    chain._replace(
+                        first_run=start, end_run=stop, continues=start > first, finishes=stop == end, phase=phase
+                    )
+                )
+
+    def runs_a_chain(self, runs: int, runs_a_row: int, additions: int = 0) -> int:
+        """A phase has so many runs, and so many along the last axis. Each makes so many additions into a register."""
+        # A chain's weights stream well from L2 at three times the size of L1, and longer chains mean fewer passes over
+        # the accumulators.
+        streamed = 3 * self.target.l1_bytes // (self.blocking.panels[0].width * self.contraction.accumulator.bytes)
+        return balanced(runs, min(LONGEST_CHAIN, streamed) // (additions or self.steps_a_run))
+
+    @property
+    def _taps_are_adjacent(self) -> bool:
+        footprint = self.tiler.footprints[-1]
+        return footprint.gap == footprint.step and not footprint.may_have_pieces
 
     def taps_a_run(self) -> int:
-        """Few channels would make short runs, so neighbouring taps are joined where their staged cells are adjacent."""
-        last, footprint, blocking = self.contraction.axes[-1], self.tiler.footprints[-1], self.blocking
-        are_adjacent = last.has_one_phase and footprint.gap == footprint.step and not footprint.may_have_pieces
-        if not are_adjacent or len(set(map(len, blocking.channel_blocks))) > 1 or blocking.most_channels >= 16:
+        """Few channels would make short runs, so neighbouring taps are joined where their steps are evenly spaced."""
+        last, blocking = self.contraction.axes[-1], self.blocking
+        are_even = blocking.most_channels == 1 or (self._taps_are_adjacent and blocking.lanes_hold != "groups")
+        if not are_even or not last.has_one_phase or len(set(map(len, blocking.channel_blocks))) > 1:
             return 1
-        return balanced(last.kernel, LONGEST_CHAIN // blocking.most_channels)
+        return balanced(last.kernel, LONGEST_CHAIN // blocking.most_channels) if blocking.most_channels < 16 else 1
 
     @cached_property
     def tables(self) -> Runs:
-        return self.runs(dict(enumerate(self.contraction.axes)))
+        found, axes, weights = Runs([], [], []), self.contraction.axes, PackedTaps(0, self.packing.taps)
+        self.list_runs(
+            found, [axis.gaps for axis in axes], [axis.kernel for axis in axes], Chain.of(0, weights, weights)
+        )
+        return found
 
     @property
     def may_read_in_place(self) -> bool:
         contraction = self.contraction
         is_ready = contraction.source_channels_last and contraction.source == contraction.accumulator
-        return is_ready and self.blocking.lanes_hold == "filters" and self.taps_a_run() == 1
+        return is_ready and self.blocking.lanes_hold in ("filters", "channels") and self.taps_a_run() == 1
 
     @property
     def may_write_in_place(self) -> bool:
@@ -212,7 +248,7 @@ class DirectStrategy(Strategy):
             self.contraction.accumulator,
             tile,
             hold,
-            strided=hold == "groups",
+            strided=hold == "groups" or (self.taps_a_run() > 1 and not self._taps_are_adjacent),
             has_remainder=has_remainder,
             fetches_upcoming=hold == "filters" and self.streaming_cycles > 0,
             epilogue=own_epilogue,
@@ -233,6 +269,7 @@ class DirectStrategy(Strategy):
             lanes_hold_groups=blocking.lanes_hold == "groups",
             footprints=tuple(at_run_time(footprint) for footprint in footprints),
             positions_a_row=self.positions_a_row,
+            panels_a_call=self.panels_a_call,
             looped_groups=blocking.looped_groups,
             channels=contraction.channels,
             filters=contraction.filters,
@@ -240,7 +277,7 @@ class DirectStrategy(Strategy):
             filter_block_count=len(filter_blocks),
             channel_blocks=table([ChannelBlock(block.start, len(block)) for block in blocking.channel_blocks]),
             channel_block_count=len(blocking.channel_blocks),
-            chains=table([(*chain[:-1], *chain.phase) for chain in tables.chains]),
+            chains=record_table(tables.chains),
             chain_count=len(tables.chains),
             runs=table(tables.runs),
             run_count=len(tables.runs),
@@ -274,16 +311,22 @@ class DirectStrategy(Strategy):
     def cycles(self, sizes: ImageSizes) -> float:
         units = prod(self.tiler.units(sizes))
         tiles = -(-units // self.most_units)
+        return tiles * self.tile_cycles(units / tiles) + self.fixed_cycles
+
+    def tile_cycles(self, units: float) -> float:
         # A tile has at least four rows, and reads each vector of weights for the first time once.
-        arithmetic = max(units + 0.5 * tiles, 4 / self.rows_a_unit) * self.unit_cycles + tiles * self.weight_vectors
-        streaming = tiles * self.streaming_cycles
-        return max(arithmetic, streaming) + min(arithmetic, streaming) / 4 + self.fixed_cycles
+        arithmetic = max(units + 0.5 / self.rows_a_unit, 4 / self.rows_a_unit) * self.unit_cycles + self.weight_vectors
+        return self.overlapped(arithmetic, self.streaming_cycles)
+
+    @staticmethod
+    def overlapped(arithmetic: float, streaming: float) -> float:
+        return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
 
     def step(self, sizes: ImageSizes, operands: Mapping[str, Operand]) -> Step:
         units, cores = self.tiler.units(sizes), self.target.cores
         total, fewest = prod(units), min(-(-self.fewest_rows // self.rows_a_unit), self.most_units)
         # A small plane has too few tiles for the cores, so its filters are cut finer instead.
-        for most_filters in MOST_FILTERS, MOST_FILTERS // 2, MOST_FILTERS // 4:
+        for most_filters in self.most_filters, self.most_filters // 2, self.most_filters // 4:
             blocks = len(self.blocks(most_filters).blocks) * self.blocking.looped_groups
             if blocks * max(total // fewest, 1) >= _TASKS_A_CORE * cores // 2:
                 break
@@ -296,5 +339,5 @@ class DirectStrategy(Strategy):
         return Step(function, own, prod(tiles.counts) * blocks, scratch, total * self.unit_cycles, tiles.words(sizes))
 
 
-def _per_axis(values: Mapping[int, int], last: int) -> PerAxis:
-    return cast(PerAxis, tuple(values.get(number, 0) for number in range(last - 3, last + 1)))
+def _per_axis(values: Sequence[int]) -> PerAxis:
+    return cast(PerAxis, (0, 0, 0, *values)[-4:])

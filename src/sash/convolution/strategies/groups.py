@@ -5,12 +5,21 @@ each vector that it loads serves several taps.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from sash.codegen.parameters import RunTime
 from sash.codegen.schedule import known
 from sash.convolution.blocking import Blocking, groups_in_lanes
 from sash.convolution.contraction import AxisTaps, Contraction
-from sash.convolution.microkernel import Accumulators, Microkernel, MicrokernelCall, RegisterTile, Run, Upcoming
+from sash.convolution.microkernel import (
+    Accumulators,
+    Microkernel,
+    MicrokernelCall,
+    RegisterTile,
+    Run,
+    Upcoming,
+    register_tiles,
+)
 from sash.convolution.strategies.direct import DirectStrategy
 from sash.convolution.tiling import Footprint
 from sash.jit.builder import Builder
@@ -25,17 +34,32 @@ def candidates(contraction: Contraction, target: Target) -> list[DirectStrategy]
     blocking, last = groups_in_lanes(contraction, target), contraction.axes[-1]
     free = target.registers - max(_SLIDING_ROWS) - (1 if target.fuses else 4)
     is_compact = not Footprint.of(last, may_skip=True).may_have_pieces
-    if last.has_one_phase and is_compact and last.kernel * contraction.channels <= free:
-        return [SlidingStrategy(contraction, blocking, target, rows) for rows in _SLIDING_ROWS]
-    return [GroupsStrategy(contraction, blocking, target)]
+    slides = last.has_one_phase and is_compact and last.kernel * contraction.channels <= free
+    sliding = [SlidingStrategy(contraction, blocking, target, rows) for rows in _SLIDING_ROWS if slides]
+    return [*sliding, GroupsStrategy(contraction, blocking, target)]
 
 
 class GroupsStrategy(DirectStrategy):
+    """A register tile holds several filters, which share the input's vectors."""
+
     name = "groups"
+
+    def __init__(self, contraction: Contraction, blocking: Blocking, target: Target) -> None:
+        super().__init__(contraction, blocking, target)
+        self._tiles = register_tiles(target, blocking.lanes)
+        self.panels_a_call = max(count for count in self._tiles if contraction.filters % count == 0)
+
+    def microkernel(self, width: int) -> Microkernel:
+        pitches = (
+            RunTime(self.packing.taps * self.contraction.channels * width),
+            RunTime(self.blocks().output.plane_pitch),
+        )
+        return replace(super().microkernel(width), tile=self._tiles[self.panels_a_call], vector_pitches=pitches)
 
 
 class SlidingStrategy(DirectStrategy):
     name = "sliding"
+    starting_a_run = 2
 
     def __init__(self, contraction: Contraction, blocking: Blocking, target: Target, rows: int) -> None:
         super().__init__(contraction, blocking, target)

@@ -1,0 +1,140 @@
+"""The clipped strategy, for windows that lie mostly in the padding: each tap is multiplied only where it sees a cell.
+
+    tap 0   . . . . # # # # #       A chain is one tap, or one row of taps. It has indirection buffers of its own, which
+    tap 1   # # # # # # # # #       list only the positions (#) where it is not padding. The accumulators start at zero.
+    tap 2   # # # # # . . . .
+
+If every axis is clipped, no padding is ever read, and so even a tile at an edge can read the source where it lies.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from math import inf, prod
+from operator import add, mul
+
+from sash.codegen.records import Records
+from sash.codegen.schedule import Arguments
+from sash.convolution.blocking import Blocking
+from sash.convolution.cells import TaskBlocks
+from sash.convolution.contraction import AxisSizes, AxisTaps, Contraction, ImageSizes
+from sash.convolution.indirection import Loop, list_offsets
+from sash.convolution.microkernel import USUAL_ROWS
+from sash.convolution.staging import fill
+from sash.convolution.strategies.direct import DirectStrategy
+from sash.convolution.tile_loop import Chain, Indirection, RunTaps, Task, TileLoop, TileLoopWriter
+from sash.jit.builder import Builder
+from sash.jit.target import Target
+from sash.jit.values import Index, Value, as_value, divide_up, maximum, minimum
+from sash.runtime.lazy import cached_property
+
+_FEWEST_CHANNELS = 16  # With fewer, one tap is too little work for a call of the microkernel.
+_MOST_TAPS = 256  # An estimate goes through an axis's taps one by one.
+_LISTING_CYCLES = 300  # A chain's positions are found with divisions, and then listed.
+_MOST_SPANS = 6  # On an axis that is longer than so many windows, too little is padding.
+
+
+def candidates(contraction: Contraction, blocking: Blocking, target: Target) -> list["ClippedStrategy"]:
+    axes = contraction.axes
+    if any(axis.border or axis.kernel > _MOST_TAPS for axis in axes) or all(axis.kernel == 1 for axis in axes):
+        return []
+    if blocking.lanes_hold == "filters" and contraction.channels >= _FEWEST_CHANNELS:
+        return [ClippedStrategy(contraction, blocking, target, len(axes))]
+    has_long_rows = axes[-1].kernel * contraction.channels >= _FEWEST_CHANNELS and len(axes) > 2
+    return [ClippedStrategy(contraction, blocking, target, len(axes) - 1)] if has_long_rows else []
+
+
+def _share_of_real_cells(axis: AxisTaps, sizes: AxisSizes) -> tuple[float, float]:
+    """The share of all products that are not padding, and that of the taps which have any."""
+    positions, stride = -(-sizes.outputs // axis.phases), axis.input_stride
+    counts = [
+        min(positions, -((tap.shift - sizes.inputs) // stride)) - max(0, -(tap.shift // stride))
+        for phase in axis.taps
+        for tap in phase
+    ]
+    real = [count for count in counts if count > 0]
+    return sum(real) / (positions * axis.kernel), len(real) / axis.kernel
+
+
+class ClippedStrategy(DirectStrategy):
+    name = "clipped"
+    may_write_in_place = False
+
+    def __init__(self, contraction: Contraction, blocking: Blocking, target: Target, clipped: int) -> None:
+        """So many of the first axes are clipped: all, or all but the last."""
+        super().__init__(contraction, blocking, target)
+        self.clipped = clipped
+
+    @cached_property
+    def _clips_every_axis(self) -> bool:
+        return self.clipped == len(self.contraction.axes)
+
+    def runs_a_chain(self, runs: int, runs_a_row: int, additions: int = 0) -> int:
+        longest = 1 if self._clips_every_axis else super().runs_a_chain(runs_a_row, runs_a_row)
+        return next(length for length in range(longest, 0, -1) if runs_a_row % length == 0)
+
+    def taps_a_run(self) -> int:
+        return 1 if self._clips_every_axis else super().taps_a_run()
+
+    def loop(self, blocks: TaskBlocks) -> "ClippedLoop":
+        return ClippedLoop(**vars(super().loop(blocks)), clips_every_axis=self._clips_every_axis)
+
+    def cycles(self, sizes: ImageSizes) -> float:
+        pairs = [*zip(self.contraction.axes[: self.clipped], sizes.axes, strict=False)]
+        pairs = [(axis, own) for axis, own in pairs if 1 < axis.kernel > own.inputs / (_MOST_SPANS * axis.dilation)]
+        if not pairs:
+            return inf
+        products, taps = map(prod, zip(*(_share_of_real_cells(*pair) for pair in pairs), strict=True))
+        if products > 0.9:
+            return inf
+        units, blocking = prod(self.tiler.units(sizes)), self.blocking
+        tiles, chains = (
+            -(-units // self.most_units),
+            prod(axis.kernel for axis in self.contraction.axes[: self.clipped]),
+        )
+        # A chain's last register tile is half empty, and its accumulators are loaded as well as stored.
+        rows = units * products + tiles * taps * USUAL_ROWS / 2
+        listings = tiles * chains * blocking.looped_groups * len(blocking.channel_blocks) * len(self.blocks().blocks)
+        arithmetic = rows * self.multiplying_cycles(2 * chains) + listings * _LISTING_CYCLES
+        return self.overlapped(arithmetic + units * self.moving_cycles, tiles * taps * self.streaming_cycles)
+
+
+@dataclass(frozen=True)
+class ClippedLoop(TileLoop):
+    clips_every_axis: bool
+
+    def writer(self, code: Builder, arguments: Arguments) -> "_ClippedWriter":
+        return _ClippedWriter(self, code, arguments)
+
+
+class _ClippedWriter(TileLoopWriter):
+    loop: ClippedLoop
+
+    def reads_in_place(self, task: Task) -> Value:
+        if self.loop.clips_every_axis:
+            return as_value(self.code, self.loop.may_read_in_place) > 0
+        return super().reads_in_place(task)
+
+    def list_rows(self, task: Task, indirection: Indirection, writes_in_place: Value) -> Value:
+        """The rows are listed for each chain. This only clears their accumulators."""
+        rows = as_value(self.code, reduce(mul, indirection.rows))
+        fill(self.code, self.scratch["accumulators"], rows * self.loop.phases * self.loop.accumulator_cell_pitch, 0.0)
+        return rows
+
+    def rows_of(self, task: Task, chain: Chain, indirection: Indirection, rows: Value) -> Iterator[tuple[Chain, Value]]:
+        code, loop, rank = self.code, self.loop, len(task.tile)
+        with code.when(chain.end_run > chain.first_run):
+            gaps = Records(code, RunTaps, loop.run_taps)[chain.first_run].gaps[-rank:]
+            firsts, counts = list[Index]([0] * rank), [*indirection.rows]
+            for number in range(1, rank if loop.clips_every_axis else rank - 1):
+                own = task.tile[number]
+                cell, stride = own.span.first + gaps[number] * own.footprint.gap, own.footprint.stride
+                firsts[number] = divide_up(-cell, stride)
+                end = minimum(divide_up(own.axis.inputs - cell, stride), own.positions)
+                counts[number] = maximum(end - firsts[number], 0)
+            with code.when(reduce(mul, counts) > 0):
+                for name in "input_rows", "accumulator_rows":
+                    pitches = getattr(indirection, name)
+                    loops, start = [*map(Loop, counts, pitches)], reduce(add, map(mul, firsts, pitches))
+                    rows = list_offsets(code, loop.lister, self.scratch[name], loops, start)
+                yield chain._replace(continues=1), rows
