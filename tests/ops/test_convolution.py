@@ -197,14 +197,14 @@ def test_packed_weights_stay_within_five_times_the_weights_at_any_sizes(channels
     layer, strategies = OP.bind(weight), set()
     for shape in [(1, 1), (28, 28), (2, 3), (6, 6), (4, 4), (9, 9), (1, 50), (14, 14), (1, 2)]:
         x = normal(1, channels[1], *shape).astype(dtype)
-        # Only where both kinds of copy fit does the layer always choose as the operation does.
-        expected = OP(x, weight)
-        rounding = 0 if channels == (128, 128) else 1e-5 * abs(expected).max()
+        # Only where both kinds of copy fit does the layer choose as the operation does, and only if that packs too.
+        expected, strategy = OP(x, weight), OP.explain(x.shape, weight.shape).strategy
+        rounding = 0 if channels == (128, 128) and strategy != "unfolded" else 1e-5 * abs(expected).max()
         np.testing.assert_allclose(layer(x), expected, atol=0.2 if dtype is np.float16 else rounding)
         (packed,) = layer._packed.values()
         assert sum(copy.nbytes for copy in packed.copies.values()) <= 5 * weight.nbytes
-        strategies.add(OP.explain(x.shape, weight.shape).strategy)
-    assert "winograd" in strategies and strategies & {"direct", "clipped"}
+        strategies.add(strategy)
+    assert "winograd" in strategies and strategies & {"direct", "clipped", "unfolded"}
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [((128, 128), "e"), ((20, 512), "f"), ((128, 128), "f")], ids=str)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import sash
-from sash.runtime import machine, threads
+from sash import machine
+from sash.runtime import threads
 
 GIB = 2**30
 

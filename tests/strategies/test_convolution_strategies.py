@@ -22,6 +22,7 @@ from sash.convolution.strategies import (
     weight_gradient,
     winograd,
 )
+from sash.convolution.strategies.unfolded import planning as unfolded
 from sash.epilogue import Epilogue
 from sash.geometry.axes import Axis
 from sash.problems import Convolution, ConvolutionTypes, arithmetic_dtype
@@ -86,7 +87,10 @@ def random_problem(random, name):
         count, sides = random.choice([1, 3]), [1, random.choice([1, 1, 5])]
         windows = (*windows[:-1], random_axis(random, 90, overlaps=False, strides=[1]))
     elif name == "dots":
-        count, sides = random.choice([1, 1, 3]), [random.choice([1, 1, 2, 3]), random.choice([8, 13, 16, 37, 64, 530])]
+        count, sides = random.choice([1, 1, 3]), [random.choice([1, 1, 2, 3, 4]), random.choice([8, 13, 37, 64, 530])]
+        if random.random() < 0.4:
+            kernel, stride, left = (random.choice([2, 3, 4]) * np.array([random.randint(1, 4), 2, 1])).tolist()
+            windows = (*windows[:-1], Axis(random.randint(16, 60), kernel, stride, 1, left * random.randint(0, 2)))
     elif name == "in place":
         count, sides = random.choice([1, 1, 2]), [random.choice([16, 64, 80, 192]), random.choice([3, 16, 256])]
     else:
@@ -209,6 +213,60 @@ def test_contraction(name, seed, cases):
     cases(problem, lambda problem: if_taken(resized(random, problem)), check)
 
 
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_unfolded(seed, cases, monkeypatch):
+    random = Random(f"unfolded {seed}")
+    monkeypatch.setattr(unfolded, "_FEWEST_WEIGHTS", 0)
+    target, dtype, rank = random_target(random), np.dtype(random.choice("ffd")), random.choice([1, 2, 2, 3])
+    order = random.choice([(0, 1, *random.sample(range(2, 3 + rank), 1 + rank)), tuple(range(3 + rank))])
+
+    def if_taken(problem):
+        weights = problem and Layout.dense(problem.weight_shape, dtype, order)
+        return problem if problem and unfolded.cycles(problem, weights, target) < np.inf else None
+
+    def check(problem):
+        weights, shape = Layout.dense(problem.weight_shape, dtype, order), problem.output_shape
+        inputs = {
+            "source": normal(random, arrays.layout(0, problem.input_shape, dtype)),
+            "weights": normal(random, weights),
+        }
+        others = epilogue_inputs(random, problem.epilogue, arrays.layout(2, shape, dtype), 1, dtype)
+
+        def steps(operands, accumulate):
+            own = replace(problem, epilogue=problem.epilogue._replace(accumulate=accumulate))
+            return unfolded.steps(own, operands, target)
+
+        (y,) = run_guarded(
+            random, steps, inputs | others, {"destination": arrays.layout(1, shape, dtype)}, seed % 3 == 0
+        )
+        sums = (reference.transposed if problem.transposed else reference.forward)(
+            problem, *(a for _, a in inputs.values())
+        )
+        values = {name: array for name, (_, array) in others.items()}
+        bound = bound_after(problem.epilogue, sums, sum_bound(sums, dtype), values, 1, dtype.itemsize)
+        assert_close(y, apply_epilogue(problem.epilogue, sums, values), bound)
+
+        shapes = {"image": problem.image_shape, "features": problem.features_shape}
+        inputs = {name: normal(random, arrays.layout(n, shapes[name], dtype)) for n, name in enumerate(shapes)}
+
+        def gradient_steps(operands, _):
+            return unfolded.weight_gradient_steps(problem, *operands.values(), target)
+
+        (gradient,) = run_guarded(random, gradient_steps, inputs, {"gradient": weights})
+        expected = reference.weight_gradient(problem, *(array for _, array in inputs.values()))
+        assert_close(gradient, expected, sum_bound(expected, dtype))
+
+    problem, arrays = None, Arrays(random, 2 + rank, [random.random() < 0.5 for _ in range(3)])
+    while not problem:
+        windows = tuple(
+            random_axis(random, 6, False) if seed % 8 else Axis(random.randint(1, 4), 1) for _ in range(rank)
+        )
+        sizes = random.choice([1, 1, 3]), random.choice([1, 1, 3]), random.choice([1, 5, 16, 37, 150])
+        rest = random.random() < 0.5, ConvolutionTypes.uniform(dtype), random_epilogue(random, dtype)
+        problem = if_taken(Convolution(*sizes, random.choice([3, 30, 131, 700]), windows, *rest))
+    cases(problem, lambda problem: if_taken(resized(random, problem)), check)
+
+
 @pytest.mark.parametrize("spaced", ["source", "destination", "residual"])
 def test_rows_of_one_cell_with_gaps_between_them(spaced):
     """Such an array lies with its channels first, yet its rows cannot be read as one long row."""
@@ -237,6 +295,7 @@ def test_rows_of_one_cell_with_gaps_between_them(spaced):
 def test_weight_gradient(name, seed, cases, monkeypatch):
     random = Random(f"weights {name} {seed}")
     monkeypatch.setattr(weight_gradient, "has_thin_groups", lambda *_: name == "groups")
+    monkeypatch.setattr(unfolded, "_MOST_POSITIONS", 0)
     monkeypatch.setattr(weight_gradient, "_POSITIONS_OF_A_SLAB", random.choice([8, 400]))
     problem, target = random_problem(random, name), random_target(random)
     arrays = Arrays(random, len(problem.image_shape), [random.random() < 0.5 for _ in range(2)])

@@ -9,6 +9,7 @@ from dataclasses import replace
 from math import inf, prod
 from typing import NamedTuple
 
+from sash.codegen.vectors import SQUARE_BYTES
 from sash.convolution.blocking import filters_in_lanes, groups_in_lanes, has_thin_groups, may_have_groups_in_lanes
 from sash.convolution.contraction import Contraction, ImageSizes, channels_last_in, describe
 from sash.convolution.packing import Packing, pack_step
@@ -24,6 +25,7 @@ from sash.convolution.strategies import (
     winograd,
 )
 from sash.convolution.strategies.base import Strategy
+from sash.convolution.strategies.unfolded import planning as unfolded
 from sash.copying.reorder import reorder_steps
 from sash.copying.strips import strip_step
 from sash.epilogue import PLAIN
@@ -54,6 +56,7 @@ class Options(NamedTuple):
 class Planned(NamedTuple):
     steps: list[Step]
     packing: Packing | None = None  # The operand "packed" must be in this order, if the caller keeps one.
+    strategy: str = ""
 
 
 @functools.lru_cache(maxsize=_MOST_LAYERS)
@@ -138,24 +141,62 @@ def plan(
     # What no kernel can read or write as it lies goes through a buffer.
     if channels_last_in(source.layout) is None:
         copy = _dense_like(source.layout, source.layout.dtype)
-        steps, packing = plan(problem, {**operands, "source": copy}, target, options, chooser)
-        return Planned(reorder_steps({"source": source, "destination": copy}, target) + steps, packing)
+        planned = plan(problem, {**operands, "source": copy}, target, options, chooser)
+        return planned._replace(steps=reorder_steps({"source": source, "destination": copy}, target) + planned.steps)
     folds = problem.transposed and any(axis.border and axis.border.repeats_cells for axis in problem.windows)
     kinds = {channels_last_in(operands[name].layout) for name in ("destination", *["residual"] * epilogue.residual)}
     is_final = epilogue != PLAIN or destination.layout.dtype != problem.types.accumulator  # No sums can be added later.
     if None in kinds or len(kinds) > 1 or (folds and is_final):
         sums = _dense_like(destination.layout, problem.types.accumulator)
-        steps, packing = plan(
-            replace(problem, epilogue=PLAIN), {**operands, "destination": sums}, target, options, chooser
-        )
-        return Planned(steps + reorder_steps({**operands, "source": sums}, target, epilogue), packing)
+        planned = plan(replace(problem, epilogue=PLAIN), {**operands, "destination": sums}, target, options, chooser)
+        return planned._replace(steps=planned.steps + reorder_steps({**operands, "source": sums}, target, epilogue))
 
     contraction, sizes = describe(problem, operands)
     strategy = chooser(problem, contraction, sizes, target, options)
+    if (
+        chooser is choose
+        and not options.keeps_packed_weights
+        and _unfolds(problem, operands["weights"], strategy, sizes, target)
+    ):
+        return Planned(unfolded.steps(problem, operands, target), None, "unfolded")
     steps = _steps(strategy, sizes, operands, target, is_packed=options.keeps_packed_weights)
     if isinstance(strategy, winograd.WinogradStrategy):
         steps[-1] = steps[-1]._replace(fallback=functools.partial(_without_winograd, problem, operands, target))
-    return Planned(steps + _folding_steps(problem, operands, target) if folds else steps, strategy.packing)
+    return Planned(
+        steps + _folding_steps(problem, operands, target) if folds else steps, strategy.packing, strategy.name
+    )
+
+
+def step_like(
+    problem: Convolution, operands: Mapping[str, Operand], name: str, packing: Packing, target: Target
+) -> Step | None:
+    """Plan a section of an image with the strategy and the packed weights of the whole, unless that declines."""
+    contraction, sizes = describe(problem, operands)
+    alike = [own for own in _direct_candidates(contraction, target) if (own.name, own.packing) == (name, packing)]
+    return (
+        strategy.step(sizes, operands) if alike and (strategy := _cheapest(alike, sizes)).cycles(sizes) < inf else None
+    )
+
+
+def strategy_name(problem: Convolution, operands: Mapping[str, Operand], target: Target, options: Options) -> str:
+    """What `plan` would choose for operands that it can take as they lie. This compiles nothing."""
+    contraction, sizes = describe(problem, operands)
+    strategy = choose(problem, contraction, sizes, target, options)
+    return "unfolded" if _unfolds(problem, operands["weights"], strategy, sizes, target) else strategy.name
+
+
+def _unfolds(
+    problem: Convolution,
+    weights: Operand,
+    other: Strategy | weight_gradient.WeightGradientStrategy,
+    sizes: ImageSizes,
+    target: Target,
+) -> bool:
+    """Whether leaving the weights where they lie beats a strategy that has to read, transpose and write them."""
+    if (cycles := unfolded.cycles(problem, weights.layout, target)) == inf:
+        return False
+    packing = other.packing.layout.size * (2 / target.l3_bytes_a_cycle + target.copy_cycles / SQUARE_BYTES)
+    return cycles < other.cycles(sizes) + packing
 
 
 def _steps(
@@ -224,4 +265,7 @@ def weight_gradient_steps(
             operands[name] = _dense_like(operand.layout, operand.layout.dtype)
             steps += reorder_steps({"source": operand, "destination": operands[name]}, target)
     contraction, sizes = describe(replace(problem, transposed=False, epilogue=PLAIN), operands)
-    return steps + _weight_gradient_strategy(contraction, target).steps(sizes, operands, gradient)
+    strategy = _weight_gradient_strategy(contraction, target)
+    if _unfolds(problem, gradient, strategy, sizes, target):
+        return unfolded.weight_gradient_steps(problem, image, features, gradient, target)
+    return steps + strategy.steps(sizes, operands, gradient)

@@ -41,6 +41,7 @@ class SpanKind:
 
     border: Border | None = None
     may_have_pieces: bool = False
+    reads_padding: bool = True  # If not, whole rows and sheets of padding are left as they are.
 
     @property
     def repeated_border(self) -> Border | None:
@@ -266,7 +267,7 @@ def _each_real_cell(
             for is_real in code.cases(is_inside(code, position, span.size)):
                 if is_real:
                     yield source + position * span.pitch, place
-                else:
+                elif kind.reads_padding:
                     fill(code, place, scratch_pitch, kind.padding_value)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 from sash.codegen.activations import vectors_together
@@ -12,7 +14,7 @@ from sash.codegen.vectors import transposed
 from sash.convolution.staging import CellLayout, Transfer
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
-from sash.jit.values import Index, Value, maximum, minimum, pick, select
+from sash.jit.values import Index, Value, as_value, maximum, minimum, pick, select
 
 
 class Offsets(NamedTuple):
@@ -128,7 +130,16 @@ class StoreSheet(Routine):
 
 def store_tile(code: Builder, sheet: Index, tile: OutputTile, corner: Offsets, axes: Sequence[OutputAxis]) -> None:
     """Loop over a tile's outer axes, and call a linked `StoreSheet` for the rest."""
+    # Short rows fill vectors badly, so rows with no gaps between them are stored as one.
+    rows, cells = axes[-2:]
+    gaps = (
+        as_value(code, outer - cells.length * inner).equals(0)
+        for outer, inner in zip(rows.pitch, cells.pitch, strict=True)
+    )
+    are_joined = reduce(and_, gaps)
+    cells = cells._replace(length=cells.length * select(are_joined, rows.length, 1))
+    rows = rows._replace(length=select(are_joined, 1, rows.length))
     with ExitStack() as loops:
         for axis in axes[:-2]:
             corner = corner.moved(loops.enter_context(code.loop(0, axis.length)), axis.pitch)
-        call(code, sheet, _StoringCall(tile, corner, axes[-2], axes[-1]))
+        call(code, sheet, _StoringCall(tile, corner, rows, cells))

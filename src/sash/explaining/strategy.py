@@ -3,7 +3,6 @@
 from math import prod
 
 from sash.convolution import planning as convolution_planning
-from sash.convolution.contraction import describe
 from sash.geometry.axes import AdaptiveAxis
 from sash.jit.target import current_target
 from sash.pooling import planning as pooling_planning
@@ -45,8 +44,9 @@ def _of_convolution(problem: Convolution, channels_last: bool, allows_winograd: 
     order, types = order_of(2 + len(problem.windows), channels_last=channels_last), problem.types
     inputs = {
         "source": Layout.dense(problem.input_shape, types.source, order),
+        "weights": Layout.dense(problem.weight_shape, types.weights),
         "bias": Layout.dense(problem.output_shape[1:2], types.weights),
     }
     operands = numbered(inputs, {"destination": Layout.dense(problem.output_shape, types.destination, order)})
     options = convolution_planning.Options(allows_winograd)
-    return convolution_planning.choose(problem, *describe(problem, operands), current_target(), options).name
+    return convolution_planning.strategy_name(problem, operands, current_target(), options)

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from sash.convolution import bands
 from sash.convolution import planning as convolution_planning
 from sash.copying.reorder import reorder_steps
 from sash.epilogue import Activation
@@ -23,6 +24,7 @@ from sash.graph.nodes import (
     Elementwise,
     Input,
     Node,
+    Permute,
     Reduce,
     Take,
     Windowed,
@@ -101,7 +103,10 @@ class _Lowering:
         self._operands: dict[Node, Operand] = {}
         nodes = in_order(results)
         self._placement = Placement(nodes, dict(zip(results, outputs, strict=True)))
-        owners = fuse_loops(nodes, users_of(nodes), results)
+        self._users, self._results = users_of(nodes), results
+        owners = fuse_loops(nodes, self._users, results)
+        # Each of these convolutions is all that reads the one before it. They get their steps once the run is known.
+        self._pending: dict[Node, bands.Layer] = {}
         self._members: dict[Node, list[Node]] = {}
         for node in nodes:
             if 0 in node.shape:
@@ -109,14 +114,39 @@ class _Lowering:
             if node in owners:
                 self._members.setdefault(owners[node], []).append(node)
                 continue
+            if not isinstance(node.operator, Input | Constant | Permute) and not self._continues_pending(node):
+                self._finish_pending()
             first = len(self._steps)
             self._operands[node] = self._compute(node)
             self._note(self._operation(node), [*self._members.get(node, ()), node], first)
+        self._finish_pending()
         for node, output in zip(results, outputs, strict=True):
             if 0 not in node.shape:
                 first = len(self._steps)
                 self._copy(self._operands[node], output)
                 self._note("copy", [node], first)
+
+    def _continues_pending(self, node: Node) -> bool:
+        if not isinstance(node.operator, Windowed) or not isinstance(node.operator.problem, Convolution):
+            return False
+        if not self._pending:
+            return False
+        last, source = next(reversed(self._pending)), node.inputs[0]
+        if self._operands[source] != self._operands[last]:
+            return False
+        while len(self._users[source]) == 1 and source not in self._results:
+            if source is last or not isinstance(source.operator, Permute):
+                return source is last
+            source = source.inputs[0]
+        return False
+
+    def _finish_pending(self) -> None:
+        nodes, layers = [*self._pending], [*self._pending.values()]
+        self._pending.clear()
+        for run, steps in bands.runs_of(layers, self._target):
+            first, own = len(self._steps), nodes[run.start : run.stop]
+            self._steps += steps
+            self._note(", then ".join(map(self._operation, own)), own, first)
 
     def _note(self, operation: str, nodes: Sequence[Node], first_step: int) -> None:
         if steps := range(first_step, len(self._steps)):
@@ -249,10 +279,10 @@ class _Lowering:
         if isinstance(problem, Pooling):
             self._steps += pooling_planning.plan(problem, operands, self._target, pooling_planning.Options(order))
         else:
-            self._convolve(problem, operands, inputs["weights"].array)
+            self._pending[node] = self._convolve(problem, operands, inputs["weights"].array)
         return destination
 
-    def _convolve(self, problem: Convolution, operands: dict[str, Operand], weights: Array | None) -> None:
+    def _convolve(self, problem: Convolution, operands: dict[str, Operand], weights: Array | None) -> bands.Layer:
         if not problem.windows:  # The rows of a matrix are the cells of one signal.
             problem = replace(problem, batch=1, windows=(Axis(problem.batch, 1),))
             for name in {"source", "residual", "destination"} & operands.keys():
@@ -265,12 +295,13 @@ class _Lowering:
         # The packed weights can be made only once a strategy is chosen, so this stands in for them until then.
         stand_in = Operand(self._zero, Layout((0,), FLOAT, (1,)))
         options = convolution_planning.Options(self._allows_winograd, keeps_packed_weights=weights is not None)
-        steps, packing = convolution_planning.plan(problem, {**operands, "packed": stand_in}, self._target, options)
-        if weights is not None and packing:
-            self.lowered.constants.append(copies := self._store.of(weights))
-            packed = self._constant(copies.packed(packing))
-            steps = [own._replace(operands=[packed if o is stand_in else o for o in own.operands]) for own in steps]
-        self._steps += steps
+        planned = convolution_planning.plan(problem, {**operands, "packed": stand_in}, self._target, options)
+        if weights is None or not planned.packing:
+            return bands.Layer(problem, operands, planned._replace(packing=None))
+        self.lowered.constants.append(copies := self._store.of(weights))
+        packed = self._constant(copies.packed(planned.packing))
+        steps = [own._replace(operands=[packed if o is stand_in else o for o in own.operands]) for own in planned.steps]
+        return bands.Layer(problem, {**operands, "packed": packed}, planned._replace(steps=steps))
 
 
 def _stored_elements(operand: Operand) -> int:

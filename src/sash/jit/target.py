@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sash.errors import SashError
 from sash.jit.binding import load, lock
+from sash.machine import usable_cpus
 
 # Name: bytes in a vector, vector registers.
 SCHEDULES = {"avx512": (64, 32), "avx2": (32, 16), "sse": (16, 16), "neon": (16, 32)}
@@ -36,7 +37,7 @@ class Target:
     prefetches_cells: bool = True
 
     # Tiles are cut so that each core has several. That changes no sum's order, so this may follow the host.
-    cores: int = min(os.cpu_count() or 1, 16)
+    cores: int = min(usable_cpus(), 64)
 
     l1_bytes: int = 32 * 2**10  # The data cache of Zen, Skylake and Cortex-A cores.
     l2_bytes: int = 512 * 2**10  # Zen 3 has this much, and later cores more.

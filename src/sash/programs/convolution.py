@@ -56,7 +56,7 @@ def forward(problem: Convolution, arrangement: Arrangement, is_frozen: bool, tar
     if is_frozen:
         inputs["packed"] = Layout((0,), types.accumulator, (1,))  # Its size is known once a strategy is chosen.
     options = planning.Options(arrangement.allows_winograd, is_frozen)
-    steps, packing = planning.plan(problem, numbered(inputs, {"destination": output}), target, options)
+    steps, packing, _ = planning.plan(problem, numbered(inputs, {"destination": output}), target, options)
     if is_frozen and packing:
         inputs["packed"] = packing.layout
     program = ForwardProgram([*inputs.values()], [output], steps)

@@ -10,8 +10,8 @@ import numpy as np
 
 from sash.errors import SashError
 from sash.geometry.axes import Shape
+from sash.machine import memory_left
 from sash.problems import Array, DType
-from sash.runtime.machine import memory_left
 
 CACHE_LINE = 64
 _TOO_SMALL_TO_ALIGN = 2048

@@ -15,8 +15,8 @@ from sash.errors import SashError
 from sash.jit.builder import Builder
 from sash.jit.compiler import Library
 from sash.jit.target import current_target
+from sash.machine import usable_cpus
 from sash.runtime import dispatch, entry, interpreter
-from sash.runtime.machine import usable_cpus
 from sash.runtime.memory import address, allocate_bytes
 
 # Longer than Python takes between two calls in a row, and short enough not to starve another library's threads.

@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 
 import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 
 from sash.errors import SashError
-from sash.torch import private
+from sash.torch import observing, private
 from sash.torch.forwards import FORWARDS, stock_name
 from sash.torch.freezing import freeze, thaw
 from sash.torch.interception import Interceptor
+from sash.torch.small import is_too_small
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -43,8 +45,19 @@ class Settings:
 
 
 def run_layer(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and not is_dynamo_compiling() and is_too_small(module, name, args[0]):
+        if not private.has_function_mode():
+            return type(module).forward(module, *args, **kwargs)
+        if not observing.calls:
+            return run_fused(module, *args, **kwargs)
+        with observing.leaving("it is too small for any kernel to win"):  # `report` times it on sash too.
+            return _forward_of(module, name)(module, *args, **kwargs)
+    return _forward_of(module, name)(module, *args, **kwargs)
+
+
+def _forward_of(module: nn.Module, name: str) -> Any:
     unchanged = type(module).forward is getattr(nn, name).forward  # its class may have been swapped since
-    return (FORWARDS[name] if unchanged else type(module).forward)(module, *args, **kwargs)
+    return FORWARDS[name] if unchanged else type(module).forward
 
 
 def run_frozen_layer(module: nn.Module, name: str, settings: Settings, /, *args: Any, **kwargs: Any) -> Any:
@@ -54,6 +67,7 @@ def run_frozen_layer(module: nn.Module, name: str, settings: Settings, /, *args:
 
 
 def run_fused(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """Run the module's own `forward`, out of the interceptor's sight."""
     if not torch.compiler.is_compiling() and isinstance(private.current_function_mode(), Interceptor):
         with private.without_current_function_mode():
             return type(module).forward(module, *args, **kwargs)
@@ -96,14 +110,16 @@ def accelerate(model: Model, *, frozen: bool = False) -> Model:
 
     `frozen=True` promises that no parameter will change, so that weights are packed once and not on every call.
     """
-    for module in restore(model).modules():
+    is_a_layer = stock_name(restore(model)) is not None
+    for module in model.modules():
         if (name := stock_name(module)) and frozen and name.startswith("Conv"):
             _install(module, run_frozen_layer, name, Settings(True))
         elif name:
             _install(module, run_layer, name)
         elif type(module) in _FUSED and "forward" not in vars(module):
             _install(module, run_fused)
-    _install(model, run_model, Settings(bool(frozen)), vars(model).get("forward"))
+    if not is_a_layer:  # A layer alone calls no function that would have to be caught.
+        _install(model, run_model, Settings(bool(frozen)), vars(model).get("forward"))
     if frozen:
         freeze(model.parameters())
     return model

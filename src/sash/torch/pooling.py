@@ -25,9 +25,14 @@ class PreparedPooling:
 
     def __init__(self, problem: Pooling, strides: Shape, channels_last: bool) -> None:
         self._problem, channel = problem, problem.axes[0] - 1
-        self._order = (*range(channel), *problem.axes, channel) if channels_last else tuple(range(len(strides)))
-        self._input = TensorForm(Layout.dense(problem.shape, problem.dtype, self._order))
+        last = *range(channel), *problem.axes, channel
+        self._order = last if channels_last else tuple(range(len(strides)))
         self._outputs = [*map(TensorForm, pooling.result_layouts(problem, self._order).values())]
+        # A result of one cell lies alike in either order, so the input need not be copied into the result's.
+        is_global = all(axis.outputs == 1 for axis in problem.windows)
+        if is_global and TensorForm(Layout.dense(problem.shape, problem.dtype, last)).holds(strides):
+            self._order = last
+        self._input = TensorForm(Layout.dense(problem.shape, problem.dtype, self._order))
         self._fits = self._input.holds(strides)
 
     @cached_property

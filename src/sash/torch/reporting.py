@@ -83,11 +83,13 @@ class _Recorder(TorchFunctionMode):
         self.running.pop()
 
     def observe(self, call: Call, tensors: tuple[Any, ...]) -> None:
+        left = observing.reasons[-1] if observing.reasons else None
+
         def measure(module: str) -> ReportRow:
             prepared = None if obstacle(tensors) is OPAQUE else obstacle(tensors) or eager.look_up(call, tensors)
             dense = tuple(tensor.to_dense() if getattr(tensor, "is_mkldnn", False) else tensor for tensor in tensors)
             times = _seconds(lambda: stock.run(call, dense)), _seconds(lambda: eager.run(call, tensors))
-            reason = prepared if isinstance(prepared, str) else None
+            reason = prepared if isinstance(prepared, str) else left
             return ReportRow(module, name_of(call), tuple(tensors[0].shape), *times, reason)
 
         self.seen.append(partial(measure, self.running[-1]))

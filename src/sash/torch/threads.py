@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from sash.runtime.machine import is_forked
+from sash.machine import is_forked
 from sash.runtime.threads import Borrowed, Team, lent, pool
 from sash.torch.private import native_library
 

@@ -8,7 +8,7 @@ If every axis is clipped, no padding is ever read, and so even a tile at an edge
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import inf, prod
 from operator import add, mul
@@ -20,7 +20,7 @@ from sash.convolution.cells import TaskBlocks
 from sash.convolution.contraction import AxisSizes, AxisTaps, Contraction, ImageSizes
 from sash.convolution.indirection import Loop, list_offsets
 from sash.convolution.microkernel import USUAL_ROWS
-from sash.convolution.staging import fill
+from sash.convolution.staging import SpanKind, fill
 from sash.convolution.strategies.direct import DirectStrategy
 from sash.convolution.tile_loop import Chain, Indirection, RunTaps, Task, TileLoop, TileLoopWriter
 from sash.jit.builder import Builder
@@ -31,6 +31,7 @@ from sash.runtime.lazy import cached_property
 _FEWEST_CHANNELS = 16  # With fewer, one tap is too little work for a call of the microkernel.
 _MOST_TAPS = 256  # An estimate goes through an axis's taps one by one.
 _LISTING_CYCLES = 300  # A chain's positions are found with divisions, and then listed.
+_MOST_REAL = 0.9  # With a larger share of real products, the further calls cost more than the padding.
 _MOST_SPANS = 6  # On an axis that is longer than so many windows, too little is padding.
 
 
@@ -69,6 +70,17 @@ class ClippedStrategy(DirectStrategy):
     def _clips_every_axis(self) -> bool:
         return self.clipped == len(self.contraction.axes)
 
+    @property
+    def reads_mostly_in_place(self) -> bool:
+        return self.may_read_in_place and self._clips_every_axis
+
+    @cached_property
+    def _saves_staging(self) -> bool:
+        """Where padded windows do not overlap, staging is a copy that nothing reads twice."""
+        axes = self.contraction.axes
+        is_padded = any(axis.left > 0 for axis in axes) and not self.contraction.transposed
+        return self.reads_mostly_in_place and is_padded and all(axis.kernel <= axis.stride for axis in axes)
+
     def runs_a_chain(self, runs: int, runs_a_row: int, additions: int = 0) -> int:
         longest = 1 if self._clips_every_axis else super().runs_a_chain(runs_a_row, runs_a_row)
         return next(length for length in range(longest, 0, -1) if runs_a_row % length == 0)
@@ -76,16 +88,20 @@ class ClippedStrategy(DirectStrategy):
     def taps_a_run(self) -> int:
         return 1 if self._clips_every_axis else super().taps_a_run()
 
+    def span_kinds(self) -> list[SpanKind]:
+        *outer, last = super().span_kinds()
+        return [*(replace(kind, reads_padding=False) for kind in outer), last]
+
     def loop(self, blocks: TaskBlocks) -> "ClippedLoop":
         return ClippedLoop(**vars(super().loop(blocks)), clips_every_axis=self._clips_every_axis)
 
     def cycles(self, sizes: ImageSizes) -> float:
         pairs = [*zip(self.contraction.axes[: self.clipped], sizes.axes, strict=False)]
         pairs = [(axis, own) for axis, own in pairs if 1 < axis.kernel > own.inputs / (_MOST_SPANS * axis.dilation)]
-        if not pairs:
+        if not pairs and not self._saves_staging:
             return inf
-        products, taps = map(prod, zip(*(_share_of_real_cells(*pair) for pair in pairs), strict=True))
-        if products > 0.9:
+        products, taps = map(prod, zip((1, 1), *(_share_of_real_cells(*pair) for pair in pairs), strict=True))
+        if products > _MOST_REAL and not self._saves_staging:
             return inf
         units, blocking = prod(self.tiler.units(sizes)), self.blocking
         tiles, chains = (
@@ -95,7 +111,8 @@ class ClippedStrategy(DirectStrategy):
         # A chain's last register tile is half empty, and its accumulators are loaded as well as stored.
         rows = units * products + tiles * taps * USUAL_ROWS / 2
         listings = tiles * chains * blocking.looped_groups * len(blocking.channel_blocks) * len(self.blocks().blocks)
-        arithmetic = rows * self.multiplying_cycles(2 * chains) + listings * _LISTING_CYCLES
+        # Staging would wait for memory, which makes up for the further calls.
+        arithmetic = rows * self.multiplying_cycles(1 if self._saves_staging else chains) + listings * _LISTING_CYCLES
         return self.overlapped(arithmetic + units * self.moving_cycles, tiles * taps * self.streaming_cycles)
 
 

@@ -15,6 +15,7 @@ from sash.convolution.contraction import AxisTaps, Contraction, ImageSizes, Tap
 from sash.convolution.indirection import ListOffsets
 from sash.convolution.microkernel import LONGEST_CHAIN, USUAL_ROWS, Microkernel, Run, register_tiles, steps_unrolled
 from sash.convolution.packing import PackedTaps, Packing
+from sash.convolution.staging import SpanKind
 from sash.convolution.storing import StoreSheet
 from sash.convolution.strategies.base import Strategy
 from sash.convolution.tile_loop import (
@@ -35,6 +36,7 @@ from sash.runtime.steps import Operand, Step
 
 _TASKS_A_CORE = 8
 _LARGE_SIDE = 64
+_TRANSPOSING = 1.5  # Moving cells whose channels come first costs so many plain copies.
 
 # A microkernel applies an epilogue with one of these itself. Others would make it too large, and too slow to compile.
 _LIGHT_ACTIVATIONS = ("relu", "clip", "leaky_relu")
@@ -143,8 +145,9 @@ class DirectStrategy(Strategy):
 
         input = vectors_of(blocks.input, contraction.channels, contraction.source_channels_last) * self.halo_factor
         output = vectors_of(blocks.output, contraction.filters, contraction.destination_channels_last)
-        # What is read or written in place still has to come into the cache.
-        input, output = input / (1 + self.may_read_in_place), output / (1 + self.may_write_in_place)
+        # Waiting for what lies in place is hidden behind the arithmetic.
+        input *= 0 if self.reads_mostly_in_place else 1 if contraction.source_channels_last else _TRANSPOSING
+        output *= 0 if self.may_write_in_place else 1 if contraction.destination_channels_last else _TRANSPOSING
         vectors = (staged * input * len(blocking.channel_blocks) + stored * output) * len(blocks.blocks)
         return vectors * blocking.looped_groups * self.positions_a_unit * self.target.copy_cycles
 
@@ -164,7 +167,8 @@ class DirectStrategy(Strategy):
 
     @cached_property
     def unit_cycles(self) -> float:
-        return self.rows_a_unit * self.multiplying_cycles(self.cells_a_position[1]) + self.moving_cycles
+        chains = max(self.cells_a_position[1], self.packing.taps * self.blocking.most_channels // LONGEST_CHAIN)
+        return self.rows_a_unit * self.multiplying_cycles(chains) + self.moving_cycles
 
     @cached_property
     def streaming_cycles(self) -> float:
@@ -229,6 +233,11 @@ class DirectStrategy(Strategy):
         return is_ready and self.blocking.lanes_hold in ("filters", "channels") and self.taps_a_run() == 1
 
     @property
+    def reads_mostly_in_place(self) -> bool:
+        """Most tiles touch an edge, so any padding has them staged after all."""
+        return self.may_read_in_place and all(known(own.first) >= 0 for own in self.tiler.footprints)
+
+    @property
     def may_write_in_place(self) -> bool:
         contraction = self.contraction
         epilogue, destination = contraction.epilogue.epilogue, contraction.epilogue.destination
@@ -254,12 +263,14 @@ class DirectStrategy(Strategy):
             epilogue=own_epilogue,
         )
 
+    def span_kinds(self) -> list[SpanKind]:
+        return [*map(Footprint.kind, self.tiler.footprints, self.contraction.axes)]
+
     def loop(self, blocks: TaskBlocks) -> TileLoop:
         """Link the routines, and gather all that the tile loop needs. Its numbers are still plain."""
         contraction, blocking, target, tables = self.contraction, self.blocking, self.target, self.tables
         element, epilogue, footprints = contraction.accumulator, contraction.epilogue, self.tiler.footprints
         filter_blocks = [FilterBlock(lanes.start, len(lanes), own.start, own.stop) for lanes, own in blocks.blocks]
-        kinds = [footprint.kind(axis) for footprint, axis in zip(footprints, contraction.axes, strict=True)]
         storing = blocks.output.transfer(element, target, channels_last=contraction.destination_channels_last)
         return TileLoop(
             source=contraction.source,
@@ -294,7 +305,7 @@ class DirectStrategy(Strategy):
             destination_bytes=epilogue.destination.bytes,
             residual_bytes=epilogue.operand_types[-1].bytes if epilogue.epilogue.residual else 0,
             stager=blocks.input.stager(
-                contraction.source, element, kinds, target, channels_last=contraction.source_channels_last
+                contraction.source, element, self.span_kinds(), target, channels_last=contraction.source_channels_last
             ),
             store_sheet=link(StoreSheet(storing, epilogue), target),
             lister=link(ListOffsets(), target),

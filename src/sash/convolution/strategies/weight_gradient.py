@@ -119,6 +119,9 @@ class WeightGradientStrategy:
         )
         return kernel, link(at_run_time(kernel), target, _OPERANDS)
 
+    def cycles(self, sizes: ImageSizes) -> float:
+        return prod(self._tiler.units(sizes)) * self._position_cycles
+
     def steps(self, sizes: ImageSizes, operands: Mapping[str, Operand], gradient: Operand) -> list[Step]:
         units, (kernel, function), layout = self._tiler.units(sizes), self._linked, self.packing.layout
         tiles, positions = self._tiler.tiles(units, self._most_positions), prod(units)
@@ -133,7 +136,7 @@ class WeightGradientStrategy:
             (operands["source"], operands["destination"], sums),
             tasks=slabs * self._tasks_a_slab,
             scratch_bytes=scratch_bytes(kernel.regions(tiles.most_positions, tiles.most_patch_cells)),
-            cycles=positions * self._position_cycles,
+            cycles=self.cycles(sizes),
             sizes=(slabs, *tiles.words(sizes)),
         )
         return [summing, unpack_step(self.packing, gradient, sums, slabs, self.target)]

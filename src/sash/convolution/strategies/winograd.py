@@ -52,7 +52,8 @@ _ENOUGH_ROWS = 32  # With so many squares in a tile, the next point's weights ar
 _STEPS_AHEAD = 8  # A panel is read for few rows, mostly from L3, so it is prefetched so many steps ahead.
 
 # The transforms take about so many cycles for each point of a vector: one for every load, store and two additions.
-_TRANSFORMING_IN, _TRANSFORMING_OUT, _TRANSFORMING_WEIGHTS = 4.5, 2.8, 3.0
+_TRANSFORMING_IN, _TRANSFORMING_OUT, _TRANSFORMING_WEIGHTS = 4.0, 2.8, 3.0
+_SEARCHING = 1.2  # This is for each staged vector, to look for outliers.
 
 
 def candidates(
@@ -167,11 +168,14 @@ class WinogradStrategy(DirectStrategy):
         inputs = (channels / lanes if self.taps_a_run() > 1 else ceil_div(channels, lanes)) * len(self.blocks().blocks)
         # A halo is transformed too, except for the part of it that lies within the squares.
         within = prod(cut.form.points / cut.form.outputs for cut in self.cuts) ** 0.5
+        searching = inputs * staged * self.halo_factor * self.positions_a_unit * blocking.looped_groups * _SEARCHING
         inputs *= max(self.halo_factor / within, 1)
         transforms = staged * inputs * _TRANSFORMING_IN + stored * blocking.width / blocking.lanes * _TRANSFORMING_OUT
         a_row = self.multiplying_cycles(self.points * stored) + self.points * transforms * blocking.looped_groups
         calls = self.points * stored * blocking.looped_groups * len(blocking.panels) * len(blocking.channel_blocks)
-        return _MARGIN * (self.rows_a_unit * a_row + self.moving_cycles + calls * _CALLING_CYCLES / self.most_units)
+        return _MARGIN * (
+            self.rows_a_unit * a_row + self.moving_cycles + searching + calls * _CALLING_CYCLES / self.most_units
+        )
 
     @cached_property
     def fixed_cycles(self) -> float:

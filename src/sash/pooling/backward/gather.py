@@ -3,10 +3,19 @@
 It takes any geometry, and its loop nest is that of the forward direct strategy.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sash.geometry.axes import Axis
+from sash.jit.builder import Builder
 from sash.jit.target import Target
+from sash.jit.values import Index, minimum, select
+from sash.pooling.backward.frame import CoveringWindows, GradientFrame
 from sash.pooling.backward.view import GradientView
 from sash.pooling.strategies.direct import Direct, schedule_over
 from sash.pooling.tuning import lanes_of
+
+_SHORTEST_RUN = 3
 
 
 def pays(view: GradientView, target: Target) -> bool:
@@ -15,4 +24,30 @@ def pays(view: GradientView, target: Target) -> bool:
 
 
 def schedule(view: GradientView, target: Target) -> Direct:
-    return schedule_over(view.frame(view.inner), [axis.windows.size for axis in view.axes], view.sharing, target)
+    direct = schedule_over(view.frame(view.inner), [axis.windows.size for axis in view.axes], view.sharing, target)
+    last = view.axes[-1].windows
+    has_runs = last.size >= _SHORTEST_RUN * last.outputs and (not isinstance(last, Axis) or last.dilation == 1)
+    return Runs(**vars(direct)) if has_runs and not view.reducer.winner else direct
+
+
+@dataclass(frozen=True)
+class Runs(Direct):
+    """Under an average, neighbouring cells that the same windows cover get the same sum. It is computed once."""
+
+    frame: GradientFrame
+
+    def each_column(self, code: Builder, first: Index, end: Index) -> Iterator[tuple[Index, Index]]:
+        axis, column = self.frame.axes[-1], code.variable(first)
+        remaining = code.variable(end - first)
+        with code.loop(0, remaining, 0):
+            cell = column.get()
+            # The run ends where the first window over it ends, or where another starts.
+            stop = minimum(minimum(axis.forward.stop(axis.start(cell)), end), _later_start(axis, cell, end))
+            yield cell, stop - cell
+            column.set(stop)
+            remaining.set(end - stop)
+
+
+def _later_start(axis: CoveringWindows, cell: Index, otherwise: Index) -> Index:
+    window = axis.stop(cell)
+    return select(window < axis.size, axis.forward.start(window), otherwise)

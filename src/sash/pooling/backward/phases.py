@@ -7,6 +7,7 @@ loads, and the phases are interleaved on the way out.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from math import prod
 from operator import add
 
 from sash.codegen.parameters import RunTime
@@ -27,7 +28,9 @@ from sash.pooling.windows import RunningStates, each_tap
 
 
 def pays(view: GradientView, target: Target) -> bool:
-    return view.reducer.winner is None or view.sharing <= 9
+    """It pays for each cell. A maximum can instead be scattered, which pays mostly for each window."""
+    cells_a_window = prod(axis.windows.size / axis.windows.outputs for axis in view.axes)
+    return view.reducer.winner is None or (view.sharing <= 9 and cells_a_window < 24)
 
 
 def schedule(view: GradientView, target: Target) -> "Phases | None":

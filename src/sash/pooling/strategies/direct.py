@@ -3,7 +3,7 @@
 It takes any geometry, and is the fastest where there are many channels and the windows overlap little.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -76,8 +76,7 @@ class Direct(Schedule):
             above = [frame.axes[number].taps(output, frame.pitch(number)) for number, output in enumerate(row)]
             row_place = frame.place(plane, row)
             first = segment * self.columns
-            with code.loop(first, minimum(first + self.columns, frame.axes[last].outputs)) as column:
-                place = frame.advance(row_place, last, column)
+            for column, alike in self.each_column(code, first, minimum(first + self.columns, frame.axes[last].outputs)):
                 taps = [*above, frame.axes[last].taps(column, frame.pitch(last))]
                 for window in window_cases(source, taps, self.most_unrolled):
                     vectors = self.vectors if window.looped else min(self.vectors, 2)
@@ -86,6 +85,13 @@ class Direct(Schedule):
                         states = window.reduce(offsets)
                         for chunk, state in zip(chunks, states, strict=True):
                             fresh = maximum(channels.start + chunk.fresh, channels.fresh)
-                            sink.write(place, Chunk(channels.start + chunk.start, fresh), state)
+                            for later in code.each(0, alike):
+                                place = frame.advance(row_place, last, column + later)
+                                sink.write(place, Chunk(channels.start + chunk.start, fresh), state)
         sink.close()
         source.report()
+
+    def each_column(self, code: Builder, first: Index, end: Index) -> Iterator[tuple[Index, Index]]:
+        """Loop over some outputs of the last axis. Each comes with how many from it on have the same value."""
+        with code.loop(first, end) as column:
+            yield column, 1
