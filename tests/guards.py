@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -28,8 +27,6 @@ _FIRST_SEED = int(os.environ.get("SASH_TEST_FIRST_SEED", 0))
 SEEDS = range(_FIRST_SEED, _FIRST_SEED + int(os.environ.get("SASH_TEST_SEEDS", 90)))
 SIZES = int(os.environ.get("SASH_TEST_SIZES", 2))  # the cases of each seed, which share their kernels
 TARGETS = [host_target(name) for name in os.environ.get("SASH_TEST_TARGETS", " ".join(SCHEDULES)).split()]
-# Every other schedule prefetches as another maker's CPU would, so that both ways are run on any machine.
-TARGETS[1::2] = [replace(target, prefetches_cells=not target.prefetches_cells) for target in TARGETS[1::2]]
 FILES = sorted(map(str, Path(__file__).parent.glob("strategies/test_*strategies.py")))
 
 _GUARD = 2**22  # a stray row or plane lands far outside

@@ -72,7 +72,10 @@ def test_a_program_may_be_evicted_while_it_runs(threads, monkeypatch):
     schedule._loaded.clear()
     x, weight = np.ones((2, 16, 90, 90), np.float32), np.ones((16, 16, 5, 5), np.float32)
     with ThreadPoolExecutor(2) as executor:
-        calls = [lambda: (sash.conv(x, weight, stride=5) == 400).all(), lambda: (sash.sum_pool(x, 20, stride=1) == 400).all()]
+        calls = [
+            lambda: (sash.conv(x, weight, stride=5) == 400).all(),
+            lambda: (sash.sum_pool(x, 20, stride=1) == 400).all(),
+        ]
         results, evictions = [executor.submit(call) for call in calls * 6], 0
         while not all(result.done() for result in results):
             forget_programs()

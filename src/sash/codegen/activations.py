@@ -8,14 +8,16 @@ from sash.jit.target import Target
 from sash.jit.types import F32, I32
 from sash.jit.values import Value, maximum, minimum, select
 
-# Both are minimax fits. The first is (exp(r) - 1 - r) / r**2 for |r| <= ln(2) / 2, and errs by 1.4e-8 of exp(r) - 1.
+# These are minimax fits. The first is (exp(r) - 1 - r) / r**2 for |r| <= ln(2) / 2, and errs by 1.4e-8 of exp(r) - 1.
 _EXP_TAIL = (0.5000000062, 0.1666654298, 0.041666282, 0.0083665856, 0.0013946451)
-# The second is the logarithm of the normal distribution's tail on [0, 6]. The tail itself errs by 3e-8.
-_LOG_NORMAL_TAIL = (
-    -6.9314712149e-01, -7.9788838002e-01, -3.1827116808e-01, -3.6480147068e-02, 5.0416346422e-03, -2.1440502947e-04,
-    -7.6738365687e-05, 1.5773342737e-05, -9.6673142948e-07,
+# This is 2**r for |r| <= 1 / 2, and errs by 9e-8 of that.
+_POWER_OF_TWO = (1.0, 0.693146978, 0.240222421, 0.0555073375, 0.00967151373, 0.00132647303)
+# The eighth root of the normal distribution's tail is smooth enough for a polynomial, so no exponential is needed.
+_ROOT_OF_NORMAL_TAIL = (
+    0.917004049, -0.0914579108, -0.0319269709, -6.69819536e-04, 1.49386202e-03, 4.9110673e-05, -7.04634003e-05,
+    1.12034841e-05, -9.83484824e-07, 5.03946893e-08,
 )  # fmt: skip
-_TAIL_ENDS = 6.0
+_TAIL_ENDS = 5.5  # Past this, the tail is under 2e-8.
 
 _LEAST_EXPONENT = -87.0  # Below this, float32 is subnormal.
 _LN2_HIGH = 0.693359375  # It has nine bits, so its product with an exponent is exact.
@@ -23,7 +25,7 @@ _ROUNDER = 1.5 * 2**23 + 127  # Adding it leaves a rounded number, plus float32'
 
 
 def vectors_together(activation: Activation | None, target: Target) -> int:
-    """An exponential is a chain of a hundred cycles, and the CPU looks too little ahead to overlap it with the next.
+    """An exponential is a chain of sixty cycles, and the CPU looks too little ahead to overlap it with the next.
 
     So that many vectors are best activated as one long one, whose instructions alternate between them.
     """
@@ -48,15 +50,15 @@ def activate(activation: Activation, x: Value, slopes: Value | None = None) -> V
         case "elu":
             return select(x > 0.0, x, _expm1(x) * activation.alpha)
         case "sigmoid":
-            return 1.0 / (_exp(-x) + 1.0)
+            return 1.0 / _inverse_of_sigmoid(x)
         case "silu":
-            return x / (_exp(-x) + 1.0)
+            return x / _inverse_of_sigmoid(x)
         case "tanh":
             grown = _expm1(_at_most(abs(x), 10.0) * 2.0)
             return (grown / (grown + 2.0)).intrinsic("copysign", x)
         case "gelu_tanh":  # (1 + tanh(u)) / 2 is the sigmoid of 2u.
-            factor = -2 * sqrt(2 / pi)
-            return x / (_exp(x * (x * x).intrinsic("fmuladd", factor * 0.044715, factor)) + 1.0)
+            factor = 2 * sqrt(2 / pi)
+            return x / _inverse_of_sigmoid(x * (x * x).intrinsic("fmuladd", factor * 0.044715, factor))
         case "gelu":
             tail = _normal_tail(abs(x))
             return x * select(x < 0.0, tail, 1.0 - tail)
@@ -75,7 +77,23 @@ def erf(x: Value) -> Value:
 
 
 def _normal_tail(x: Value) -> Value:
-    return select(x < _TAIL_ENDS, _exp(polynomial(x, _LOG_NORMAL_TAIL)), 0.0)
+    tail = polynomial(x, _ROOT_OF_NORMAL_TAIL)
+    for _ in range(3):
+        tail *= tail
+    return select(x < _TAIL_ENDS, tail, 0.0)
+
+
+def _inverse_of_sigmoid(x: Value) -> Value:
+    """1 + exp(-x). The sigmoid is flat where x is large, so its exponent needs less care than that of `_exp`."""
+    x = _clamped(x, -89.0, -_LEAST_EXPONENT)
+    shifted = x.intrinsic("fmuladd", -1 / log(2), _ROUNDER)
+    rest = x.intrinsic("fmuladd", -1 / log(2), _ROUNDER - shifted)
+    return _power_in(shifted).intrinsic("fmuladd", polynomial(rest, _POWER_OF_TWO), 1.0)
+
+
+def _power_in(shifted: Value) -> Value:
+    """Two to the number that `_ROUNDER` was added to."""
+    return (shifted.bits_as(I32) << 23).bits_as(F32)
 
 
 # `maximum` and `minimum` give their second operand if either is NaN, so x goes second.
@@ -100,7 +118,7 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     exponent = shifted - _ROUNDER
     rest = exponent.intrinsic("fmuladd", _LN2_HIGH - log(2), exponent.intrinsic("fmuladd", -_LN2_HIGH, x))
     fraction = (rest * rest).intrinsic("fmuladd", polynomial(rest, _EXP_TAIL), rest)
-    return (shifted.bits_as(I32) << 23).bits_as(F32), fraction
+    return _power_in(shifted), fraction
 
 
 def _exp(x: Value) -> Value:

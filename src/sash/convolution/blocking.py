@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from sash.codegen.sizes import power_of_two_below, round_up
 from sash.convolution.contraction import Contraction
-from sash.convolution.microkernel import LanesHold, register_tiles
+from sash.convolution.microkernel import LONGEST_CHAIN, LanesHold, register_tiles
 from sash.geometry.axes import ceil_div
 from sash.jit.target import Target
 
-MOST_CHANNELS = 128  # A staged cell is at most this wide, so that a tile of a few hundred positions fits in L2.
+_MOST_WINDOW_CHANNELS = 64
 
 
 class Panel(NamedTuple):
@@ -56,6 +56,11 @@ def even_blocks(total: int, most: int, multiple: int) -> tuple[range, ...]:
     return tuple(map(range, starts, [*starts[1:], total]))
 
 
+def longest_chain(width: int, contraction: Contraction, target: Target) -> int:
+    """Long chains pass over the accumulators less often. Their weights stream well at three times the size of L1."""
+    return min(LONGEST_CHAIN, 3 * target.l1_bytes // (width * contraction.accumulator.bytes))
+
+
 def filters_in_lanes(contraction: Contraction, target: Target, most_channels: int = 0) -> Blocking:
     """The usual blocking. Panels may differ in width, so that less than one vector of a group's lanes is wasted."""
     filters, lanes = contraction.filters, lanes_for(contraction.filters, contraction, target)
@@ -66,7 +71,8 @@ def filters_in_lanes(contraction: Contraction, target: Target, most_channels: in
     )
     if not most_channels:
         # The taps of a window read the same cells again, so those should stay in L1.
-        most_channels = MOST_CHANNELS if prod(contraction.kernel) == 1 else MOST_CHANNELS // 2
+        is_one_tap = prod(contraction.kernel) == 1
+        most_channels = longest_chain(widths[0], contraction, target) if is_one_tap else _MOST_WINDOW_CHANNELS
     vector = target.vector_bytes // contraction.accumulator.bytes
     blocks = even_blocks(contraction.channels, most_channels // vector * vector, vector)
     return Blocking("filters", lanes, contraction.groups, panels, blocks)

@@ -1,4 +1,4 @@
-"""Indirection buffers: lists of offsets that tell the microkernel where its rows lie, and what to prefetch.
+"""Indirection buffers: lists of offsets that tell the microkernel where its rows lie.
 
 A task writes its own lists in scratch, at a fraction of a cycle for each entry. So a new size of input needs no table
 from the planner, and a tile at an edge may be smaller than the others.
@@ -13,13 +13,10 @@ from sash.codegen.schedule import Routine, call
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.types import I64
-from sash.jit.values import Index, Value, divide_up, minimum, select
-from sash.runtime.memory import CACHE_LINE
+from sash.jit.values import Index, Value
 
 SPARE_ENTRIES = 8  # The last entry of a list is repeated so many times, for a register tile that passes the end.
 _LANES = 4
-MOST_PREFETCHES = 4096  # So many cache lines of one array are half of a small L2 cache.
-_UNLIMITED = 2**60
 
 
 class Loop(NamedTuple):
@@ -29,7 +26,6 @@ class Loop(NamedTuple):
 
 class _ListCall(NamedTuple):
     entries: Pointer
-    capacity: Index
     start: Index
     loops: Pointer  # The innermost comes first.
     loop_count: Index
@@ -44,7 +40,7 @@ class ListOffsets(Routine):
     def emit(self, code: Builder, call: _ListCall) -> None:
         entries, loops, lanes = call.entries.of(I64), Records(code, Loop, call.loops), _LANES
         innermost = loops[0]
-        length = code.variable(minimum(innermost.turns, call.capacity))
+        length = code.variable(innermost.turns)
         offsets = code.variable(code.iota(lanes, I64) * innermost.pitch + call.start)
         with code.loop(0, length.get(), lanes) as entry:
             (entries + entry).store(offsets.get())
@@ -54,29 +50,13 @@ class ListOffsets(Routine):
         with code.loop(1, call.loop_count) as number:
             loop, listed = loops[number], length.get()
             with code.when(loop.turns > 1):
-                turns = minimum(loop.turns, call.capacity // listed)
-                with code.loop(1, turns) as turn, code.loop(0, listed, lanes) as entry:
+                with code.loop(1, loop.turns) as turn, code.loop(0, listed, lanes) as entry:
                     (entries + (turn * listed + entry)).store((entries + entry).load(lanes) + turn * loop.pitch)
-                length.set(listed * turns)
+                length.set(listed * loop.turns)
         (entries + length.get()).store((entries + (length.get() - 1)).load().splat(SPARE_ENTRIES))
         code.leave(length.get())
 
 
-def list_offsets(
-    code: Builder, lister: Index, entries: Pointer, loops: Sequence[Loop], start: Index = 0, most: int = _UNLIMITED
-) -> Value:
+def list_offsets(code: Builder, lister: Index, entries: Pointer, loops: Sequence[Loop], start: Index = 0) -> Value:
     """Call a linked `ListOffsets`. Here the loops run from the outermost in."""
-    return call(code, lister, _ListCall(entries, most, start, on_stack(code, tuple(reversed(loops))), len(loops)))
-
-
-def list_cache_lines(code: Builder, lister: Index, entries: Pointer, corner: Index, box: Sequence[Loop]) -> Value:
-    """List the addresses of the cache lines under a box of an array. Its pitches are in bytes, and fall along it."""
-    run: Index = 1
-    is_unbroken: Index = True
-    loops: list[Loop] = []
-    for turns, pitch in reversed(box):  # The inner loops leave no gap of a whole line, so they make one run.
-        is_unbroken &= (turns <= 1) | ((pitch >= 0) & (pitch <= run + CACHE_LINE))
-        run += select(is_unbroken, (turns - 1) * pitch, 0)
-        loops.insert(0, Loop(select(is_unbroken, 1, turns), pitch))
-    lines = Loop(divide_up(run + CACHE_LINE // 2, CACHE_LINE), CACHE_LINE)
-    return list_offsets(code, lister, entries, [*loops, lines], corner, MOST_PREFETCHES)
+    return call(code, lister, _ListCall(entries, start, on_stack(code, tuple(reversed(loops))), len(loops)))

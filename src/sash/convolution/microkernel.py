@@ -24,7 +24,7 @@ from sash.jit.builder import Builder, Variable
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
 from sash.jit.types import I64, Type
-from sash.jit.values import Index, Value, as_value, constant, divide_up, maximum, minimum
+from sash.jit.values import Index, Value, constant, divide_up, maximum, minimum
 from sash.runtime.memory import CACHE_LINE
 
 LONGEST_CHAIN = 640  # Rounding errors grow with the additions into one register, so a call makes at most so many.
@@ -83,15 +83,6 @@ class Run(NamedTuple):
     taps: Index
 
 
-class Prefetches(NamedTuple):
-    """A list of addresses, of which each register tile prefetches a share while the memory would otherwise idle."""
-
-    addresses: Pointer
-    done: Index
-    length: Index
-    share: Index
-
-
 class Upcoming(NamedTuple):
     """The part of a later call's weights that one register tile prefetches during one run."""
 
@@ -119,13 +110,12 @@ class MicrokernelCall(NamedTuple):
     residual_offset: Index
     residual_rows: Pointer
     operands: EpilogueOperands
-    prefetches: Prefetches
     upcoming_weights: Pointer  # A later call multiplies by this panel, so each register tile prefetches a part of it.
 
 
 @dataclass(frozen=True)
 class Microkernel(Routine):
-    """Multiplies all the rows of an indirection buffer by one panel. It returns how far it got with the prefetches."""
+    """Multiplies all the rows of an indirection buffer by one panel."""
 
     Call = MicrokernelCall
 
@@ -151,13 +141,12 @@ class Microkernel(Routine):
         if shorter:  # Each short tile takes two rows off what whole tall ones would overshoot by.
             overshoot = (tall - 1) - (call.rows + (tall - 1)) % tall
             ends.insert(0, maximum(call.rows - overshoot // 2 * shorter[0], 0))
-        prefetched, next_row = code.variable(call.prefetches.done), code.variable(0)
+        next_row = code.variable(0)
         panel_bytes, tiles = self.tile.width * self.element.bytes, divide_up(call.rows, tall)
         share, part = minimum(divide_up(panel_bytes, tiles), CACHE_LINE), code.variable(0)
         for height, end in zip(self.heights, ends, strict=True):
             with code.loop(next_row.get(), end, height) as first:
                 next_row.set(first + height)
-                _prefetch(code, call.prefetches, prefetched)
                 accumulators = Accumulators(code, self.element, height, self.tile.vectors, self.tile.lanes)
                 inputs = [call.input.of(self.element) + offset for offset in entries(call.input_rows, first, height)]
                 with code.loop(0, call.run_count) as number:
@@ -167,7 +156,6 @@ class Microkernel(Routine):
                     self.multiply_run(code, call, accumulators, inputs, run, _entry(call.run_offsets, number), upcoming)
                 part.set(part.get() + share)
                 self.store(code, call, accumulators, first)
-        code.leave(prefetched.get())
 
     def multiply_run(
         self,
@@ -237,10 +225,3 @@ def _entry(offsets: Pointer, number: Index) -> Value:
 def entries(offsets: Pointer, first: Index, count: int) -> list[Value]:
     start = offsets.of(I64) + first
     return [(start + number).load() for number in range(count)]
-
-
-def _prefetch(code: Builder, prefetches: Prefetches, done: Variable) -> None:
-    begin = done.get()
-    done.set(end := as_value(code, minimum(begin + prefetches.share, prefetches.length)))
-    with code.loop(begin, end) as line:
-        code.pointer(_entry(prefetches.addresses, line)).prefetch(level=2)

@@ -51,6 +51,9 @@ def room_for_packing(weight_bytes: int) -> int:
 class Options(NamedTuple):
     allows_winograd: bool = True
     keeps_packed_weights: bool = False  # The caller packs the weights once, and passes them as the operand "packed".
+    # Packing counts even if the weights are kept, so that binding a layer does not change its results. A network's
+    # layer has no unbound twin to agree with.
+    counts_packing: bool = True
 
 
 class Planned(NamedTuple):
@@ -104,10 +107,10 @@ def _cycles_a_position(strategy: Strategy) -> float:
     return strategy.tile_cycles(strategy.most_units) / (strategy.most_units * strategy.positions_a_unit)
 
 
-def _cheapest(candidates: Sequence[Strategy], sizes: ImageSizes) -> Strategy:
+def _cheapest(candidates: Sequence[Strategy], sizes: ImageSizes, *, counts_packing: bool = True) -> Strategy:
     best, least = candidates[-1], inf
     for strategy in candidates:
-        if (cycles := strategy.cycles(sizes)) < least:
+        if (cycles := strategy.cycles(sizes) + counts_packing * strategy.transforming_cycles) < least:
             if strategy.is_preferred:
                 return strategy
             best, least = strategy, cycles
@@ -124,7 +127,9 @@ def choose(
     most_kept_bytes = None
     if options.keeps_packed_weights:
         most_kept_bytes = room_for_packing(prod(problem.weight_shape) * problem.types.weights.itemsize)
-    return _cheapest(_all_candidates(contraction, target, most_kept_bytes), sizes)
+    return _cheapest(
+        _all_candidates(contraction, target, most_kept_bytes), sizes, counts_packing=options.counts_packing
+    )
 
 
 Chooser = Callable[[Convolution, Contraction, ImageSizes, Target, Options], Strategy]

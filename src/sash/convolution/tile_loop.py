@@ -21,8 +21,8 @@ from sash.codegen.parameters import Address
 from sash.codegen.records import Records, table
 from sash.codegen.schedule import Arguments, Kernel, call, link
 from sash.convolution.cells import TaskBlocks
-from sash.convolution.indirection import MOST_PREFETCHES, SPARE_ENTRIES, Loop, list_cache_lines, list_offsets
-from sash.convolution.microkernel import USUAL_ROWS, Microkernel, MicrokernelCall, Prefetches, Run
+from sash.convolution.indirection import SPARE_ENTRIES, Loop, list_offsets
+from sash.convolution.microkernel import Microkernel, MicrokernelCall, Run
 from sash.convolution.packing import PackedPitches, PackedTaps, Packing
 from sash.convolution.staging import SPARE_CELLS, CellLayout, Stager, dense_pitches, patch_pitches
 from sash.convolution.storing import Offsets, OutputAxis, OutputTile, store_tile
@@ -31,12 +31,10 @@ from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
 from sash.jit.types import I64, Type
-from sash.jit.values import Index, Value, as_value, clamp, divide_up, maximum, minimum, select
+from sash.jit.values import Index, Value, as_value, divide_up, select
 from sash.runtime.memory import CACHE_LINE
 
 OPERANDS = ("source", "packed", "destination", *EpilogueOperands._fields)
-
-_MOST_PREFETCHES_AT_ONCE = 64  # More would only wait for each other.
 
 # One number for each axis. The batch and three spatial axes fill it, and fewer axes take its last entries.
 PerAxis = tuple[Index, Index, Index, Index]
@@ -113,13 +111,6 @@ class WeightBlock(NamedTuple):
     first_lane: Index
 
 
-class Lookahead(NamedTuple):
-    """What is prefetched during one block of channels."""
-
-    cells: Prefetches
-    weights: WeightBlock
-
-
 class Indirection(NamedTuple):
     """The pitches from which a task lists its offsets. Each list has an entry for each axis."""
 
@@ -186,7 +177,6 @@ class TileLoop(Kernel):
             "accumulator_rows": offsets,
             "residual_rows": offsets,
             "run_offsets": self.run_count * 8,
-            "prefetches": (3 * MOST_PREFETCHES + SPARE_ENTRIES) * 8,
         }
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
@@ -242,9 +232,9 @@ class TileLoopWriter:
                 is_last = number + 1 >= loop.channel_block_count
                 with code.when(~(reads_in_place | is_staged)):
                     self.stage(task, channels)
-                lookahead = self._look_ahead(task, following, number, is_last, rows)
+                upcoming = self._upcoming_weights(task, following, number, is_last)
                 places = self._places(task, channels, reads_in_place, writes_in_place)
-                self._multiply(task, channels, indirection, rows, *places, is_last & writes_in_place, lookahead)
+                self._multiply(task, channels, indirection, rows, *places, is_last & writes_in_place, upcoming)
             with code.when(~writes_in_place):
                 self.store(task)
 
@@ -321,54 +311,10 @@ class TileLoopWriter:
         with self.code.loop(0, self.loop.chain_count) as number:
             yield from self.rows_of(task, Records(self.code, Chain, self.loop.chains)[number], indirection, rows)
 
-    def _look_ahead(self, task: Task, following: Task, number: Value, is_last: Value, rows: Value) -> Lookahead:
+    def _upcoming_weights(self, task: Task, following: Task, number: Value, is_last: Value) -> WeightBlock:
         """After the last block of channels comes the following task's first, and otherwise this task's next."""
         channels = Records(self.code, ChannelBlock, self.loop.channel_blocks)[select(is_last, 0, number + 1)]
-        weights = WeightBlock(*_either(is_last, _weight_block(following, channels), _weight_block(task, channels)))
-        if not self.code.target.prefetches_cells:
-            return Lookahead(Prefetches(self.scratch["prefetches"], 0, 0, 0), weights)
-        return Lookahead(self._list_prefetches(task, following, channels, is_last, rows), weights)
-
-    def _list_prefetches(
-        self, task: Task, following: Task, channels: ChannelBlock, is_last: Value, rows: Value
-    ) -> Prefetches:
-        """List the patch that is staged next, and with the last block of channels the tile's destination too."""
-        loop, code, entries = self.loop, self.code, self.scratch["prefetches"].of(I64)
-        length = code.variable(0)
-
-        def list_box(
-            corner: Index, axes: list[Loop], channels: Loop, element_bytes: Index, channels_last: bool
-        ) -> None:
-            box = [*axes, channels] if channels_last else [axes[0], channels, *axes[1:]]
-            box = [Loop(turns, pitch * element_bytes) for turns, pitch in box]
-            length.set(length.get() + list_cache_lines(code, loop.lister, entries + length.get(), corner, box))
-
-        first, width = _either(is_last, self.source_channels(following, channels), self.source_channels(task, channels))
-        planes_read, planes_written = (loop.channels, loop.filters) if loop.lanes_hold_groups else (1, 1)
-        corner, axes = self.source + first * self.sizes.source_channel_pitch, []
-        for later, own in zip(following.tile, task.tile, strict=True):
-            start, cells, step, _, _, size, pitch = _either(is_last, later.span, own.span)
-            corner += maximum(start, 0) * pitch
-            axes.append(Loop(clamp(cells, 1, size), step * pitch))
-        across = Loop(width * planes_read, self.sizes.source_channel_pitch)
-        # Later blocks of filters read the cells that the first has brought into the cache.
-        with code.when((select(is_last, following.filters.first, task.filters.first) < 1) | loop.lanes_hold_groups):
-            list_box(corner.as_integer(), axes, across, loop.source.bytes, loop.source_channels_last)
-
-        def list_output(array: Pointer, element_bytes: Index, own: Callable[[Offsets], Index]) -> None:
-            with code.when(is_last & (element_bytes > 0)):
-                corner = array + own(self._output_corner(task)) * element_bytes
-                axes = [Loop(axis.length, own(axis.pitch)) for axis in self._output_axes(task)]
-                across = Loop(task.filters.width * planes_written, own(self._output_channel_pitch))
-                list_box(corner.as_integer(), axes, across, element_bytes, loop.destination_channels_last)
-
-        list_output(self.destination, loop.destination_bytes, lambda offsets: offsets.destination)
-        list_output(self.epilogue_operands.residual, loop.residual_bytes, lambda offsets: offsets.residual)
-
-        # The list is shared out evenly among the register tiles that this block of channels has.
-        calls = loop.chain_count * (task.filters.end_panel - task.filters.first_panel) // loop.panels_a_call
-        share = divide_up(length.get(), calls * divide_up(rows, USUAL_ROWS))
-        return Prefetches(entries, 0, length.get(), minimum(share, _MOST_PREFETCHES_AT_ONCE))
+        return WeightBlock(*_either(is_last, _weight_block(following, channels), _weight_block(task, channels)))
 
     def _places(
         self, task: Task, channels: ChannelBlock, reads_in_place: Value, writes_in_place: Value
@@ -392,19 +338,13 @@ class TileLoopWriter:
         input: Pointer,
         accumulators: Pointer,
         applies_epilogue: Value,
-        lookahead: Lookahead,
+        upcoming: WeightBlock,
     ) -> None:
         loop, code = self.loop, self.code
         packed = self.arguments.operands["packed"].of(loop.accumulator)
-        prefetched, first_filter, residual = (
-            code.variable(0),
-            self._first_filter(task),
-            self._output_corner(task).residual,
-        )
+        first_filter, residual = self._first_filter(task), self._output_corner(task).residual
         for chain, own_rows in self._each_chain(task, indirection, rows):
-            later = WeightBlock(
-                *_either(chain.next_weights.first > 0, _weight_block(task, channels), lookahead.weights)
-            )
+            later = WeightBlock(*_either(chain.next_weights.first > 0, _weight_block(task, channels), upcoming))
             own_input = input + chain.point * indirection.input_point
             own_accumulators = accumulators + chain.point * indirection.accumulator_point
             own_accumulators += _dot(chain.phase, indirection.accumulator_phases)
@@ -431,10 +371,9 @@ class TileLoopWriter:
                     residual_offset=own_residual + panel.accumulator_offset,
                     residual_rows=self.scratch["residual_rows"],
                     operands=self.epilogue_operands,
-                    prefetches=lookahead.cells._replace(done=prefetched.get()),
                     upcoming_weights=packed + loop.packed_pitches.offset(*later_panel, chain.next_weights),
                 )
-                prefetched.set(call(code, panel.microkernel, arguments))
+                call(code, panel.microkernel, arguments)
 
     def staged_places(self) -> tuple[Pointer, Pointer]:
         """Where the microkernel's input and accumulators lie in scratch."""

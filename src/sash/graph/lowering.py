@@ -294,7 +294,8 @@ class _Lowering:
             weights = None if weights is None else weights[..., np.newaxis]
         # The packed weights can be made only once a strategy is chosen, so this stands in for them until then.
         stand_in = Operand(self._zero, Layout((0,), FLOAT, (1,)))
-        options = convolution_planning.Options(self._allows_winograd, keeps_packed_weights=weights is not None)
+        is_kept = weights is not None
+        options = convolution_planning.Options(self._allows_winograd, is_kept, counts_packing=not is_kept)
         planned = convolution_planning.plan(problem, {**operands, "packed": stand_in}, self._target, options)
         if weights is None or not planned.packing:
             return bands.Layer(problem, operands, planned._replace(packing=None))

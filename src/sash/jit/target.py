@@ -33,9 +33,6 @@ class Target:
     cpu: str
     features: str
 
-    # Zen gains from prefetching a tile's cells. Intel's cores lose a few percent, so there the hardware does it.
-    prefetches_cells: bool = True
-
     # Tiles are cut so that each core has several. That changes no sum's order, so this may follow the host.
     cores: int = min(usable_cpus(), 64)
 
@@ -53,11 +50,12 @@ class Target:
     register_tile_cycles: float = 30  # A register tile finds its rows, waits for its last products, and is stored.
     l2_bytes_a_cycle: float = 16  # One core moves about so much to and from L2.
     l3_bytes_a_cycle: float = 12  # One core streams about 35 GB/s from L3 at 3 GHz.
+    memory_bytes_a_cycle: float = 5
 
     @property
-    def instruction_set(self) -> tuple[str, str, str, str, bool]:
+    def instruction_set(self) -> tuple[str, str, str, str]:
         """All that the generators and LLVM read. Targets that agree in it share their code."""
-        return self.name, self.triple, self.cpu, self.features, self.prefetches_cells
+        return self.name, self.triple, self.cpu, self.features
 
     @property
     def vector_bytes(self) -> int:
@@ -106,8 +104,7 @@ def host_target(name: str | None = None) -> Target:
     )
     if not triple.startswith("x86_64"):  # The CPU's name alone may imply these, and no code with them has been run.
         flags = [flag for flag in flags if not flag.startswith(("+sve", "+sme"))] + _SCALABLE_OFF
-    is_intel = triple.startswith("x86_64") and not cpu.startswith("znver")
-    return Target(name, triple, cpu, ",".join(flags), prefetches_cells=not is_intel)
+    return Target(name, triple, cpu, ",".join(flags))
 
 
 def foreign_target(name: str) -> Target:

@@ -14,6 +14,7 @@ class Strategy(ABC):
     name: str
     packing: Packing
     is_preferred = False  # If it takes a size at all, it is chosen whatever the others' estimates.
+    transforming_cycles: float = 0  # Packing the weights takes so much longer than copying them.
 
     @abstractmethod
     def cycles(self, sizes: ImageSizes) -> float:

@@ -32,6 +32,7 @@ _FEWEST_CHANNELS = 16  # With fewer, one tap is too little work for a call of th
 _MOST_TAPS = 256  # An estimate goes through an axis's taps one by one.
 _LISTING_CYCLES = 300  # A chain's positions are found with divisions, and then listed.
 _MOST_REAL = 0.9  # With a larger share of real products, the further calls cost more than the padding.
+_FEWEST_CYCLES = 2**15  # A shorter call could not save enough to pay for compiling more kernels.
 _MOST_SPANS = 6  # On an axis that is longer than so many windows, too little is padding.
 
 
@@ -101,9 +102,9 @@ class ClippedStrategy(DirectStrategy):
         if not pairs and not self._saves_staging:
             return inf
         products, taps = map(prod, zip((1, 1), *(_share_of_real_cells(*pair) for pair in pairs), strict=True))
-        if products > _MOST_REAL and not self._saves_staging:
-            return inf
         units, blocking = prod(self.tiler.units(sizes)), self.blocking
+        if (products > _MOST_REAL and not self._saves_staging) or units * self.unit_cycles < _FEWEST_CYCLES:
+            return inf
         tiles, chains = (
             -(-units // self.most_units),
             prod(axis.kernel for axis in self.contraction.axes[: self.clipped]),

@@ -9,7 +9,7 @@ from sash.codegen.parameters import Address, at_run_time
 from sash.codegen.records import record_table, table
 from sash.codegen.schedule import known, link
 from sash.codegen.sizes import balanced
-from sash.convolution.blocking import Blocking, filters_in_lanes
+from sash.convolution.blocking import Blocking, filters_in_lanes, longest_chain
 from sash.convolution.cells import MOST_FILTERS, Cells, TaskBlocks, task_blocks
 from sash.convolution.contraction import AxisTaps, Contraction, ImageSizes, Tap
 from sash.convolution.indirection import ListOffsets
@@ -35,6 +35,8 @@ from sash.runtime.lazy import cached_property
 from sash.runtime.steps import Operand, Step
 
 _TASKS_A_CORE = 8
+_UNEVENNESS = 0.1  # The last core finishes about this share of a task after the others.
+_READING_AGAIN = 0.005  # Blocks of half the width cost this share more, even where the input is read in place.
 _LARGE_SIDE = 64
 _TRANSPOSING = 1.5  # Moving cells whose channels come first costs so many plain copies.
 
@@ -66,7 +68,6 @@ class DirectStrategy(Strategy):
     panels_a_call = 1
     starting_a_run = 10  # A register tile spends so many cycles on each run's loops.
     most_filters = MOST_FILTERS
-    fixed_cycles: float = 0  # Every call takes so many, whatever its size.
     fewest_rows = 48  # With fewer rows in a tile, reading the weights would cost over a tenth of the arithmetic.
 
     def __init__(self, contraction: Contraction, blocking: Blocking, target: Target) -> None:
@@ -130,26 +131,35 @@ class DirectStrategy(Strategy):
         vectors = 1 if self.blocking.lanes_hold == "cells" else self.blocking.lanes
         return self.packing.layout.shape[0] / vectors
 
+    def _copying_cycles(self, cells: Cells, channels: int, channels_last: bool) -> float:
+        """The time to move one cell of one block, for each position of a unit and each group."""
+        lanes = self.target.vector_bytes // self.contraction.accumulator.bytes
+        if cells.pitch > 1:
+            vectors: float = cells.planes * ceil_div(cells.plane_pitch, lanes)
+        else:  # One channel of several that come last is moved an element at a time, with a cache line for each.
+            vectors = 1 if channels_last and channels * self.contraction.groups > 1 else 1 / lanes
+        cycles = self.target.copy_cycles * (1 if channels_last else _TRANSPOSING)
+        return vectors * cycles * self.blocking.looped_groups * self.positions_a_unit
+
+    @cached_property
+    def staging_cycles(self) -> float:
+        """The time to stage one unit for one block of filters."""
+        return self.copying_in_cycles
+
+    @property
+    def copying_in_cycles(self) -> float:
+        """Waiting for what lies in place is hidden behind the arithmetic."""
+        contraction, cells = self.contraction, self.cells_a_position[0] * self.halo_factor
+        a_cell = self._copying_cycles(self.blocks().input, contraction.channels, contraction.source_channels_last)
+        return 0 if self.reads_mostly_in_place else cells * len(self.blocking.channel_blocks) * a_cell
+
     @cached_property
     def moving_cycles(self) -> float:
         """The time to stage and to store one unit."""
-        (staged, stored), blocks, blocking = self.cells_a_position, self.blocks(), self.blocking
-        contraction = self.contraction
-        lanes = self.target.vector_bytes // contraction.accumulator.bytes
-
-        def vectors_of(cells: Cells, channels: int, channels_last: bool) -> float:
-            if cells.pitch > 1:
-                return cells.planes * ceil_div(cells.plane_pitch, lanes)
-            # One channel of several that come last is moved an element at a time, with a cache line for each.
-            return 1 if channels_last and channels * contraction.groups > 1 else 1 / lanes
-
-        input = vectors_of(blocks.input, contraction.channels, contraction.source_channels_last) * self.halo_factor
-        output = vectors_of(blocks.output, contraction.filters, contraction.destination_channels_last)
-        # Waiting for what lies in place is hidden behind the arithmetic.
-        input *= 0 if self.reads_mostly_in_place else 1 if contraction.source_channels_last else _TRANSPOSING
-        output *= 0 if self.may_write_in_place else 1 if contraction.destination_channels_last else _TRANSPOSING
-        vectors = (staged * input * len(blocking.channel_blocks) + stored * output) * len(blocks.blocks)
-        return vectors * blocking.looped_groups * self.positions_a_unit * self.target.copy_cycles
+        contraction, blocks = self.contraction, self.blocks()
+        a_cell = self._copying_cycles(blocks.output, contraction.filters, contraction.destination_channels_last)
+        storing = 0 if self.may_write_in_place else self.cells_a_position[1] * a_cell
+        return (self.staging_cycles + storing) * len(blocks.blocks)
 
     def multiplying_cycles(self, calls: int) -> float:
         """The time of one row, if the microkernel is called so many times for each panel and block of channels."""
@@ -174,7 +184,9 @@ class DirectStrategy(Strategy):
     def streaming_cycles(self) -> float:
         """The time for which a tile waits for the weights, if they do not stay in L2 from one tile to the next."""
         size = self.weight_vectors * self.blocking.lanes * self.contraction.accumulator.bytes
-        return size / self.target.l3_bytes_a_cycle if size > self.target.l2_bytes // 2 else 0
+        target = self.target
+        rate = target.memory_bytes_a_cycle if size > target.l3_bytes // 2 else target.l3_bytes_a_cycle
+        return size / rate if size > target.l2_bytes // 2 else 0
 
     def list_runs(self, found: Runs, axes: Sequence[list[list[Tap]]], kernel: Sequence[int], chain: Chain) -> None:
         """Add the runs of these taps, phase by phase, and chains like the given one. The shifts count gaps."""
@@ -200,10 +212,8 @@ class DirectStrategy(Strategy):
 
     def runs_a_chain(self, runs: int, runs_a_row: int, additions: int = 0) -> int:
         """A phase has so many runs, and so many along the last axis. Each makes so many additions into a register."""
-        # A chain's weights stream well from L2 at three times the size of L1, and longer chains mean fewer passes over
-        # the accumulators.
-        streamed = 3 * self.target.l1_bytes // (self.blocking.panels[0].width * self.contraction.accumulator.bytes)
-        return balanced(runs, min(LONGEST_CHAIN, streamed) // (additions or self.steps_a_run))
+        longest = longest_chain(self.blocking.panels[0].width, self.contraction, self.target)
+        return balanced(runs, longest // (additions or self.steps_a_run))
 
     @property
     def _taps_are_adjacent(self) -> bool:
@@ -322,7 +332,7 @@ class DirectStrategy(Strategy):
     def cycles(self, sizes: ImageSizes) -> float:
         units = prod(self.tiler.units(sizes))
         tiles = -(-units // self.most_units)
-        return tiles * self.tile_cycles(units / tiles) + self.fixed_cycles
+        return tiles * self.tile_cycles(units / tiles)
 
     def tile_cycles(self, units: float) -> float:
         # A tile has at least four rows, and reads each vector of weights for the first time once.
@@ -333,14 +343,26 @@ class DirectStrategy(Strategy):
     def overlapped(arithmetic: float, streaming: float) -> float:
         return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
 
+    def _filters_a_task(self, most_tiles: int) -> int:
+        """A small plane has too few tiles for the cores, so its filters are cut finer. Each block stages it again."""
+        cores, usual = self.target.cores, len(self.blocks().blocks)
+        if usual * self.blocking.looped_groups * most_tiles >= _TASKS_A_CORE * cores // 2:
+            return self.most_filters
+
+        def cycles(most_filters: int) -> float:
+            blocks = len(self.blocks(most_filters).blocks)
+            tasks = blocks * self.blocking.looped_groups * most_tiles
+            again = 0 if self.blocking.lanes_hold == "groups" else (blocks - usual) * self.staging_cycles
+            turns = ceil_div(tasks, cores) + _UNEVENNESS
+            return (self.unit_cycles * (1 + blocks / usual * _READING_AGAIN) + again) / tasks * max(turns, 1)
+
+        return min([self.most_filters // parts for parts in (1, 2, 4, 8)], key=cycles)
+
     def step(self, sizes: ImageSizes, operands: Mapping[str, Operand]) -> Step:
         units, cores = self.tiler.units(sizes), self.target.cores
         total, fewest = prod(units), min(-(-self.fewest_rows // self.rows_a_unit), self.most_units)
-        # A small plane has too few tiles for the cores, so its filters are cut finer instead.
-        for most_filters in self.most_filters, self.most_filters // 2, self.most_filters // 4:
-            blocks = len(self.blocks(most_filters).blocks) * self.blocking.looped_groups
-            if blocks * max(total // fewest, 1) >= _TASKS_A_CORE * cores // 2:
-                break
+        most_filters = self._filters_a_task(max(total // fewest, 1))
+        blocks = len(self.blocks(most_filters).blocks) * self.blocking.looped_groups
         wanted = min(max(-(-total * blocks // (_TASKS_A_CORE * cores)), fewest), self.most_units)
         tiles = self.tiler.tiles(units, wanted, blocks, cores)
         loop, function = self.linked(most_filters)

@@ -21,7 +21,7 @@ from sash.convolution.blocking import Blocking, filters_in_lanes, groups_in_lane
 from sash.convolution.cells import task_blocks
 from sash.convolution.contraction import Contraction, ImageSizes
 from sash.convolution.indirection import SPARE_ENTRIES, ListOffsets, Loop, list_offsets
-from sash.convolution.microkernel import Microkernel, MicrokernelCall, Prefetches, Run, register_tiles
+from sash.convolution.microkernel import Microkernel, MicrokernelCall, Run, register_tiles
 from sash.convolution.packing import PackedPitches, Packing, unpack_step
 from sash.convolution.staging import SPARE_CELLS, CellLayout, Span, SpanKind, Stager, patch_pitches
 from sash.convolution.tile_loop import ChannelBlock, FilterBlock, PanelRecord, carve, panel_table, scratch_bytes
@@ -274,7 +274,6 @@ class WeightGradient(Kernel):
                 residual_offset=0,
                 residual_rows=unused,
                 operands=EpilogueOperands.among(code, {}),
-                prefetches=Prefetches(unused, 0, 0, 0),
                 upcoming_weights=unused,
             )
             call(code, panel.microkernel, arguments)

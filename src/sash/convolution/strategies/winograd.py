@@ -18,7 +18,7 @@ from typing import NamedTuple
 from sash.codegen.parameters import RunTime
 from sash.codegen.schedule import Arguments, call, link
 from sash.codegen.sizes import power_of_two_below
-from sash.convolution.blocking import MOST_CHANNELS, filters_in_lanes
+from sash.convolution.blocking import filters_in_lanes
 from sash.convolution.cells import TaskBlocks
 from sash.convolution.contraction import AxisTaps, Contraction
 from sash.convolution.indirection import SPARE_ENTRIES, Loop, list_offsets
@@ -41,6 +41,7 @@ from sash.runtime.lazy import cached_property
 from sash.runtime.memory import CACHE_LINE
 
 _OUTPUT_SIZES = (4, 3, 2)
+_MOST_CHANNELS = 128  # Summing at most so many in one chain keeps the error from growing with their number.
 _WIDEST_DILATION = 8
 _LONGEST_STRIDE = 4
 _LONGEST_KERNEL = 64
@@ -63,8 +64,7 @@ def candidates(
     axes = [number for number in range(len(contraction.axes)) if _may_be_transformed(contraction, number)][-2:]
     if not axes or contraction.filters < _FEWEST_FILTERS or not all(all(axis.taps) for axis in contraction.axes):
         return []
-    # Summing at most so many channels in one chain also keeps the error from growing with their number.
-    blocking, found = filters_in_lanes(contraction, target, MOST_CHANNELS), list[WinogradStrategy]()
+    blocking, found = filters_in_lanes(contraction, target, _MOST_CHANNELS), list[WinogradStrategy]()
     # One axis alone saves less, but its weights and its transforms are smaller.
     for count, outputs in product(range(len(axes), 0, -1), _OUTPUT_SIZES):
         cuts = [
@@ -123,6 +123,7 @@ class WinogradStrategy(DirectStrategy):
         self.cuts, self.packing = (Cut.whole(contraction.axes[0]), *cuts), packing
         self.axes = tuple([number for number, cut in enumerate(self.cuts) if cut.is_transformed])
         self.points = prod(cut.form.points for cut in cuts)
+        self.transforming_cycles = self.weight_vectors * _TRANSFORMING_WEIGHTS
 
     def unit(self, number: int, axis: AxisTaps) -> int:
         return self.cuts[number].form.outputs * axis.dilation if number in self.axes else 1
@@ -162,25 +163,24 @@ class WinogradStrategy(DirectStrategy):
         return self.packing.layout.shape[0] * share / self.blocking.lanes
 
     @cached_property
-    def unit_cycles(self) -> float:
-        blocking, lanes = self.blocking, self.target.vector_bytes // self.contraction.accumulator.bytes
-        channels, (staged, stored) = self.contraction.channels, self.cells_a_position
-        inputs = (channels / lanes if self.taps_a_run() > 1 else ceil_div(channels, lanes)) * len(self.blocks().blocks)
+    def staging_cycles(self) -> float:
+        """The patch is also searched for outliers, and transformed."""
+        lanes, channels = self.target.vector_bytes // self.contraction.accumulator.bytes, self.contraction.channels
+        vectors = channels / lanes if self.taps_a_run() > 1 else ceil_div(channels, lanes)
+        vectors *= self.cells_a_position[0] * self.blocking.looped_groups
+        searching = self.halo_factor * self.positions_a_unit * _SEARCHING
         # A halo is transformed too, except for the part of it that lies within the squares.
         within = prod(cut.form.points / cut.form.outputs for cut in self.cuts) ** 0.5
-        searching = inputs * staged * self.halo_factor * self.positions_a_unit * blocking.looped_groups * _SEARCHING
-        inputs *= max(self.halo_factor / within, 1)
-        transforms = staged * inputs * _TRANSFORMING_IN + stored * blocking.width / blocking.lanes * _TRANSFORMING_OUT
-        a_row = self.multiplying_cycles(self.points * stored) + self.points * transforms * blocking.looped_groups
-        calls = self.points * stored * blocking.looped_groups * len(blocking.panels) * len(blocking.channel_blocks)
-        return _MARGIN * (
-            self.rows_a_unit * a_row + self.moving_cycles + searching + calls * _CALLING_CYCLES / self.most_units
-        )
+        transforming = max(self.halo_factor / within, 1) * self.rows_a_unit * self.points * _TRANSFORMING_IN
+        return self.copying_in_cycles + vectors * (searching + transforming)
 
     @cached_property
-    def fixed_cycles(self) -> float:
-        """Packing counts even if the weights are kept, so that binding a layer does not change its results."""
-        return self.weight_vectors * _TRANSFORMING_WEIGHTS
+    def unit_cycles(self) -> float:
+        blocking, points = self.blocking, self.points * self.cells_a_position[1]
+        transforming = points * blocking.looped_groups * blocking.width / blocking.lanes * _TRANSFORMING_OUT
+        a_row = self.multiplying_cycles(points) + transforming
+        calls = points * blocking.looped_groups * len(blocking.panels) * len(blocking.channel_blocks)
+        return _MARGIN * (self.rows_a_unit * a_row + self.moving_cycles + calls * _CALLING_CYCLES / self.most_units)
 
     @cached_property
     def tables(self) -> Runs:
