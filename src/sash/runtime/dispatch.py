@@ -25,7 +25,7 @@ KERNEL_ARGUMENTS = (POINTER, POINTER, POINTER, POINTER, I64, I64)
 SPACING = 16
 PYTHON, BUSY, CURRENT, STATUS, FINISHED, SHARES = range(0, 6 * SPACING, SPACING)
 WANTED = BUSY + 1  # So many threads keep spinning between the steps of the program that holds the pool.
-PARALLEL, THREAD_NUMBER, TEAM, THREADS = range(BUSY + 2, BUSY + 6)  # These serve a pool that borrows OpenMP's threads.
+PARALLEL, THREAD_NUMBER, TEAM = range(BUSY + 2, BUSY + 5)  # These serve a pool that borrows OpenMP's threads.
 POOL_WORDS = SHARES + MOST_THREADS * SPACING
 
 # A share holds its step's thread count above the chunks left, so a late worker cannot join a step with no room for it.
@@ -60,7 +60,6 @@ class Launch(NamedTuple):
 def emit(code: Builder) -> None:
     _emit_drain(code)
     _emit_work(code)
-    _emit_join(code)
 
 
 def share_out(code: Builder, pool: Pointer, launch: Launch, threads: Value) -> Value:
@@ -71,13 +70,7 @@ def share_out(code: Builder, pool: Pointer, launch: Launch, threads: Value) -> V
     (pool + FINISHED).store_atomic(0)
     with code.loop(0, threads) as thread:
         (pool + (SHARES + thread * SPACING)).store_atomic(threads << _THREADS_SHIFT | launch.chunks_each)
-    for borrowed in code.cases((pool + PARALLEL).load() > 0):
-        if borrowed:
-            (pool + THREADS).store(threads)
-            team = Value(code, POINTER, "@join"), pool.address, (pool + TEAM).load().to(I32), as_value(code, 0, I32)
-            code.call(None, (pool + PARALLEL).of(POINTER).load(), *team)
-        else:
-            code.call(I64, "drain", pool.address, as_value(code, 0), threads)
+    code.call(I64, "drain", pool.address, as_value(code, 0), threads)
     waiting = code.variable(1)
     with code.loop(0, waiting, 0):
         waiting.set((pool + FINISHED).load_atomic() < launch.chunks_each * threads)
@@ -127,12 +120,3 @@ def _emit_work(code: Builder) -> None:
             with code.when(turn + 1 >= deadline.get()), code.when(thread < (pool + WANTED).load_atomic()):
                 deadline.set(turn + spins)
             code.pause()
-
-
-def _emit_join(code: Builder) -> None:
-    """join(pool) is what each thread of an OpenMP team does."""
-    with code.function("join", POINTER) as (address,):
-        pool = Pointer(address, I64)
-        thread, threads = code.call(I32, (pool + THREAD_NUMBER).of(POINTER).load()).to(I64), (pool + THREADS).load()
-        with code.when(thread < threads):
-            code.call(I64, "drain", address, thread, threads)

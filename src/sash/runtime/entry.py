@@ -14,6 +14,7 @@ from sash.jit.types import I64, POINTER, U8, Type
 from sash.jit.values import Index, Value
 from sash.problems import Array
 from sash.runtime.dispatch import PYTHON
+from sash.runtime.interpreter import RUN_ARGUMENTS
 from sash.runtime.memory import DATA_OFFSET
 
 _FUNCTIONS = ("PyLong_AsVoidPtr", "PyLong_FromLongLong", "PyEval_SaveThread", "PyEval_RestoreThread")
@@ -49,7 +50,7 @@ def emit(code: Builder) -> None:
                 table.set(value.get())
             with code.when(number >= _TABLE_STARTS):
                 (code.pointer(table.get(), I64) + (number - _TABLE_STARTS)).store(value.get())
-        types = POINTER, I64, I64, I64, POINTER, POINTER
+        types = RUN_ARGUMENTS[1:]
         state = code.call(POINTER, release)
         status = code.call(I64, "run", pool, *((values + number).of(type).load() for number, type in enumerate(types)))
         code.call(None, acquire, state)
