@@ -147,6 +147,8 @@ class Microkernel(Routine):
         for height, end in zip(self.heights, ends, strict=True):
             with code.loop(next_row.get(), end, height) as first:
                 next_row.set(first + height)
+                if self.epilogue:
+                    self._claim_results(call, first, height)
                 accumulators = Accumulators(code, self.element, height, self.tile.vectors, self.tile.lanes)
                 inputs = [call.input.of(self.element) + offset for offset in entries(call.input_rows, first, height)]
                 with code.loop(0, call.run_count) as number:
@@ -156,6 +158,12 @@ class Microkernel(Routine):
                     self.multiply_run(code, call, accumulators, inputs, run, _entry(call.run_offsets, number), upcoming)
                 part.set(part.get() + share)
                 self.store(code, call, accumulators, first)
+
+    def _claim_results(self, call: MicrokernelCall, first: Index, height: int) -> None:
+        """The destination may lie in another core's cache. Asking for it now hides the wait behind the sums."""
+        for row in entries(call.accumulator_rows, first, height):
+            for lane in range(0, self.tile.width, CACHE_LINE // self.element.bytes):
+                (call.accumulators.of(self.element) + (row + lane)).prefetch(to_write=True)
 
     def multiply_run(
         self,

@@ -65,10 +65,15 @@ class Pointer:
         alignment = vector.lanes * self.element.bytes
         self.address.code.statement(f"store {vector}, {self.address}, align {alignment}, !nontemporal !{{i32 1}}")
 
-    def prefetch(self, *, level: int = 1) -> None:
+    def prefetch(self, *, level: int = 1, to_write: bool = False) -> None:
         """A hint for that level of the cache, which never faults: the address may lie outside any array."""
         code = self.address.code
-        code.call(None, "llvm.prefetch.p0", self.address, *(constant(code, I32, flag) for flag in (0, 4 - level, 1)))
+        code.call(
+            None,
+            "llvm.prefetch.p0",
+            self.address,
+            *(constant(code, I32, flag) for flag in (int(to_write), 4 - level, 1)),
+        )
 
     def load_atomic(self) -> Value:
         return self.address.code.emit(self.element, f"load atomic {self.element}, {self.address} acquire, align 8")
