@@ -90,6 +90,7 @@ NETWORKS = {
     "ResNet-18": (from_config("ResNet", layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]), IMAGE),
     "GoogLeNet": (googlenet, IMAGE),
     "MobileNetV2": (from_config("MobileNetV2"), IMAGE),
+    "RegNetY": (from_config("RegNet"), IMAGE),
     "ConvNeXt": (from_config("ConvNext"), IMAGE),
     "PoolFormer": (from_config("PoolFormer"), IMAGE),
     "U-Net": (UNet, IMAGE),

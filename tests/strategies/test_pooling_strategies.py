@@ -11,8 +11,9 @@ import sash
 from sash.codegen import rows
 from sash.dialects import plain
 from sash.epilogue import Epilogue
+from sash.geometry.axes import Axis
 from sash.geometry.policies import Extremum
-from sash.pooling import planning
+from sash.pooling import planning, slabs
 from sash.pooling.strategies import direct, streamed, whole
 from sash.pooling.strategies import unpool as unpool_strategy
 from sash.pooling.strategies.fused import schedule as fused
@@ -111,6 +112,41 @@ def test_direct_with_streaming_stores(seed, cases):
 def test_whole(seed, cases):
     random = Random(f"whole {seed}")
     check(cases, random, lambda: random_problem(random, inner=1, whole=True), whole)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_whole_with_windows_end_to_end(seed, cases):
+    random = Random(f"end to end {seed}")
+
+    def draw():
+        problem, kernel = random_problem(random, inner=1), random.randint(256, 2100)
+        axis = Axis(random.randint(kernel, 5 * kernel), kernel, kernel, right=random.choice([0, kernel - 1]))
+        return replace(problem, shape=(random.randint(1, 3), axis.size, 1), axes=(1,), windows=(axis,))
+
+    check(cases, random, draw, whole)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_global_pool_in_slabs(seed, cases, monkeypatch):
+    random = Random(f"slabs {seed}")
+    monkeypatch.setattr(slabs, "_FEWEST_CELLS", random.choice([2, 32]))
+
+    def draw():
+        problem = random_problem(random, whole=True)
+        return replace(problem, numbering=None) if prod(problem.shape[1:-1]) >= 128 else draw()
+
+    check(cases, random, draw, direct, l1_bytes=random.choice([16, 2048]))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1021, 1031), (1, 1021, 131, 24)], ids=str)
+@pytest.mark.parametrize("pool", [plain.avg_pool, plain.max_pool])
+def test_a_global_pool_of_one_plane_has_tasks_for_many_threads(pool, shape):
+    axes = (2, 3) if shape[1] == 1 else (1, 2)
+    op, x = pool([shape[axis] for axis in axes], axes=axes), np.random.default_rng(0).random(shape, np.float32)
+    np.testing.assert_allclose(op(x), sash.reference.evaluate(op, x.astype(float)), rtol=1e-6)
+    problem = op.resolve(x)
+    operands = numbered({"source": Layout.of(x)}, {"destination": Layout.dense(problem.output_shape, x.dtype)})
+    assert planning.plan(problem, operands, TARGETS[0], planning.Options((0, 1, 2, 3)))[0].tasks >= 64
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -15,6 +15,7 @@ from sash.geometry.policies import Numbering
 from sash.geometry.sections import Section, output_sections
 from sash.jit.target import Target
 from sash.jit.types import Type
+from sash.pooling import slabs
 from sash.pooling.frame import Frame
 from sash.pooling.numbering import renumbering_steps
 from sash.pooling.strategies import direct, streamed, whole
@@ -42,6 +43,10 @@ def choose(view: View, target: Target) -> Schedule:
         if strategy.pays(view, target) and (schedule := strategy.schedule(view, target)):
             return schedule
     return direct.schedule(view, target)
+
+
+def _for_slabs(view: View, target: Target) -> Schedule:
+    return whole.schedule(view, target) or streamed.schedule(view, target) or choose(view, target)
 
 
 class Options(NamedTuple):
@@ -140,6 +145,11 @@ def view_of(problem: Pooling, operands: Mapping[str, Operand], target: Target, o
 
 def _kernel_steps(problem: Pooling, operands: Mapping[str, Operand], target: Target, options: Options) -> list[Step]:
     view, steps = view_of(problem, operands, target, options), list[Step]()
+    if stages := slabs.stages(view, operands, options.order, target):
+        return [
+            *_kernel_steps(*stages[0], target, Options((0, 1, 2), chooser=_for_slabs)),
+            *_kernel_steps(*stages[1], target, Options(options.order, chooser=direct.schedule)),
+        ]
     if problem.epilogue.channel_operands:
         if view.locate(problem.channel_axis) == len(view.axes) - 1:  # No strategy expects the channels to be its row.
             return _through_buffers(

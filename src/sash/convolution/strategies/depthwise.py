@@ -24,7 +24,7 @@ from sash.convolution.contraction import AxisSizes, AxisTaps, Contraction, Image
 from sash.convolution.microkernel import LONGEST_CHAIN, Accumulators
 from sash.convolution.packing import Packing
 from sash.convolution.strategies.base import Strategy
-from sash.geometry.axes import Axis
+from sash.geometry.axes import Axis, ceil_div
 from sash.geometry.borders import Border
 from sash.jit.builder import Builder, Chunk, Variable
 from sash.jit.convert import convert
@@ -37,6 +37,7 @@ from sash.runtime.steps import Operand, Step
 _WIDEST = 11  # The taps along the row are unrolled, so there may be at most so many.
 _FEWEST_LANES = 2
 _TASK_ELEMENTS = 8 * 1024
+_TASKS_A_CORE = 2
 
 # Finding a row takes about so many cycles, and so does writing a vector.
 _STARTING_A_ROW, _WRITING_A_VECTOR = 5, 4
@@ -125,8 +126,11 @@ class DepthwiseStrategy(Strategy):
         row, pitches = sizes.axes[-1], sizes.axes[-1][2:] if contraction.source_channels_last else (1, 1, 1)
         axes[-1] = replace(axes[-1], left=int(axes[-1].left), pitches=pitches)  # type: ignore[arg-type]
         rows = balanced(pairs[-2][1].outputs, _TASK_ELEMENTS // (row.outputs * depth))
-        types = contraction.source, contraction.accumulator, contraction.epilogue
-        return DepthwiseKernel(*types, found[1], depth, self._width, tuple(axes), RunTime(rows), found[0])
+        # A small plane has too few rows for many cores, so its channels are shared out too.
+        tasks = prod(own.outputs for _, own in pairs[:-2]) * ceil_div(pairs[-2][1].outputs, rows)
+        panels = ceil_div(ceil_div(depth, self._width), ceil_div(_TASKS_A_CORE * self.target.cores, tasks))
+        types, task = (contraction.source, contraction.accumulator, contraction.epilogue), map(RunTime, (rows, panels))
+        return DepthwiseKernel(*types, found[1], depth, self._width, tuple(axes), found[0], *task)
 
     def step(self, sizes: ImageSizes, operands: Mapping[str, Operand]) -> Step:
         names = "source", "packed", "destination", *self.contraction.epilogue.epilogue.operands
@@ -163,6 +167,7 @@ class _OutputRow(NamedTuple):
     operands: EpilogueOperands
     plane: Index
     coordinates: Sequence[Index]  # These lie along the spatial axes before the row's own.
+    panels: tuple[Index, Index]  # With channels last, the task has this range of them.
 
 
 class _Sum(NamedTuple):
@@ -181,27 +186,33 @@ class DepthwiseKernel(Schedule):
     depth: int  # This is the number of channels if they come last, and otherwise 1.
     width: int  # A panel of the packed weights has so many channels.
     axes: tuple[_KernelAxis, ...]  # These are the batch, the planes, and two or more spatial axes.
-    rows_a_task: Index
     row: RowSplit
+    rows_a_task: Index
+    panels_a_task: Index
 
     def tasks(self) -> Sequence[Index]:
         *outer, down, _ = (axis.outputs for axis in self.axes)
-        return *outer, divide_up(down, self.rows_a_task), self.row.segments
+        return *outer, divide_up(down, self.rows_a_task), self.row.segments, divide_up(self._panels, self.panels_a_task)
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         source, packed = arguments.operands["source"].of(self.source), arguments.operands["packed"].of(self.accumulator)
         destination = arguments.operands["destination"].of(self.epilogue.destination)
         operands = EpilogueOperands.among(code, arguments.operands)
-        with code.grid(arguments.begin, arguments.end, self.tasks()) as (sample, plane, *above, part, segment):
+        with code.grid(arguments.begin, arguments.end, self.tasks()) as (sample, plane, *above, part, segment, share):
+            panels = share * self.panels_a_task, minimum((share + 1) * self.panels_a_task, self._panels)
             image, weights = source + self._offset(0, [sample, plane]), packed + plane * self._taps
             with code.loop(
                 part * self.rows_a_task, minimum((part + 1) * self.rows_a_task, self.axes[-2].outputs)
             ) as down:
                 place = [sample, plane, *above, down]
                 outputs = destination + self._offset(1, place), self._offset(2, place)
-                row = _OutputRow(code, image, weights, *outputs, operands, plane, place[2:])
+                row = _OutputRow(code, image, weights, *outputs, operands, plane, place[2:], panels)
                 for block, columns in self.row.each_block(code, segment):
                     (self._along_row if self.width == 1 else self._across_channels)(row, block, columns)
+
+    @property
+    def _panels(self) -> int:
+        return ceil_div(self.depth, self.width)
 
     @property
     def _taps(self) -> int:
@@ -292,7 +303,7 @@ class DepthwiseKernel(Schedule):
             for tap in range(across.kernel)
         )
         real = {cell: self._real_cell(block, cell) for cell, _, _ in uses}
-        with code.loop(0, divide_up(depth, self.width)) as panel:
+        with code.loop(*row.panels) as panel:
             channels = tile(panel, self.width, depth)
             totals = {
                 lane: Accumulators(code, self.accumulator, block.outputs, 1, lanes)

@@ -37,6 +37,7 @@ from sash.runtime.steps import Operand, Step
 _TASKS_A_CORE = 8
 _UNEVENNESS = 0.1  # The last core finishes about this share of a task after the others.
 _READING_AGAIN = 0.005  # Blocks of half the width cost this share more, even where the input is read in place.
+_STARTING_A_TASK = 500  # A task finds its tile and lists its rows in so many cycles.
 _LARGE_SIDE = 64
 _TRANSPOSING = 1.5  # Moving cells whose channels come first costs so many plain copies.
 
@@ -131,6 +132,10 @@ class DirectStrategy(Strategy):
         vectors = 1 if self.blocking.lanes_hold == "cells" else self.blocking.lanes
         return self.packing.layout.shape[0] / vectors
 
+    @cached_property
+    def weight_bytes(self) -> float:
+        return self.weight_vectors * self.blocking.lanes * self.contraction.accumulator.bytes
+
     def _copying_cycles(self, cells: Cells, channels: int, channels_last: bool) -> float:
         """The time to move one cell of one block, for each position of a unit and each group."""
         lanes = self.target.vector_bytes // self.contraction.accumulator.bytes
@@ -183,8 +188,7 @@ class DirectStrategy(Strategy):
     @cached_property
     def streaming_cycles(self) -> float:
         """The time for which a tile waits for the weights, if they do not stay in L2 from one tile to the next."""
-        size = self.weight_vectors * self.blocking.lanes * self.contraction.accumulator.bytes
-        target = self.target
+        size, target = self.weight_bytes, self.target
         rate = target.memory_bytes_a_cycle if size > target.l3_bytes // 2 else target.l3_bytes_a_cycle
         return size / rate if size > target.l2_bytes // 2 else 0
 
@@ -343,25 +347,31 @@ class DirectStrategy(Strategy):
     def overlapped(arithmetic: float, streaming: float) -> float:
         return max(arithmetic, streaming) + min(arithmetic, streaming) / 4
 
-    def _filters_a_task(self, most_tiles: int) -> int:
-        """A small plane has too few tiles for the cores, so its filters are cut finer. Each block stages it again."""
-        cores, usual = self.target.cores, len(self.blocks().blocks)
-        if usual * self.blocking.looped_groups * most_tiles >= _TASKS_A_CORE * cores // 2:
-            return self.most_filters
+    def _smallest_task(self, units: int) -> tuple[int, int]:
+        """The filters of a task, and the fewest units that it may have.
 
-        def cycles(most_filters: int) -> float:
-            blocks = len(self.blocks(most_filters).blocks)
-            tasks = blocks * self.blocking.looped_groups * most_tiles
+        A small plane has too few tiles for the cores, so it is cut finer. Each further block of filters stages the
+        input again, and each further tile reads the weights again.
+        """
+        cores, groups, usual = self.target.cores, self.blocking.looped_groups, len(self.blocks().blocks)
+        fewest = min(ceil_div(self.fewest_rows, self.rows_a_unit), self.most_units)
+        tasks = usual * groups * max(units // fewest, 1)
+        if 2 * tasks >= _TASKS_A_CORE * cores:
+            return self.most_filters, fewest
+
+        def cycles(task: tuple[int, int]) -> float:
+            blocks, tiles = len(self.blocks(task[0]).blocks), max(units // task[1], 1)
             again = 0 if self.blocking.lanes_hold == "groups" else (blocks - usual) * self.staging_cycles
-            turns = ceil_div(tasks, cores) + _UNEVENNESS
-            return (self.unit_cycles * (1 + blocks / usual * _READING_AGAIN) + again) / tasks * max(turns, 1)
+            again += blocks / usual * _READING_AGAIN * self.unit_cycles
+            a_tile = self.tile_cycles(length := ceil_div(units, tiles)) + length * again + blocks * _STARTING_A_TASK
+            return a_tile / blocks * (ceil_div(blocks * groups * tiles, cores) + _UNEVENNESS)
 
-        return min([self.most_filters // parts for parts in (1, 2, 4, 8)], key=cycles)
+        lengths = [ceil_div(fewest, parts) for parts in ((1, 2, 4) if 2 * tasks < cores else (1,))]
+        return min(product([self.most_filters // parts for parts in (1, 2, 4, 8)], lengths), key=cycles)
 
     def step(self, sizes: ImageSizes, operands: Mapping[str, Operand]) -> Step:
         units, cores = self.tiler.units(sizes), self.target.cores
-        total, fewest = prod(units), min(-(-self.fewest_rows // self.rows_a_unit), self.most_units)
-        most_filters = self._filters_a_task(max(total // fewest, 1))
+        most_filters, fewest = self._smallest_task(total := prod(units))
         blocks = len(self.blocks(most_filters).blocks) * self.blocking.looped_groups
         wanted = min(max(-(-total * blocks // (_TASKS_A_CORE * cores)), fewest), self.most_units)
         tiles = self.tiler.tiles(units, wanted, blocks, cores)
@@ -369,7 +379,8 @@ class DirectStrategy(Strategy):
         scratch = scratch_bytes(loop.regions(tiles.most_positions, tiles.most_patch_cells))
         # An operand that the epilogue lacks is never read, so any will do in its place.
         own = [operands.get(name) or operands["destination"] for name in OPERANDS]
-        return Step(function, own, prod(tiles.counts) * blocks, scratch, total * self.unit_cycles, tiles.words(sizes))
+        cycles = max(total * self.unit_cycles, self.weight_bytes / self.target.memory_bytes_a_cycle)
+        return Step(function, own, prod(tiles.counts) * blocks, scratch, cycles, tiles.words(sizes))
 
 
 def _per_axis(values: Sequence[int]) -> PerAxis:

@@ -1,4 +1,4 @@
-"""The whole strategy, for global pools of contiguous planes.
+"""The whole strategy, for global pools of contiguous planes, and for long windows that lie end to end.
 
 It reduces each plane with vector loads, and then reduces the lanes of several planes' vectors together.
 """
@@ -9,9 +9,10 @@ from functools import reduce
 
 from sash.codegen.schedule import Arguments, Schedule, tile
 from sash.codegen.sizes import power_of_two_below
+from sash.geometry.axes import Axis
 from sash.jit.builder import Builder, Chunk
 from sash.jit.target import Target
-from sash.jit.values import Index, as_value, divide_up
+from sash.jit.values import Index, as_value, divide_up, minimum
 from sash.pooling.axes import Tap
 from sash.pooling.frame import Frame, Sink
 from sash.pooling.lanes import fold, only
@@ -26,10 +27,14 @@ def pays(view: View, target: Target) -> bool:
 
 
 def schedule(view: View, target: Target) -> "Whole | None":
-    if view.inner > 1 or len(view.axes) > 1 or not view.axes[0].is_whole or not view.has_dense_rows(SOURCE):
+    axis, reducer = view.axes[0].windows, view.short_reducer
+    if view.inner > 1 or len(view.axes) > 1 or not isinstance(axis, Axis) or not view.has_dense_rows(SOURCE):
         return None
-    size, reducer = view.axes[0].windows.size, view.short_reducer
-    lanes, accumulators = lanes_of(reducer, target), accumulators_of(reducer, target)
+    size, lanes, accumulators = axis.kernel, lanes_of(reducer, target), accumulators_of(reducer, target)
+    lie_end_to_end = axis.stride == size and axis.dilation == 1 and axis.left == 0 and reducer.key_type is None
+    is_long = min(size, axis.size - (axis.outputs - 1) * size) >= 32 * lanes
+    if not view.axes[0].is_whole and not (lie_end_to_end and is_long):
+        return None
     # Folding costs as much as a few vectors, so small planes share it. A large one is read as a single stream.
     shares = size < 32 * lanes and view.outer_axis.pitches[1:] == (1, 1)
     planes = power_of_two_below(min(view.outer, accumulators, lanes, size)) if shares else 1
@@ -37,7 +42,7 @@ def schedule(view: View, target: Target) -> "Whole | None":
     reducer = view.reducer(chain=size // (lanes * vectors))
     lanes = power_of_two_below(min(lanes_of(reducer, target), size))
     frame = view.frame([view.axes[0].for_kernel(fixed_size=size <= 8 * lanes)], 1, reducer)
-    return Whole(frame, lanes, min(planes, lanes), vectors)
+    return Whole(frame, lanes, min(planes, lanes), vectors, view.axes[0].is_whole)
 
 
 @dataclass(frozen=True)
@@ -46,17 +51,23 @@ class Whole(Schedule):
     lanes: int  # This is a power of two, and no more than a plane has cells.
     planes: int  # A task takes so many, and no more than `lanes`.
     vectors: int  # Each plane has so many accumulators.
+    is_global: bool
 
     def tasks(self) -> Sequence[Index]:
-        return [divide_up(self.frame.outer, self.planes)]
+        return divide_up(self.frame.outer, self.planes), self.frame.axes[0].outputs
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
-        frame, reducer, size = self.frame, self.frame.reducer, self.frame.axes[0].size
+        frame, reducer, (axis,) = self.frame, self.frame.reducer, self.frame.axes
         source, sink = frame.source(code, arguments, self.lanes), Sink(code, frame, arguments)
         keys = code.iota(self.lanes, reducer.key_type) if reducer.key_type else 0
-        with code.grid(arguments.begin, arguments.end, self.tasks()) as (group,):
+        with code.grid(arguments.begin, arguments.end, self.tasks()) as (group, window):
+            first: Index = 0
+            size = axis.size
+            if not self.is_global:
+                first = axis.start(window)
+                size = minimum(axis.start(window + 1), axis.size) - first
             planes = tile(group, self.planes, frame.outer)
-            offsets = [(planes.start + plane) * frame.pitch(-1) for plane in range(self.planes)]
+            offsets = [(planes.start + plane) * frame.pitch(-1) + first for plane in range(self.planes)]
             totals = [
                 RunningStates(
                     code, reducer, [reducer.empty(code, self.lanes, keys + vector * self.lanes)] * self.planes
@@ -73,6 +84,6 @@ class Whole(Schedule):
             by_plane: list[State] = [
                 reduce(reducer.combine, states) for states in zip(*(vector.get() for vector in totals), strict=True)
             ]
-            place, chunk = frame.place(planes.start, [0]), Chunk(0, planes.fresh - planes.start)
+            place, chunk = frame.place(planes.start, [window]), Chunk(0, planes.fresh - planes.start)
             sink.write(place, chunk, fold(reducer, by_plane), keep=self.planes, along=-1)
         source.report()

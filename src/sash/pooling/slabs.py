@@ -1,0 +1,69 @@
+"""A global pool of a few large planes, as two pools: one of each *slab* of a plane, and one of those results.
+
+One task for each plane would leave most threads idle. The slabs depend on the sizes alone, so the bits do not depend on
+the threads.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from sash.geometry.axes import Axis, ceil_div
+from sash.geometry.policies import Extremum, Reduction, Total
+from sash.jit.target import Target
+from sash.pooling.tuning import task_bytes
+from sash.pooling.view import SOURCE, View
+from sash.problems import Pooling, arithmetic_dtype, is_float
+from sash.runtime.layout import Layout, Order
+from sash.runtime.steps import Operand
+
+_ENOUGH_PLANES = 64
+_FEWEST_SLABS, _MOST_TASKS = 4, 1024
+_FEWEST_CELLS = 32  # The results of smaller slabs would be a fair share of the input.
+
+
+class Stage(NamedTuple):
+    problem: Pooling
+    operands: Mapping[str, Operand]
+
+
+def stages(view: View, operands: Mapping[str, Operand], order: Order, target: Target) -> tuple[Stage, Stage] | None:
+    """The first lies in row-major order, and the second in the source's. None says to pool in one step."""
+    problem, (axis, *others) = view.problem, view.axes
+    if others or not axis.is_whole or view.outer >= _ENOUGH_PLANES or problem.numbering:
+        return None
+    cells = axis.windows.size
+    length = max(task_bytes(target) // (view.inner * problem.dtype.itemsize), _FEWEST_CELLS)
+    slabs = min(cells // length, _MOST_TASKS // view.outer)
+    if slabs < _FEWEST_SLABS or not _may_be_taken_in_parts(problem):
+        return None
+    length = ceil_div(cells, slabs)
+    windows = Axis(cells, length, length).reaching(slabs := ceil_div(cells, length))
+    policy = problem.reduction
+    policies: tuple[Reduction, Reduction]
+    if isinstance(policy, Extremum):
+        dtype, policies, last = problem.dtype, (policy, policy), Axis(slabs, slabs, slabs)
+    else:  # The last window has a tap for each cell of the plane, so that an average counts them. Most are padding.
+        dtype, last = arithmetic_dtype(problem.dtype, problem.result_dtype), Axis(slabs, cells, cells).reaching(1)
+        policies = Total(), replace(policy, counted=policy.counted and "all")
+
+    first = Pooling((view.outer, cells, view.inner), (1,), (windows,), policies[0], None, problem.dtype, dtype)
+    pitches = view.outer_axis.pitches[SOURCE], axis.pitches[SOURCE], 1
+    source = operands["source"].viewed(Layout(first.shape, problem.dtype, pitches))
+    results = Operand.temporary(Layout.dense(first.output_shape, dtype))
+
+    shape = [*problem.output_shape]
+    shape[axis.members[0]] = slabs
+    rest = tuple([last if number == axis.members[0] else Axis(shape[number], 1) for number in problem.axes])
+    second = replace(problem, shape=tuple(shape), windows=rest, reduction=policies[1], dtype=dtype)
+    return (
+        Stage(first, {"source": source, "destination": results}),
+        Stage(second, {**operands, "source": results.viewed(Layout.dense(second.shape, dtype, order))}),
+    )
+
+
+def _may_be_taken_in_parts(problem: Pooling) -> bool:
+    policy = problem.reduction
+    if isinstance(policy, Extremum):
+        return not policy.absolute
+    return is_float(problem.dtype) and policy.power == 1 and not policy.absolute and not policy.skip_nan
