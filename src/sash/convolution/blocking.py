@@ -70,12 +70,20 @@ def filters_in_lanes(contraction: Contraction, target: Target, most_channels: in
         Panel(0, start, min(width, filters - start), width) for start, width in zip(starts, widths, strict=False)
     )
     if not most_channels:
-        # The taps of a window read the same cells again, so those should stay in L1.
-        is_one_tap = prod(contraction.kernel) == 1
-        most_channels = longest_chain(widths[0], contraction, target) if is_one_tap else _MOST_WINDOW_CHANNELS
+        is_long = _gains_from_long_blocks(contraction)
+        most_channels = longest_chain(widths[0], contraction, target) if is_long else _MOST_WINDOW_CHANNELS
     vector = target.vector_bytes // contraction.accumulator.bytes
     blocks = even_blocks(contraction.channels, most_channels // vector * vector, vector)
     return Blocking("filters", lanes, contraction.groups, panels, blocks)
+
+
+def _gains_from_long_blocks(contraction: Contraction) -> bool:
+    """Windows that overlap read the same cells again, so those should stay in L1."""
+    taps = prod(contraction.kernel)
+    if taps == 1 or any(axis.kernel > axis.stride for axis in contraction.axes):
+        return taps == 1
+    # Wide cells make small tiles, and each of those reads all the weights.
+    return contraction.transposed or (contraction.source_channels_last and taps * contraction.filters <= 2048)
 
 
 def _panel_vectors(vectors: int, target: Target) -> list[int]:

@@ -19,7 +19,9 @@ from sash.runtime.steps import Operand
 
 _ENOUGH_PLANES = 64
 _FEWEST_SLABS, _MOST_TASKS = 4, 1024
-_FEWEST_CELLS = 32  # The results of smaller slabs would be a fair share of the input.
+_FEWEST_ROWS = 32  # The results of smaller slabs would be a fair share of the input.
+_NARROWEST_ROW = 32  # So many elements fill two of the widest vectors.
+_MOST_JOINED = 256
 
 
 class Stage(NamedTuple):
@@ -30,36 +32,46 @@ class Stage(NamedTuple):
 def stages(view: View, operands: Mapping[str, Operand], order: Order, target: Target) -> tuple[Stage, Stage] | None:
     """The first lies in row-major order, and the second in the source's. None says to pool in one step."""
     problem, (axis, *others) = view.problem, view.axes
-    if others or not axis.is_whole or view.outer >= _ENOUGH_PLANES or problem.numbering:
+    if others or not axis.is_whole or problem.numbering or not _may_be_taken_in_parts(problem):
         return None
-    cells = axis.windows.size
-    length = max(task_bytes(target) // (view.inner * problem.dtype.itemsize), _FEWEST_CELLS)
-    slabs = min(cells // length, _MOST_TASKS // view.outer)
-    if slabs < _FEWEST_SLABS or not _may_be_taken_in_parts(problem):
+    cells, joined = axis.windows.size, _cells_in_a_row(view)
+    rows, width = cells // joined, joined * view.inner
+    length = max(task_bytes(target) // (width * problem.dtype.itemsize), _FEWEST_ROWS)
+    slabs = min(rows // length, _MOST_TASKS // view.outer) if view.outer < _ENOUGH_PLANES else 1
+    if slabs < _FEWEST_SLABS and joined == 1:
         return None
-    length = ceil_div(cells, slabs)
-    windows = Axis(cells, length, length).reaching(slabs := ceil_div(cells, length))
-    policy = problem.reduction
+    length = ceil_div(rows, max(slabs, 1))
+    windows = Axis(rows, length, length).reaching(ceil_div(rows, length))
+    parts, policy = windows.outputs * joined, problem.reduction
     policies: tuple[Reduction, Reduction]
     if isinstance(policy, Extremum):
-        dtype, policies, last = problem.dtype, (policy, policy), Axis(slabs, slabs, slabs)
+        dtype, policies, last = problem.dtype, (policy, policy), Axis(parts, parts, parts)
     else:  # The last window has a tap for each cell of the plane, so that an average counts them. Most are padding.
-        dtype, last = arithmetic_dtype(problem.dtype, problem.result_dtype), Axis(slabs, cells, cells).reaching(1)
+        dtype, last = arithmetic_dtype(problem.dtype, problem.result_dtype), Axis(parts, cells, cells).reaching(1)
         policies = Total(), replace(policy, counted=policy.counted and "all")
 
-    first = Pooling((view.outer, cells, view.inner), (1,), (windows,), policies[0], None, problem.dtype, dtype)
-    pitches = view.outer_axis.pitches[SOURCE], axis.pitches[SOURCE], 1
+    first = Pooling((view.outer, rows, width), (1,), (windows,), policies[0], None, problem.dtype, dtype)
+    pitches = view.outer_axis.pitches[SOURCE], joined * axis.pitches[SOURCE], 1
     source = operands["source"].viewed(Layout(first.shape, problem.dtype, pitches))
     results = Operand.temporary(Layout.dense(first.output_shape, dtype))
 
     shape = [*problem.output_shape]
-    shape[axis.members[0]] = slabs
+    shape[axis.members[0]] = parts
     rest = tuple([last if number == axis.members[0] else Axis(shape[number], 1) for number in problem.axes])
     second = replace(problem, shape=tuple(shape), windows=rest, reduction=policies[1], dtype=dtype)
     return (
         Stage(first, {"source": source, "destination": results}),
         Stage(second, {**operands, "source": results.viewed(Layout.dense(second.shape, dtype, order))}),
     )
+
+
+def _cells_in_a_row(view: View) -> int:
+    """A few channels would leave lanes idle, so several cells are pooled side by side as if they were one."""
+    cells = view.axes[0].windows.size
+    if not 1 < view.inner < _NARROWEST_ROW or not view.has_dense_rows(SOURCE):
+        return 1
+    counts = range(ceil_div(_NARROWEST_ROW, view.inner), min(cells // _FEWEST_ROWS, _MOST_JOINED) + 1)
+    return next((count for count in counts if cells % count == 0), 1)
 
 
 def _may_be_taken_in_parts(problem: Pooling) -> bool:

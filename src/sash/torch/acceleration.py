@@ -45,9 +45,9 @@ class Settings:
 
 
 def run_layer(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and not is_dynamo_compiling() and is_too_small(module, name, args[0]):
+    if len(args) == 1 and not kwargs and not is_dynamo_compiling() and is_too_small(module, name, args[0]):
         if not private.has_function_mode():
-            return type(module).forward(module, *args, **kwargs)
+            return type(module).forward(module, args[0])
         if not observing.calls:
             return run_fused(module, *args, **kwargs)
         with observing.leaving("it is too small for any kernel to win"):  # `report` times it on sash too.

@@ -17,6 +17,9 @@ _FOUNDER = None if is_forked() else os.getpid()
 
 @functools.cache
 def _borrowed() -> Borrowed | None:
+    """libgomp hangs in a forked child, so there our own pool serves."""
+    if os.getpid() != _FOUNDER:
+        return None
     runtime = native_library and ctypes.CDLL(native_library)  # A lookup here finds the libraries that PyTorch loaded.
     if not runtime or not torch.backends.openmp.is_available() or not hasattr(runtime, "GOMP_parallel"):  # type: ignore[no-untyped-call]
         return None
@@ -24,9 +27,12 @@ def _borrowed() -> Borrowed | None:
     return Borrowed(*(ctypes.cast(entry, ctypes.c_void_p).value or 0 for entry in entries))
 
 
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_borrowed.cache_clear)
+
+
 def _team() -> Team:
-    """libgomp hangs in a forked child, so there our own pool serves."""
-    return (os.getpid() == _FOUNDER and _borrowed()) or pool(), torch.get_num_threads()
+    return _borrowed() or pool(), torch.get_num_threads()
 
 
 def on_pytorchs_threads(function: Callable[..., Any], *args: Any) -> Any:

@@ -22,8 +22,9 @@ from sash.pooling.windows import WindowTaps, each_tap
 
 
 def pays(view: View, target: Target) -> bool:
-    """It does where the cells of a large window lie far apart, or all in a row."""
-    are_far_apart = view.inner * view.problem.dtype.itemsize >= stream_bytes(target)
+    """It does where the cells of a large window lie far apart, or all in a row, or fill much of L2."""
+    cell_bytes = view.inner * view.problem.dtype.itemsize
+    are_far_apart = cell_bytes >= stream_bytes(target) or cell_bytes * prod(view.taps) > target.l2_bytes // 4
     is_large = prod(view.taps) >= 32 and prod(overlap(axis.windows) for axis in view.axes) <= 4
     return is_large and (are_far_apart or view.axes[-1].is_whole)
 
@@ -36,7 +37,9 @@ def schedule(view: View, target: Target) -> "Streamed | None":
     if view.inner < 2 * lanes:
         return None
     channels = balanced(view.inner, min(max(least, view.inner * windows // ENOUGH_TASKS), 4 * least), 2 * lanes)
-    frame = view.frame([axis.for_kernel() for axis in view.axes], RunTime(view.inner), reducer)
+    # Cells that are read side by side from one page confuse the hardware's prefetcher.
+    ahead = target.page_bytes if view.inner * reducer.source.bytes < stream_bytes(target) else 0
+    frame = view.frame([axis.for_kernel() for axis in view.axes], RunTime(view.inner), reducer, ahead)
     return Streamed(frame, lanes, RunTime(channels), together)
 
 
