@@ -24,7 +24,7 @@ from sash.runtime.memory import CACHE_LINE
 def pays(view: View, target: Target) -> bool:
     """If channels fill the lanes and windows overlap little, line buffers would only add a store and a load."""
     sharing = prod(overlap(axis.windows) for axis in view.axes)
-    return sharing <= (9 if len(view.axes) > 1 else 4) and view.inner >= 2 * lanes_of(view.short_reducer, target)
+    return sharing <= (9 if len(view.axes) == 2 else 4) and view.inner >= 2 * lanes_of(view.short_reducer, target)
 
 
 def schedule(view: View, target: Target) -> "Direct":

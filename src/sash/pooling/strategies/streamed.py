@@ -16,15 +16,18 @@ from sash.jit.target import Target
 from sash.jit.values import Index, divide_up, maximum
 from sash.pooling.frame import Frame, Sink
 from sash.pooling.line_buffers import LineBuffer
-from sash.pooling.tuning import ENOUGH_TASKS, lanes_of, stream_bytes
+from sash.pooling.tuning import ENOUGH_TASKS, accumulators_of, lanes_of, stream_bytes
 from sash.pooling.view import View, overlap
 from sash.pooling.windows import WindowTaps, each_tap
 
 
 def pays(view: View, target: Target) -> bool:
-    """It does where the cells of a large window lie far apart, or all in a row, or fill much of L2."""
-    cell_bytes = view.inner * view.problem.dtype.itemsize
-    are_far_apart = cell_bytes >= stream_bytes(target) or cell_bytes * prod(view.taps) > target.l2_bytes // 4
+    """It does where the cells of a large window lie far apart, or all in a row, or do not fit in L1."""
+    cell_bytes, reducer = view.inner * view.problem.dtype.itemsize, view.short_reducer
+    takes_passes = view.inner > accumulators_of(reducer, target) * lanes_of(reducer, target)
+    are_far_apart = cell_bytes >= stream_bytes(target) or (
+        takes_passes and cell_bytes * prod(view.taps) > target.l1_bytes
+    )
     is_large = prod(view.taps) >= 32 and prod(overlap(axis.windows) for axis in view.axes) <= 4
     return is_large and (are_far_apart or view.axes[-1].is_whole)
 
