@@ -7,6 +7,7 @@ import sys
 from . import (
     accuracy,
     activations,
+    awkward,
     chart,
     cold,
     convolution,
@@ -59,7 +60,19 @@ def main() -> int | None:
     command.add_argument("--folder", help="where to keep its files meanwhile; by default the temporary folder")
     command.set_defaults(run=large.run)
 
-    for module in epilogue, planning, imaging, variants, overhead, memory, activations, scaling, accuracy, chart:
+    for module in (
+        epilogue,
+        awkward,
+        planning,
+        imaging,
+        variants,
+        overhead,
+        memory,
+        activations,
+        scaling,
+        accuracy,
+        chart,
+    ):
         commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__).set_defaults(run=module.run)
 
     options = vars(parser.parse_args())

@@ -130,6 +130,51 @@ def test_a_layer_that_may_be_causal_does_not_see_the_future(kernel, rest, paddin
     assert not pullback(y)[0][:, :, 67:].any()
 
 
+# Each has an operation, and the shapes of its input and its weights.
+OTHER_FORMS = {
+    "5x5": (torch.conv2d(padding=2), (1, 48, 40, 41), (48, 48, 5, 5)),
+    "7x7": (torch.conv2d(padding=3), (1, 32, 40, 41), (32, 32, 7, 7)),
+    "a stem": (torch.conv2d(2, 3), (1, 3, 224, 224), (64, 3, 7, 7)),
+    "stride 2": (torch.conv2d(2, 2), (1, 64, 80, 81), (64, 64, 5, 5)),
+    "11 taps": (torch.conv1d(padding=15, dilation=3), (1, 64, 2000), (64, 64, 11)),
+    "31 taps": (torch.conv1d(padding=15), (1, 128, 2000), (64, 128, 31)),
+    "phases": (torch.conv_transpose2d(2, 1), (2, 128, 32, 32), (128, 64, 4, 4)),
+}
+
+
+@pytest.mark.parametrize("rectified", [False, True])
+@pytest.mark.parametrize("form", OTHER_FORMS)
+def test_long_kernels_strides_and_phases_stay_within_the_bound(form, rectified):
+    op, shape, weight_shape = OTHER_FORMS[form]
+    x, weight = np.maximum(normal(*shape), 0 if rectified else -np.inf), normal(*weight_shape, seed=1)
+    assert uses_winograd(op, x, weight)
+    expected = sash.reference.evaluate(op, x.astype(float), weight.astype(float))
+    assert abs(op(x, weight) - expected).max() < 1e-5 * abs(expected).max()
+
+
+@pytest.mark.parametrize("fill", [-1e7, 9.97e36, np.nan])
+@pytest.mark.parametrize("filled", [np.s_[0, 1, ..., 17], np.s_[..., 25:]], ids=["a column", "the right"])
+@pytest.mark.parametrize("form", OTHER_FORMS)
+def test_a_fill_value_spoils_only_its_own_windows_in_every_form(form, filled, fill):
+    op, shape, weight_shape = OTHER_FORMS[form]
+    x, weight, reached = normal(*shape), normal(*weight_shape, seed=1) / 1000, np.zeros(shape)
+    x[filled], reached[filled] = 0, 1
+    expected, is_clear = op(x.astype(float), weight.astype(float)), op(reached, np.ones(weight_shape)) < 0.5
+    x[filled] = fill
+    assert abs(op(x, weight) - expected)[is_clear].max() < 1e-5 * abs(expected).max()
+
+
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(7, 1, 1), (11, 1, 3), (4, 2, 1), (8, 4, 1), (5, 2, 1)])
+def test_a_long_or_strided_causal_layer_does_not_see_the_future(taps, stride, dilation):
+    x, weight = normal(1, 64, 2000), normal(64, 64, taps, seed=1)
+    later = np.concatenate([x[..., :1004], x[..., 1004:] * 100], -1)
+    for left in dilation * (taps - 1), dilation * (taps - 1) + 1 - stride:
+        op = plain.conv(stride=stride, padding=[(left, 0)], dilation=dilation)
+        np.testing.assert_array_equal(op(later, weight)[..., : 1004 // stride], op(x, weight)[..., : 1004 // stride])
+    op = torch.conv_transpose1d(stride, dilation=dilation)
+    np.testing.assert_array_equal(op(later, weight)[..., : 1004 * stride], op(x, weight)[..., : 1004 * stride])
+
+
 def test_a_centred_signal_uses_winograd():
     assert uses_winograd(torch.conv1d(padding=2, dilation=2), normal(1, 64, 999), normal(64, 64, 3))
 

@@ -108,6 +108,18 @@ def test_strategy(strategy, seed, cases):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
+def test_an_average_over_runs_of_cells(seed, cases):
+    random = Random(f"runs {seed}")
+    target = random.choice(TARGETS)
+
+    def suits(problem):
+        view = planning.view_of(problem, tuple(range(len(problem.shape))), numbered(*layouts(problem)))
+        return isinstance(gather.schedule(view, target), gather.Runs)
+
+    check_suitable(cases, random, target, suits, gather.schedule)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
 def test_mirrored(seed, cases):
     random = Random(f"mirrored {seed}")
     check_suitable(cases, random, random.choice(TARGETS), mirrored.pays, None)

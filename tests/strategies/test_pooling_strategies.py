@@ -144,6 +144,8 @@ def test_a_global_pool_of_one_plane_has_tasks_for_many_threads(pool, shape):
     axes = (2, 3) if shape[1] == 1 else (1, 2)
     op, x = pool([shape[axis] for axis in axes], axes=axes), np.random.default_rng(0).random(shape, np.float32)
     np.testing.assert_allclose(op(x), sash.reference.evaluate(op, x.astype(float)), rtol=1e-6)
+    y, pullback = op.vjp(x)
+    np.testing.assert_allclose((pullback(np.ones_like(y))[0] * x).sum(axes, float, keepdims=True), y, rtol=1e-6)
     problem = op.resolve(x)
     operands = numbered({"source": Layout.of(x)}, {"destination": Layout.dense(problem.output_shape, x.dtype)})
     assert planning.plan(problem, operands, TARGETS[0], planning.Options((0, 1, 2, 3)))[0].tasks >= 64

@@ -254,3 +254,14 @@ def test_a_divisor_of_its_own_is_not_taken_for_another():
     x = torch.ones(1, 1, 4, 4)
     results = [sash.torch.functional.avg_pool2d(x, 2, padding="same", divisor_override=own) for own in (None, 2, 8)]
     assert [y.unique().item() for y in results] == [1, 2, 0.5]
+
+
+@pytest.mark.parametrize("name", ["adaptive_avg_pool3d", "adaptive_max_pool3d"])
+def test_a_global_pool_reads_channels_last_where_they_lie(name, monkeypatch):
+    x = torch.randn(2, 24, 5, 6, 7).to(memory_format=torch.channels_last_3d).requires_grad_()
+    expected = getattr(torch.nn.functional, name)(x, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "copy_", lambda *_: pytest.fail("the input was copied"))
+        got = getattr(sash.torch.functional, name)(x, 1)
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, expected.detach()) for y in (got, expected)))

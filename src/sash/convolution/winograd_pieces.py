@@ -11,6 +11,7 @@ lacks the form's first tap is zero at the first point, and one that lacks the la
 multiplied there. Each phase of a transposed convolution has pieces of its own.
 """
 
+import functools
 from collections.abc import Sequence
 from itertools import accumulate, product
 from math import prod
@@ -56,7 +57,8 @@ class Cut(NamedTuple):
     @property
     def products(self) -> int:
         """A square takes so many multiplications."""
-        return sum(len(self.at(point)) for point in range(self.form.points))
+        ends = sum((piece.taps[0] is None) + (piece.taps[-1] is None) for piece in self.pieces)
+        return len(self.pieces) * self.form.points - ends
 
     def serves(self, other: "Cut") -> bool:
         """Whether its transformed weights include the other's."""
@@ -64,6 +66,7 @@ class Cut(NamedTuple):
         return has_same_taps and self.form.outputs >= other.form.outputs
 
 
+@functools.lru_cache(maxsize=256)
 def best_cut(axis: AxisTaps, outputs: int, most_points: int) -> Cut | None:
     """The cut into F(outputs, r) with the fewest multiplications, if some r saves any."""
     longest = max(taps[-1].shift for taps in axis.gaps) // axis.input_stride + 1

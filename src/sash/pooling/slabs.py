@@ -19,7 +19,7 @@ from sash.runtime.steps import Operand
 
 _ENOUGH_PLANES = 64
 _FEWEST_SLABS, _MOST_TASKS = 4, 1024
-_FEWEST_ROWS = 32  # The results of smaller slabs would be a fair share of the input.
+_FEWEST_ROWS = 16  # The results of smaller slabs would be a fair share of the input.
 _NARROWEST_ROW = 32  # So many elements fill two of the widest vectors.
 _MOST_JOINED = 256
 
@@ -32,7 +32,7 @@ class Stage(NamedTuple):
 def stages(view: View, operands: Mapping[str, Operand], order: Order, target: Target) -> tuple[Stage, Stage] | None:
     """The first lies in row-major order, and the second in the source's. None says to pool in one step."""
     problem, (axis, *others) = view.problem, view.axes
-    if others or not axis.is_whole or problem.numbering or not _may_be_taken_in_parts(problem):
+    if others or not axis.is_whole or view.index or not _may_be_taken_in_parts(problem):
         return None
     cells, joined = axis.windows.size, _cells_in_a_row(view)
     rows, width = cells // joined, joined * view.inner

@@ -53,8 +53,9 @@ def _convolves_channels_last(call: Call, *described: Any) -> bool:
     return private.convolves_channels_last(x, weight, stride, padding, dilation, family != "conv", none, groups)
 
 
-def _holds_tensor(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) or (isinstance(value, tuple) and any(map(_holds_tensor, value)))
+def _holds_tensor(values: tuple[Any, ...]) -> bool:
+    others = [own for own in values if type(own) is not int]  # Asking whether something is a tensor is slow.
+    return any([_holds_tensor(own) if isinstance(own, tuple) else isinstance(own, torch.Tensor) for own in others])
 
 
 @functools.lru_cache(maxsize=MOST_PROGRAMS)

@@ -10,7 +10,7 @@ from weakref import finalize
 
 from torch import Tensor, channels_last, is_grad_enabled
 
-from sash.torch.calls import per_axis, stride_or_kernel
+from sash.torch.calls import is_paired, per_axis, stride_or_kernel
 
 # Each pair is without a gradient, and with one.
 _MOST_PRODUCTS = 2**19, 2**20
@@ -46,8 +46,18 @@ def is_too_small(module: Any, name: str, x: Any) -> bool:
 def _note_limits(module: Any, name: str, noted: dict[int, _Limits]) -> _Limits:
     finalize(module, noted.pop, id(module), None)
     family, rank, trains = name[:-2], int(name[-2]), noted is _TRAINING
+    if _goes_beyond_pytorch(module, family):
+        return noted.setdefault(id(module), _Limits())
     limits = _of_convolution(module, rank, trains) if "Conv" in family else _of_pool(module, family, rank, trains)
     return noted.setdefault(id(module), limits)
+
+
+def _goes_beyond_pytorch(module: Any, family: str) -> bool:
+    """A stock module may have been given one of the arguments that only sash takes."""
+    padding = getattr(module, "padding", 0)
+    if isinstance(padding, str):
+        return family != "Conv" or max(module.stride) > 1
+    return is_paired(padding) or (family == "AvgPool" and hasattr(module, "dilation"))
 
 
 def _of_convolution(module: Any, rank: int, trains: bool) -> _Limits:
