@@ -62,5 +62,5 @@ def test_bands_change_no_bit(seed, monkeypatch):
         return [y]
 
     (in_bands,) = on_every_side(random, run)
-    monkeypatch.setattr(bands, "_MOST_LAYERS", 1)
+    monkeypatch.setattr(bands, "_MOST_JOINED", 1)
     np.testing.assert_array_equal(in_bands, on_every_side(random, run)[0])

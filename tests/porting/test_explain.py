@@ -68,6 +68,11 @@ def test_recorded_cases_are_explained_without_compiling(monkeypatch):
         ElementTree.fromstring(explanation.to_svg())
 
 
+def test_a_global_pool_of_one_large_plane_is_said_to_run_in_slabs():
+    op = torch.adaptive_avg_pool2d(1)
+    assert [op.explain(shape).strategy for shape in [(1, 1, 2000, 2000), (1, 512, 7, 7)]] == ["slabs", "whole"]
+
+
 @pytest.mark.parametrize("size", [3, 4, 9, 50, 51])
 @pytest.mark.parametrize(
     "op",

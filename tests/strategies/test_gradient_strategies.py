@@ -108,13 +108,13 @@ def test_strategy(strategy, seed, cases):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
-def test_an_average_over_runs_of_cells(seed, cases):
+def test_an_average_over_stretches_of_cells(seed, cases):
     random = Random(f"runs {seed}")
     target = random.choice(TARGETS)
 
     def suits(problem):
         view = planning.view_of(problem, tuple(range(len(problem.shape))), numbered(*layouts(problem)))
-        return isinstance(gather.schedule(view, target), gather.Runs)
+        return isinstance(gather.schedule(view, target), gather.Stretches)
 
     check_suitable(cases, random, target, suits, gather.schedule)
 

@@ -229,7 +229,8 @@ def test_report():
 
     report = sash.torch.report(Odd(), X)
     rows = [(row.module, row.operation, row.shape, row.reason) for row in report.rows]
-    assert rows[:2] == [("stem.0", "conv2d", (2, 3, 18, 18), None), ("stem.2", "max_pool2d", (2, 8, 16, 16), None)]
+    assert rows[0] == ("stem.0", "conv2d", (2, 3, 18, 18), None)
+    assert rows[1] == ("stem.2", "max_pool2d", (2, 8, 16, 16), "it is too small for any kernel to win")
     assert [row[3] for row in rows[2:]] == [None] * 6 + ["sash does not have it", "a tensor is on meta"]
     assert all(row.before > 0 < row.after for row in report.rows)
     assert "stem.0  conv2d" in str(report)

@@ -48,8 +48,9 @@ def test_a_small_call_is_left_to_pytorch_and_the_report_says_so(layer, x, is_lef
     with torch.no_grad():
         torch.testing.assert_close(fast(x), stock(x))
     assert len(calls_on_sash) == (not is_left)
-    (row,) = sash.torch.report(fast, x).rows
-    assert row.reason == ("it is too small for any kernel to win" if is_left else None)
+    for model in stock, fast:
+        (row,) = sash.torch.report(model, x).rows
+        assert row.reason == ("it is too small for any kernel to win" if is_left else None)
 
 
 def test_training_leaves_larger_calls_to_pytorch(calls_on_sash):
@@ -82,13 +83,36 @@ def test_a_small_call_that_pytorch_lacks_still_runs_on_sash(layer):
         (nn.MaxPool2d(3, 2), {"padding": "same"}),
         (nn.AvgPool2d(2), {"dilation": 2}),
         (nn.Conv2d(2, 2, 3, 2), {"padding": "same"}),
+        (nn.Conv2d(2, 2, 3, padding="same"), {"stride": (2, 2)}),
     ],
     ids=str,
 )
-def test_an_accelerated_layer_may_be_given_arguments_that_pytorch_lacks(layer, changes):
+@pytest.mark.parametrize("has_run", [False, True])
+def test_an_accelerated_layer_may_be_given_arguments_that_pytorch_lacks(layer, changes, has_run):
     fast, x = sash.torch.accelerate(copy.deepcopy(layer)), tensor(1, 2, 8, 8)
+    if has_run:
+        fast(x)
     vars(fast).update(changes)
     assert fast(x).shape == ((1, 2, 3, 3) if "dilation" in changes else (1, 2, 4, 4))
+
+
+@pytest.mark.parametrize(
+    "family", ["MaxPool", "AvgPool", "AdaptiveMaxPool", "AdaptiveAvgPool", "Conv", "ConvTranspose"]
+)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_small_call_takes_every_type_that_sash_takes(family, rank):
+    def outcome(layer, x):
+        try:
+            return layer(x).dtype
+        except RuntimeError:
+            return None
+
+    name, arguments = f"{family}{rank}d", (2, 2, 2) if "Conv" in family else (2,)
+    for dtype in torch.float16, torch.bfloat16, torch.float64, torch.uint8, torch.int32, torch.int64, torch.bool:
+        layers = sash.torch.accelerate(getattr(nn, name)(*arguments)), getattr(sash.torch, name)(*arguments)
+        x = torch.ones((1, 2) + (4,) * rank, dtype=dtype)
+        left, on_sash = (outcome(layer.to(dtype) if dtype.is_floating_point else layer, x) for layer in layers)
+        assert left == on_sash, dtype
 
 
 def test_the_limits_go_with_their_module():

@@ -24,12 +24,12 @@ from sash.problems import Convolution
 from sash.runtime.layout import Layout
 from sash.runtime.steps import Buffer, Operand, Step
 
-_MOST_LAYERS = 4
+_MOST_JOINED = 4
 _FEWEST_POSITIONS = 96  # A smaller band would spend much of its time in reading the weights.
 _MOST_BANDS = 512  # Each is planned by itself.
 
 
-class Layer(NamedTuple):
+class PlannedLayer(NamedTuple):
     """A convolution as it is planned for the whole image. Its operands include the packed weights."""
 
     problem: Convolution
@@ -45,15 +45,15 @@ class Layer(NamedTuple):
         return problem.windows[0].border is None and problem.windows[0].is_occupied
 
 
-def runs_of(layers: Sequence[Layer], target: Target) -> Iterator[tuple[range, list[Step]]]:
-    """Each layer reads the one before it, and nothing else does. Give runs of them, each with its steps."""
+def joined(layers: Sequence[PlannedLayer], target: Target) -> Iterator[tuple[range, list[Step]]]:
+    """Each layer reads the one before it, and nothing else does. Give ranges of them, each with its steps."""
     first = 0
     while first < len(layers):
         end, steps = first + 1, layers[first].planned.steps
         longest = first
         while longest + 1 < len(layers) and _is_worth_joining(layers[longest], layers[longest + 1], target):
             longest += 1
-        for last in range(min(longest, first + _MOST_LAYERS - 1), first, -1):
+        for last in range(min(longest, first + _MOST_JOINED - 1), first, -1):
             if step := _in_bands(layers[first : last + 1], target):
                 end, steps = last + 1, [step]
                 break
@@ -61,13 +61,13 @@ def runs_of(layers: Sequence[Layer], target: Target) -> Iterator[tuple[range, li
         first = end
 
 
-def _is_worth_joining(first: Layer, second: Layer, target: Target) -> bool:
+def _is_worth_joining(first: PlannedLayer, second: PlannedLayer, target: Target) -> bool:
     """A smaller image stays in the cores' caches anyway, because each reads the part that it wrote."""
     is_large = first.operands["destination"].layout.size > target.cores * target.l2_bytes
     return is_large and first.may_be_cut and second.may_be_cut
 
 
-def _in_bands(layers: Sequence[Layer], target: Target) -> Step | None:
+def _in_bands(layers: Sequence[PlannedLayer], target: Target) -> Step | None:
     last, between = layers[-1].problem, [layer.operands["destination"].layout.size for layer in layers[:-1]]
     if sum(layer.operands["packed"].layout.size for layer in layers) > target.l2_bytes:
         return None
@@ -95,7 +95,7 @@ def _in_bands(layers: Sequence[Layer], target: Target) -> Step | None:
     return sequence_step(sequences, private, target)
 
 
-def _rows_of_each(layers: Sequence[Layer], outputs: range) -> list[range]:
+def _rows_of_each(layers: Sequence[PlannedLayer], outputs: range) -> list[range]:
     """The rows that a band has of the input, and of each layer's output."""
     rows = [outputs]
     for layer in reversed(layers):
@@ -105,7 +105,7 @@ def _rows_of_each(layers: Sequence[Layer], outputs: range) -> list[range]:
 
 
 def _steps_of(
-    layers: Sequence[Layer], sample: int, rows: Sequence[range], private: set[Buffer], target: Target
+    layers: Sequence[PlannedLayer], sample: int, rows: Sequence[range], private: set[Buffer], target: Target
 ) -> list[Step] | None:
     """None says that some layer's strategy declines so few rows."""
 

@@ -158,11 +158,8 @@ def plan(
 
     contraction, sizes = describe(problem, operands)
     strategy = chooser(problem, contraction, sizes, target, options)
-    if (
-        chooser is choose
-        and not options.keeps_packed_weights
-        and _unfolds(problem, operands["weights"], strategy, sizes, target)
-    ):
+    is_free_to_choose = chooser is choose  # Another chooser insists on its strategy.
+    if is_free_to_choose and _unfolds_instead(problem, operands, strategy, sizes, target, options):
         return Planned(unfolded.steps(problem, operands, target), None, "unfolded")
     steps = _steps(strategy, sizes, operands, target, is_packed=options.keeps_packed_weights)
     if isinstance(strategy, winograd.WinogradStrategy):
@@ -187,7 +184,19 @@ def strategy_name(problem: Convolution, operands: Mapping[str, Operand], target:
     """What `plan` would choose for operands that it can take as they lie. This compiles nothing."""
     contraction, sizes = describe(problem, operands)
     strategy = choose(problem, contraction, sizes, target, options)
-    return "unfolded" if _unfolds(problem, operands["weights"], strategy, sizes, target) else strategy.name
+    return "unfolded" if _unfolds_instead(problem, operands, strategy, sizes, target, options) else strategy.name
+
+
+def _unfolds_instead(
+    problem: Convolution,
+    operands: Mapping[str, Operand],
+    strategy: Strategy,
+    sizes: ImageSizes,
+    target: Target,
+    options: Options,
+) -> bool:
+    """Unfolding has no packing and several steps, so it is no `Strategy`, and challenges the best of those."""
+    return not options.keeps_packed_weights and _unfolds(problem, operands["weights"], strategy, sizes, target)
 
 
 def _unfolds(

@@ -6,6 +6,7 @@ from sash.convolution import planning as convolution_planning
 from sash.geometry.axes import AdaptiveAxis
 from sash.jit.target import current_target
 from sash.pooling import planning as pooling_planning
+from sash.pooling import slabs
 from sash.problems import Convolution, Pooling, Problem, Unpooling
 from sash.programs.factory import numbered
 from sash.programs.pooling import result_layouts
@@ -37,6 +38,8 @@ def _of_pooling(problem: Pooling) -> str:
     options, target = pooling_planning.Options(tuple(range(len(problem.shape)))), current_target()
     operands = numbered({"source": Layout.dense(problem.shape, problem.dtype)}, result_layouts(problem, options.order))
     view = pooling_planning.view_of(problem, operands, target, options)
+    if slabs.passes(view, operands, options.order, target):
+        return "slabs"
     return type(pooling_planning.choose(view, target)).__name__.lower()
 
 

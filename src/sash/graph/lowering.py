@@ -105,8 +105,8 @@ class _Lowering:
         self._placement = Placement(nodes, dict(zip(results, outputs, strict=True)))
         self._users, self._results = users_of(nodes), results
         owners = fuse_loops(nodes, self._users, results)
-        # Each of these convolutions is all that reads the one before it. They get their steps once the run is known.
-        self._pending: dict[Node, bands.Layer] = {}
+        # Each of these convolutions is all that reads the one before it. They get their steps once the last is known.
+        self._pending: dict[Node, bands.PlannedLayer] = {}
         self._members: dict[Node, list[Node]] = {}
         for node in nodes:
             if 0 in node.shape:
@@ -127,6 +127,7 @@ class _Lowering:
                 self._note("copy", [node], first)
 
     def _continues_pending(self, node: Node) -> bool:
+        """Whether it reads the last pending result as that lies. Its own copies may then go before those steps."""
         if not isinstance(node.operator, Windowed) or not isinstance(node.operator.problem, Convolution):
             return False
         if not self._pending:
@@ -143,8 +144,8 @@ class _Lowering:
     def _finish_pending(self) -> None:
         nodes, layers = [*self._pending], [*self._pending.values()]
         self._pending.clear()
-        for run, steps in bands.runs_of(layers, self._target):
-            first, own = len(self._steps), nodes[run.start : run.stop]
+        for joined, steps in bands.joined(layers, self._target):
+            first, own = len(self._steps), nodes[joined.start : joined.stop]
             self._steps += steps
             self._note(", then ".join(map(self._operation, own)), own, first)
 
@@ -282,7 +283,9 @@ class _Lowering:
             self._pending[node] = self._convolve(problem, operands, inputs["weights"].array)
         return destination
 
-    def _convolve(self, problem: Convolution, operands: dict[str, Operand], weights: Array | None) -> bands.Layer:
+    def _convolve(
+        self, problem: Convolution, operands: dict[str, Operand], weights: Array | None
+    ) -> bands.PlannedLayer:
         if not problem.windows:  # The rows of a matrix are the cells of one signal.
             problem = replace(problem, batch=1, windows=(Axis(problem.batch, 1),))
             for name in {"source", "residual", "destination"} & operands.keys():
@@ -297,12 +300,12 @@ class _Lowering:
         is_kept = weights is not None
         options = convolution_planning.Options(self._allows_winograd, is_kept, counts_packing=not is_kept)
         planned = convolution_planning.plan(problem, {**operands, "packed": stand_in}, self._target, options)
-        if weights is None or not planned.packing:
-            return bands.Layer(problem, operands, planned._replace(packing=None))
+        if weights is None or not planned.packing:  # With no kept copy for its bands to share, a layer is not cut.
+            return bands.PlannedLayer(problem, operands, planned._replace(packing=None))
         self.lowered.constants.append(copies := self._store.of(weights))
         packed = self._constant(copies.packed(planned.packing))
         steps = [own._replace(operands=[packed if o is stand_in else o for o in own.operands]) for own in planned.steps]
-        return bands.Layer(problem, {**operands, "packed": packed}, planned._replace(steps=steps))
+        return bands.PlannedLayer(problem, {**operands, "packed": packed}, planned._replace(steps=steps))
 
 
 def _stored_elements(operand: Operand) -> int:

@@ -46,6 +46,5 @@ def fastest_axis(layout: Layout) -> int | None:
 
 
 def is_same_place(a: Operand, b: Operand) -> bool:
-    """The two have one shape. The pitch of an axis of one cell does not matter."""
-    triples = zip(a.layout.shape, a.layout.pitches, b.layout.pitches, strict=True)
-    return a.memory == b.memory and a.offset == b.offset and all(size == 1 or p == q for size, p, q in triples)
+    """The two have one shape."""
+    return a.memory == b.memory and a.offset == b.offset and a.layout.has_pitches(b.layout.pitches)

@@ -145,10 +145,10 @@ def view_of(problem: Pooling, operands: Mapping[str, Operand], target: Target, o
 
 def _kernel_steps(problem: Pooling, operands: Mapping[str, Operand], target: Target, options: Options) -> list[Step]:
     view, steps = view_of(problem, operands, target, options), list[Step]()
-    if stages := slabs.stages(view, operands, options.order, target):
+    if passes := slabs.passes(view, operands, options.order, target):
         return [
-            *_kernel_steps(*stages[0], target, Options((0, 1, 2), chooser=_for_slabs)),
-            *_kernel_steps(*stages[1], target, Options(options.order, chooser=direct.schedule)),
+            *_kernel_steps(*passes[0], target, Options((0, 1, 2), chooser=_for_slabs)),
+            *_kernel_steps(*passes[1], target, Options(options.order, chooser=direct.schedule)),
         ]
     if problem.epilogue.channel_operands:
         if view.locate(problem.channel_axis) == len(view.axes) - 1:  # No strategy expects the channels to be its row.

@@ -24,12 +24,12 @@ _NARROWEST_ROW = 32  # So many elements fill two of the widest vectors.
 _MOST_JOINED = 256
 
 
-class Stage(NamedTuple):
+class Pass(NamedTuple):
     problem: Pooling
     operands: Mapping[str, Operand]
 
 
-def stages(view: View, operands: Mapping[str, Operand], order: Order, target: Target) -> tuple[Stage, Stage] | None:
+def passes(view: View, operands: Mapping[str, Operand], order: Order, target: Target) -> tuple[Pass, Pass] | None:
     """The first lies in row-major order, and the second in the source's. None says to pool in one step."""
     problem, (axis, *others) = view.problem, view.axes
     if others or not axis.is_whole or view.index or not _may_be_taken_in_parts(problem):
@@ -60,8 +60,8 @@ def stages(view: View, operands: Mapping[str, Operand], order: Order, target: Ta
     rest = tuple([last if number == axis.members[0] else Axis(shape[number], 1) for number in problem.axes])
     second = replace(problem, shape=tuple(shape), windows=rest, reduction=policies[1], dtype=dtype)
     return (
-        Stage(first, {"source": source, "destination": results}),
-        Stage(second, {**operands, "source": results.viewed(Layout.dense(second.shape, dtype, order))}),
+        Pass(first, {"source": source, "destination": results}),
+        Pass(second, {**operands, "source": results.viewed(Layout.dense(second.shape, dtype, order))}),
     )
 
 

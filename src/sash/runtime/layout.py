@@ -76,6 +76,12 @@ class Layout(NamedTuple):
         shape, _, pitches = self
         return tuple(sorted(range(len(shape)), key=lambda axis: (-abs(pitches[axis]), shape[axis] <= 1)))
 
+    def has_pitches(self, pitches: Shape) -> bool:
+        """The pitch of an axis of one cell does not matter."""
+        return all(
+            size == 1 or own == other for size, own, other in zip(self.shape, self.pitches, pitches, strict=True)
+        )
+
     def transposed(self, axes: Order) -> "Layout":
         shape, dtype, pitches = self
         return Layout(tuple([shape[axis] for axis in axes]), dtype, tuple([pitches[axis] for axis in axes]))

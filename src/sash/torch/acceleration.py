@@ -45,19 +45,12 @@ class Settings:
 
 
 def run_layer(module: nn.Module, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) == 1 and not kwargs and not is_dynamo_compiling() and is_too_small(module, name, args[0]):
-        if not private.has_function_mode():
-            return type(module).forward(module, args[0])
-        if not observing.calls:
-            return run_fused(module, *args, **kwargs)
-        with observing.leaving("it is too small for any kernel to win"):  # `report` times it on sash too.
-            return _forward_of(module, name)(module, *args, **kwargs)
-    return _forward_of(module, name)(module, *args, **kwargs)
-
-
-def _forward_of(module: nn.Module, name: str) -> Any:
+    # `report` times even the smallest calls on sash.
+    may_leave = not is_dynamo_compiling() and not observing.calls and len(args) == 1 and not kwargs
+    if may_leave and is_too_small(module, name, args[0]):
+        return _own_forward(module, *args) if private.has_function_mode() else type(module).forward(module, args[0])
     unchanged = type(module).forward is getattr(nn, name).forward  # its class may have been swapped since
-    return FORWARDS[name] if unchanged else type(module).forward
+    return (FORWARDS[name] if unchanged else type(module).forward)(module, *args, **kwargs)
 
 
 def run_frozen_layer(module: nn.Module, name: str, settings: Settings, /, *args: Any, **kwargs: Any) -> Any:
@@ -67,6 +60,10 @@ def run_frozen_layer(module: nn.Module, name: str, settings: Settings, /, *args:
 
 
 def run_fused(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    return _own_forward(module, *args, **kwargs)
+
+
+def _own_forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """Run the module's own `forward`, out of the interceptor's sight."""
     if not torch.compiler.is_compiling() and isinstance(private.current_function_mode(), Interceptor):
         with private.without_current_function_mode():
@@ -103,6 +100,13 @@ def _install(module: nn.Module, function: Any, *args: Any) -> None:
 def require_model(model: object) -> None:
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise SashError(f"the model is a {type(model).__name__}. Pass a torch.nn.Module that is not scripted.")
+
+
+def layer_name(module: nn.Module) -> str | None:
+    """The stock class as which `accelerate` runs the module, or would."""
+    if isinstance(forward := vars(module).get("forward"), partial) and forward.func in (run_layer, run_frozen_layer):
+        return str(forward.args[1])
+    return stock_name(module)
 
 
 def accelerate(model: Model, *, frozen: bool = False) -> Model:

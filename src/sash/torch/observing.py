@@ -1,7 +1,6 @@
 """Showing sash's work to those who watch it: `torch.profiler`, and `report`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from torch.autograd import profiler
@@ -13,16 +12,6 @@ from sash.torch.private import is_profiling
 # While `report` runs, the last of each list is told of every window that is called, or every network that is run.
 calls: list[Callable[[Call, tuple[Any, ...]], None]] = []
 networks: list[Callable[[Profile], None]] = []
-reasons: list[str] = []  # The last says why the model leaves the present call to PyTorch.
-
-
-@contextmanager
-def leaving(reason: str) -> Iterator[None]:
-    reasons.append(reason)
-    try:
-        yield
-    finally:
-        reasons.pop()
 
 
 def profiled(name: str, function: Callable[..., Any], *args: Any) -> Any:

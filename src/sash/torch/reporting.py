@@ -13,10 +13,11 @@ from torch.overrides import TorchFunctionMode
 
 from sash.graph.profile import Profile, ProfiledStep, aligned
 from sash.torch import eager, observing, private, stock
-from sash.torch.acceleration import require_model
+from sash.torch.acceleration import layer_name, require_model
 from sash.torch.calls import Call, name_of
 from sash.torch.guards import OPAQUE, obstacle
 from sash.torch.interception import Interceptor
+from sash.torch.small import is_too_small
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class _Recorder(TorchFunctionMode):
 
     def __init__(self) -> None:
         self.running: list[str] = []
+        self.is_small = False  # This is said of the module that is running.
         self.seen: list[Callable[[], ReportRow]] = []
 
     def attach(self, model: nn.Module, undo: ExitStack) -> None:
@@ -76,14 +78,17 @@ class _Recorder(TorchFunctionMode):
         observing.calls.append(self.observe)
         undo.callback(observing.calls.remove, self.observe)
 
-    def _enter(self, name: str, *_: Any) -> None:
+    def _enter(self, name: str, module: nn.Module, args: tuple[Any, ...]) -> None:
         self.running.append(name)
+        layer = layer_name(module)
+        self.is_small = layer is not None and len(args) == 1 and is_too_small(module, layer, args[0])
 
     def _leave(self, *_: Any) -> None:
         self.running.pop()
+        self.is_small = False
 
     def observe(self, call: Call, tensors: tuple[Any, ...]) -> None:
-        left = observing.reasons[-1] if observing.reasons else None
+        left = "it is too small for any kernel to win" if self.is_small else None
 
         def measure(module: str) -> ReportRow:
             prepared = None if obstacle(tensors) is OPAQUE else obstacle(tensors) or eager.look_up(call, tensors)

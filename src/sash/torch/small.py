@@ -25,10 +25,10 @@ class _Limits(NamedTuple):
     channels_first: int = 0
     channels_last: int = 0
     is_for_one_sample: bool = False
+    arguments: tuple[Any, ...] = ()  # They were worked out for these, which say whether PyTorch can run the module.
 
 
-# These go by a module's id, which is quicker than a weak reference. A module that is changed later keeps its limits,
-# which can cost only speed.
+# These go by a module's id, which is quicker than a weak reference.
 _INFERRING, _TRAINING = dict[int, _Limits](), dict[int, _Limits]()
 
 
@@ -36,20 +36,24 @@ def is_too_small(module: Any, name: str, x: Any) -> bool:
     """Each look at a tensor is a fair share of such a call, so there are few."""
     if type(x) is not Tensor or type(elements := x.numel()) is not int:  # It is not if the model is being traced.
         return False
-    noted = _TRAINING if is_grad_enabled() else _INFERRING
-    limits = noted.get(id(module)) or _note_limits(module, name, noted)
+    if name == "AvgPool3d" and x.itemsize == 2:  # PyTorch lacks it for 16-bit floats.
+        return False
+    noted, own = _TRAINING if is_grad_enabled() else _INFERRING, module.__dict__
+    limits, arguments = noted.get(id(module)), (own.get("padding"), own.get("stride"), own.get("dilation"))
+    if limits is None:
+        finalize(module, noted.pop, id(module), None)
+    if limits is None or limits.arguments != arguments:
+        limits = noted[id(module)] = _limits(module, name, noted is _TRAINING)._replace(arguments=arguments)
     if elements < limits.channels_first:
         return not limits.is_for_one_sample or (elements > 1 and x.shape[0] == 1)
     return elements < limits.channels_last and x.is_contiguous(memory_format=channels_last)
 
 
-def _note_limits(module: Any, name: str, noted: dict[int, _Limits]) -> _Limits:
-    finalize(module, noted.pop, id(module), None)
-    family, rank, trains = name[:-2], int(name[-2]), noted is _TRAINING
+def _limits(module: Any, name: str, trains: bool) -> _Limits:
+    family, rank = name[:-2], int(name[-2])
     if _goes_beyond_pytorch(module, family):
-        return noted.setdefault(id(module), _Limits())
-    limits = _of_convolution(module, rank, trains) if "Conv" in family else _of_pool(module, family, rank, trains)
-    return noted.setdefault(id(module), limits)
+        return _Limits()
+    return _of_convolution(module, rank, trains) if "Conv" in family else _of_pool(module, family, rank, trains)
 
 
 def _goes_beyond_pytorch(module: Any, family: str) -> bool:

@@ -23,6 +23,7 @@ from sash.convolution.microkernel import USUAL_ROWS
 from sash.convolution.staging import SpanKind, fill
 from sash.convolution.strategies.direct import DirectStrategy
 from sash.convolution.tile_loop import Chain, Indirection, RunTaps, Task, TileLoop, TileLoopWriter
+from sash.geometry.axes import ceil_div
 from sash.jit.builder import Builder
 from sash.jit.target import Target
 from sash.jit.values import Index, Value, as_value, divide_up, maximum, minimum
@@ -46,11 +47,15 @@ def candidates(contraction: Contraction, blocking: Blocking, target: Target) -> 
     return [ClippedStrategy(contraction, blocking, target, len(axes) - 1)] if has_long_rows else []
 
 
+def _may_lie_much_in_the_padding(axis: AxisTaps, sizes: AxisSizes) -> bool:
+    return axis.kernel > 1 and sizes.inputs < _MOST_SPANS * axis.kernel * axis.dilation
+
+
 def _share_of_real_cells(axis: AxisTaps, sizes: AxisSizes) -> tuple[float, float]:
     """The share of all products that are not padding, and that of the taps which have any."""
-    positions, stride = -(-sizes.outputs // axis.phases), axis.input_stride
+    positions, stride = ceil_div(sizes.outputs, axis.phases), axis.input_stride
     counts = [
-        min(positions, -((tap.shift - sizes.inputs) // stride)) - max(0, -(tap.shift // stride))
+        min(positions, ceil_div(sizes.inputs - tap.shift, stride)) - max(0, ceil_div(-tap.shift, stride))
         for phase in axis.taps
         for tap in phase
     ]
@@ -98,7 +103,7 @@ class ClippedStrategy(DirectStrategy):
 
     def cycles(self, sizes: ImageSizes) -> float:
         pairs = [*zip(self.contraction.axes[: self.clipped], sizes.axes, strict=False)]
-        pairs = [(axis, own) for axis, own in pairs if 1 < axis.kernel > own.inputs / (_MOST_SPANS * axis.dilation)]
+        pairs = [(axis, own) for axis, own in pairs if _may_lie_much_in_the_padding(axis, own)]
         if not pairs and not self._saves_staging:
             return inf
         products, taps = map(prod, zip((1, 1), *(_share_of_real_cells(*pair) for pair in pairs), strict=True))
@@ -106,7 +111,7 @@ class ClippedStrategy(DirectStrategy):
         if (products > _MOST_REAL and not self._saves_staging) or units * self.unit_cycles < _FEWEST_CYCLES:
             return inf
         tiles, chains = (
-            -(-units // self.most_units),
+            ceil_div(units, self.most_units),
             prod(axis.kernel for axis in self.contraction.axes[: self.clipped]),
         )
         # A chain's last register tile is half empty, and its accumulators are loaded as well as stored.

@@ -45,7 +45,7 @@ _TRANSPOSING = 1.5  # Moving cells whose channels come first costs so many plain
 _LIGHT_ACTIVATIONS = ("relu", "clip", "leaky_relu")
 
 
-class Runs(NamedTuple):
+class RunTables(NamedTuple):
     """The tables that tell the tile loop of the taps."""
 
     runs: list[Run]
@@ -192,7 +192,7 @@ class DirectStrategy(Strategy):
         rate = target.memory_bytes_a_cycle if size > target.l3_bytes // 2 else target.l3_bytes_a_cycle
         return size / rate if size > target.l2_bytes // 2 else 0
 
-    def list_runs(self, found: Runs, axes: Sequence[list[list[Tap]]], kernel: Sequence[int], chain: Chain) -> None:
+    def list_runs(self, found: RunTables, axes: Sequence[list[list[Tap]]], kernel: Sequence[int], chain: Chain) -> None:
         """Add the runs of these taps, phase by phase, and chains like the given one. The shifts count gaps."""
         together = self.taps_a_run()
         tap_pitches = [prod(kernel[number + 1 :]) for number in range(len(axes))]
@@ -233,8 +233,8 @@ class DirectStrategy(Strategy):
         return balanced(last.kernel, LONGEST_CHAIN // blocking.most_channels) if blocking.most_channels < 16 else 1
 
     @cached_property
-    def tables(self) -> Runs:
-        found, axes, weights = Runs([], [], []), self.contraction.axes, PackedTaps(0, self.packing.taps)
+    def tables(self) -> RunTables:
+        found, axes, weights = RunTables([], [], []), self.contraction.axes, PackedTaps(0, self.packing.taps)
         self.list_runs(
             found, [axis.gaps for axis in axes], [axis.kernel for axis in axes], Chain.of(0, weights, weights)
         )

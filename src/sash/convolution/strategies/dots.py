@@ -22,7 +22,7 @@ from sash.convolution.microkernel import (
     entries,
     register_tiles,
 )
-from sash.convolution.strategies.direct import DirectStrategy, Runs
+from sash.convolution.strategies.direct import DirectStrategy, RunTables
 from sash.convolution.tile_loop import Chain
 from sash.geometry.axes import ceil_div
 from sash.jit.builder import Builder
@@ -59,7 +59,7 @@ class DotsStrategy(DirectStrategy):
         self.panels_a_call, self._phases_a_call = (filters, 1) if filters >= phases else (1, phases)
         self._tile = tiles[max(filters, phases)]
 
-    def list_runs(self, found: Runs, axes: Sequence[list[list[Tap]]], kernel: Sequence[int], chain: Chain) -> None:
+    def list_runs(self, found: RunTables, axes: Sequence[list[list[Tap]]], kernel: Sequence[int], chain: Chain) -> None:
         super().list_runs(found, axes, kernel, chain)
         found.chains[:] = [own for own in found.chains if own.phase[-1] % self._phases_a_call == 0]
 

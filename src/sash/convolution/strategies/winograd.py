@@ -25,7 +25,7 @@ from sash.convolution.indirection import SPARE_ENTRIES, Loop, list_offsets
 from sash.convolution.microkernel import Microkernel
 from sash.convolution.packing import PackedTaps, Packing
 from sash.convolution.staging import dense_pitches
-from sash.convolution.strategies.direct import DirectStrategy, Runs
+from sash.convolution.strategies.direct import DirectStrategy, RunTables
 from sash.convolution.tile_loop import Chain, ChannelBlock, Indirection, Task, TileLoop, TileLoopWriter
 from sash.convolution.tiling import Footprint
 from sash.convolution.winograd_matrices import most_points
@@ -183,8 +183,8 @@ class WinogradStrategy(DirectStrategy):
         return _MARGIN * (self.rows_a_unit * a_row + self.moving_cycles + calls * _CALLING_CYCLES / self.most_units)
 
     @cached_property
-    def tables(self) -> Runs:
-        found, packed, axes = Runs([], [], []), weights_by_point(self.packing.cuts), self.contraction.axes
+    def tables(self) -> RunTables:
+        found, packed, axes = RunTables([], [], []), weights_by_point(self.packing.cuts), self.contraction.axes
         pairs = zip(self.cuts[1:], self.packing.cuts, strict=True)
         used = [packed[point] for point in product(*(own.form.points_among(other.form) for own, other in pairs))]
         weights = [PackedTaps(first, prod(kernel)) for first, kernel in used]

@@ -15,7 +15,7 @@ from sash.pooling.backward.view import GradientView
 from sash.pooling.strategies.direct import Direct, schedule_over
 from sash.pooling.tuning import lanes_of
 
-_SHORTEST_RUN = 3
+_SHORTEST_STRETCH = 3
 
 
 def pays(view: GradientView, target: Target) -> bool:
@@ -26,12 +26,12 @@ def pays(view: GradientView, target: Target) -> bool:
 def schedule(view: GradientView, target: Target) -> Direct:
     direct = schedule_over(view.frame(view.inner), [axis.windows.size for axis in view.axes], view.sharing, target)
     last = view.axes[-1].windows
-    has_runs = last.size >= _SHORTEST_RUN * last.outputs and (not isinstance(last, Axis) or last.dilation == 1)
-    return Runs(**vars(direct)) if has_runs and not view.reducer.winner else direct
+    has_stretches = last.size >= _SHORTEST_STRETCH * last.outputs and (not isinstance(last, Axis) or last.dilation == 1)
+    return Stretches(**vars(direct)) if has_stretches and not view.reducer.winner else direct
 
 
 @dataclass(frozen=True)
-class Runs(Direct):
+class Stretches(Direct):
     """Under an average, neighbouring cells that the same windows cover get the same sum. It is computed once."""
 
     frame: GradientFrame
@@ -41,7 +41,7 @@ class Runs(Direct):
         remaining = code.variable(end - first)
         with code.loop(0, remaining, 0):
             cell = column.get()
-            # The run ends where the first window over it ends, or where another starts.
+            # The stretch ends where the first window over it ends, or where another starts.
             stop = minimum(minimum(axis.forward.stop(axis.start(cell)), end), _later_start(axis, cell, end))
             yield cell, stop - cell
             column.set(stop)

@@ -28,7 +28,7 @@ def cycles(problem: Convolution, weights: Layout, target: Target) -> float:
     dense = Layout.dense(a_filter.shape, a_filter.dtype, a_filter.order)
     applies = (
         weights.dtype == problem.types.accumulator
-        and all(size == 1 or own == other for size, own, other in zip(*a_filter[::2], dense.pitches, strict=True))
+        and a_filter.has_pitches(dense.pitches)
         and lanes <= length <= lanes * LONGEST_CHAIN
         and positions * length // problem.channels <= _MOST_LINKS
         and prod(problem.image_shape) // (problem.groups * problem.channels) <= _MOST_LINKS
@@ -56,12 +56,10 @@ class _Plan:
 
     def like(self, array: Operand, *, may_be_itself: bool = True) -> Operand:
         """The array if it is dense, with its channels last and in the weights' type. Otherwise a buffer that is."""
-        shape, dtype, pitches = array.layout
+        shape, dtype, _ = array.layout
         wanted = Layout.dense(shape, self._weights.dtype, order_of(len(shape), channels_last=True))
-        is_dense = all(
-            size == 1 or own == other for size, own, other in zip(shape, pitches, wanted.pitches, strict=True)
-        )
-        return array if may_be_itself and is_dense and dtype == wanted.dtype else Operand.temporary(wanted)
+        will_do = may_be_itself and dtype == wanted.dtype and array.layout.has_pitches(wanted.pitches)
+        return array if will_do else Operand.temporary(wanted)
 
     def read(self, array: Operand) -> Operand:
         if (copy := self.like(array)) is not array:
