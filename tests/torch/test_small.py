@@ -118,7 +118,7 @@ def test_a_small_call_takes_every_type_that_sash_takes(family, rank):
 def test_the_limits_go_with_their_module():
     fast = sash.torch.accelerate(nn.MaxPool2d(2))
     fast(tensor(1, 1, 4, 4))
-    assert (key := id(fast)) in small._TRAINING
+    assert (key := id(fast)) in small._NOTED
     del fast
     gc.collect()
-    assert key not in small._TRAINING
+    assert key not in small._NOTED

@@ -24,32 +24,48 @@ class _Limits(NamedTuple):
 
     channels_first: int = 0
     channels_last: int = 0
-    is_for_one_sample: bool = False
-    arguments: tuple[Any, ...] = ()  # They were worked out for these, which say whether PyTorch can run the module.
 
 
-# These go by a module's id, which is quicker than a weak reference.
-_INFERRING, _TRAINING = dict[int, _Limits](), dict[int, _Limits]()
+class _Noted:
+    """The limits of one module. Every attribute that a call reads is a slot, which is quickest."""
+
+    __slots__ = ("always", "attributes", "inferring", "is_convolution", "padding", "stride", "training")
+
+    def __init__(self, module: Any, name: str) -> None:
+        self.inferring, self.training = _limits(module, name, trains=False), _limits(module, name, trains=True)
+        self.always, self.is_convolution = min(*self.inferring, *self.training), "Conv" in name
+        # PyTorch may be unable to run a module that is given another padding or stride, or a dilation.
+        own = vars(module)
+        self.padding, self.stride, self.attributes = own.get("padding"), own.get("stride"), len(own)
+
+
+_NOTED: dict[int, _Noted] = {}  # These go by a module's id, which is quicker than a weak reference.
 
 
 def is_too_small(module: Any, name: str, x: Any) -> bool:
     """Each look at a tensor is a fair share of such a call, so there are few."""
     if type(x) is not Tensor or type(elements := x.numel()) is not int:  # It is not if the model is being traced.
         return False
-    if name == "AvgPool3d" and x.itemsize == 2:  # PyTorch lacks it for 16-bit floats.
-        return False
-    noted, own = _TRAINING if is_grad_enabled() else _INFERRING, module.__dict__
-    limits, arguments = noted.get(id(module)), (own.get("padding"), own.get("stride"), own.get("dilation"))
-    if limits is None:
-        finalize(module, noted.pop, id(module), None)
-    if limits is None or limits.arguments != arguments:
-        limits = noted[id(module)] = _limits(module, name, noted is _TRAINING)._replace(arguments=arguments)
-    if elements < limits.channels_first:
-        return not limits.is_for_one_sample or (elements > 1 and x.shape[0] == 1)
-    return elements < limits.channels_last and x.is_contiguous(memory_format=channels_last)
+    noted, own = _NOTED.get(id(module)), module.__dict__
+    if noted is None:
+        finalize(module, _NOTED.pop, id(module), None)
+    if (
+        noted is None
+        or noted.padding is not own.get("padding")
+        or noted.stride is not own.get("stride")
+        or noted.attributes != len(own)
+    ):
+        noted = _NOTED[id(module)] = _Noted(module, name)
+    if elements >= noted.always:
+        first, last = noted.training if is_grad_enabled() else noted.inferring
+        if elements >= first and not (elements < last and x.is_contiguous(memory_format=channels_last)):
+            return False
+    if noted.is_convolution:
+        return elements > 1 and x.shape[0] == 1
+    return name != "AvgPool3d" or x.itemsize > 2  # PyTorch lacks it for 16-bit floats.
 
 
-def _limits(module: Any, name: str, trains: bool) -> _Limits:
+def _limits(module: Any, name: str, *, trains: bool) -> _Limits:
     family, rank = name[:-2], int(name[-2])
     if _goes_beyond_pytorch(module, family):
         return _Limits()
@@ -73,7 +89,7 @@ def _of_convolution(module: Any, rank: int, trains: bool) -> _Limits:
     )
     elements = int(_MOST_PRODUCTS[trains] / max(products, 1))
     elements = min(elements, _LARGEST_PLAIN_INPUT) if rank < 3 else elements
-    return _Limits(elements, elements, is_for_one_sample=True)
+    return _Limits(elements, elements)
 
 
 def _of_pool(module: Any, family: str, rank: int, trains: bool) -> _Limits:
