@@ -135,8 +135,9 @@ def assert_close(got, expected, bound):
 
 
 def random_target(random):
-    """Half have a tiny cache, and so many tiles."""
-    return replace(random.choice(TARGETS), l2_bytes=random.choice([2**14, 2**19]), cores=random.choice([1, 2, 16]))
+    """Half have tiny caches, and so many tiles and prefetches."""
+    target, l2_bytes = random.choice(TARGETS), random.choice([2**14, 2**19])
+    return replace(target, l2_bytes=l2_bytes, l3_bytes=l2_bytes**2 // 2**14, cores=random.choice([1, 2, 16]))
 
 
 class Arrays:

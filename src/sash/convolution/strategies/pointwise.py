@@ -32,7 +32,7 @@ from sash.runtime.memory import CACHE_LINE
 from sash.runtime.steps import Operand, Step
 
 _TASKS_A_CORE = 8
-_MOST_SLIVERS = 8
+_FEWEST_SLIVERS, _MOST_SLIVERS = 2, 8
 
 
 def candidates(contraction: Contraction, target: Target) -> list["PointwiseStrategy"]:
@@ -56,6 +56,7 @@ class _PointwiseSizes(NamedTuple):
     cells: Index
     slivers_a_task: Index
     panels_a_task: Index
+    prefetches: Index
     sample_pitch: _Pitches
     channel_pitch: _Pitches
 
@@ -108,7 +109,10 @@ class PointwiseStrategy(Strategy):
         (batch, *_, row), contraction = sizes.axes, self.contraction
         sliver_bytes = (contraction.channels + 1) * self.tile.width * contraction.accumulator.bytes
         slivers = ceil_div(row.outputs, self.tile.width)
-        slivers_a_task = balanced(slivers, min(max(self.target.l2_bytes // 4 // sliver_bytes, 2), _MOST_SLIVERS))
+        # Memory wants long streams, and prefetching. From L3, both cost a few percent.
+        is_in_memory = operands["source"].layout.size + operands["destination"].layout.size > self.target.l3_bytes // 2
+        fitting = min(self.target.l2_bytes // 4 // sliver_bytes, _MOST_SLIVERS) if is_in_memory else 0
+        slivers_a_task = balanced(slivers, max(fitting, _FEWEST_SLIVERS))
         parts = batch.outputs * ceil_div(slivers, slivers_a_task)
         panels_a_task = ceil_div(self._panels, ceil_div(_TASKS_A_CORE * self.target.cores, parts))
         return Step(
@@ -117,7 +121,7 @@ class PointwiseStrategy(Strategy):
             tasks=parts * ceil_div(self._panels, panels_a_task),
             scratch_bytes=slivers_a_task * sliver_bytes,
             cycles=batch.outputs * slivers * self._sliver_cycles,
-            sizes=(batch.outputs, row.outputs, slivers_a_task, panels_a_task, *batch[2:], *sizes[1:]),
+            sizes=(batch.outputs, row.outputs, slivers_a_task, panels_a_task, is_in_memory, *batch[2:], *sizes[1:]),
         )
 
 
@@ -153,8 +157,9 @@ class Pointwise(Kernel):
             copied.set(sample * slivers + first_sliver)
             with code.loop(first_panel, minimum(first_panel + sizes.panels_a_task, panels)) as panel:
                 with code.loop(0, minimum(sizes.slivers_a_task, slivers - first_sliver)) as sliver:
-                    ahead = planes + (first_sliver + sizes.slivers_a_task + sliver) * width
-                    self._prefetch(code, ahead, sizes.channel_pitch.source, panel, panels)
+                    with code.when(sizes.prefetches > 0):
+                        ahead = planes + (first_sliver + sizes.slivers_a_task + sliver) * width
+                        self._prefetch(code, ahead, sizes.channel_pitch.source, panel, panels)
                     filters, cells = tile(panel, rows, self.filters), tile(first_sliver + sliver, width, sizes.cells)
                     places = packed + panel * rows * self.channels, scratch + sliver * sliver_pitch
                     product = _Product(*places, planes + cells.start, sizes.channel_pitch.source)
