@@ -32,6 +32,7 @@ from sash.jit.memory import Pointer
 from sash.jit.target import Target
 from sash.jit.types import Type
 from sash.jit.values import Index, Value, constant, divide_up, maximum, minimum
+from sash.runtime.memory import CACHE_LINE
 from sash.runtime.steps import Operand, Step
 
 _WIDEST = 11  # The taps along the row are unrolled, so there may be at most so many.
@@ -272,6 +273,8 @@ class DepthwiseKernel(Schedule):
         # A long chain is split in two, since the CPU cannot look far enough ahead to overlap it with the next block's.
         chains = 1 + (self._taps > 9 and len(chunks) < code.target.fma_chains - 2)
         totals = Accumulators(code, self.accumulator, len(chunks) * chains, 1, lanes)
+        # A load as wide as a cache line nearly always spans two, so neighbouring taps shuffle the same loads instead.
+        shuffles = lanes * self.source.bytes == CACHE_LINE and 2 * across.dilation <= lanes
         with self._each_input_row(row, columns.start) as (cells, weights):
             outside = {cell: self._real_cell(block, cell) for cell in [*range(block.low), *range(block.high, reach)]}
             border = {cell: self._read(cells, real, 0) for cell, real in outside.items() if real is not None}
@@ -283,7 +286,7 @@ class DepthwiseKernel(Schedule):
                 for number, (start, _) in enumerate(chunks):
                     first = known(start) * across.stride + tap * across.dilation
                     if across.stride == 1:
-                        (values,) = own.reread(first)
+                        (values,) = own.shifted(first) if shuffles else own.reread(first)
                     else:
                         (values,), order = own.strided(first, across.stride)
                     totals.add_products(number * chains + tap % chains, weight, [values])
