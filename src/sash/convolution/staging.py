@@ -18,7 +18,7 @@ from sash.jit.builder import Builder
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.types import Type
-from sash.jit.values import Index, Value, clamp, constant, divide_up, minimum, select
+from sash.jit.values import Index, Value, constant, divide_up, minimum, select
 
 SPARE_CELLS = 16  # A row's last square may run on by so many cells. Scratch has room for them after the last row.
 
@@ -34,6 +34,11 @@ class Span(NamedTuple):
     size: Index  # The array has so many cells along the axis. Other positions are padding.
     pitch: Index  # This is the array's.
 
+    def real_cells(self) -> tuple[Index, Index]:
+        """Where the cells that are not padding start and stop, in the first piece."""
+        start, stop = (minimum(divide_up(edge - self.first, self.step), self.length) for edge in (0, self.size))
+        return start, stop
+
 
 @dataclass(frozen=True, slots=True)
 class SpanKind:
@@ -41,7 +46,7 @@ class SpanKind:
 
     border: Border | None = None
     may_have_pieces: bool = False
-    reads_padding: bool = True  # If not, whole rows and sheets of padding are left as they are.
+    reads_padding: bool = True  # If not, the padding's place in scratch is left as it is.
 
     @property
     def repeated_border(self) -> Border | None:
@@ -127,9 +132,13 @@ class StageSheet(Routine):
         piece_pitch = cells.length * call.cell.pitch
         for source, row in _each_real_cell(code, call.rows, self.rows, *start, cells.pieces * piece_pitch):
             for piece in code.each(0, cells.pieces if self.cells.may_have_pieces else 1):
-                own = call._replace(cells=cells._replace(first=cells.first + piece * cells.gap))
+                own, place = cells._replace(first=cells.first + piece * cells.gap), row + piece * piece_pitch
+                if not self.cells.reads_padding:
+                    first, stop = own.real_cells()
+                    own = own._replace(first=own.first + first * own.step, length=stop - first)
+                    place += first * call.cell.pitch
                 stage_row = self._channels_last_row if self.transfer.channels_last else self._channels_first_row
-                stage_row(code, own, source, row + piece * piece_pitch)
+                stage_row(code, call._replace(cells=own), source, place)
 
     def _channels_last_row(self, code: Builder, call: _StagingCall, source: Pointer, row: Pointer) -> None:
         cells, cell, transfer = call.cells, call.cell, self.transfer
@@ -138,7 +147,7 @@ class StageSheet(Routine):
                 real = repeated_cell(code, border, cells.first + number * cells.step, cells.size)
                 self._copy_cell(code, cell, source + real * cells.pitch, row + number * cell.pitch)
             return
-        start, stop = (minimum(divide_up(edge - cells.first, cells.step), cells.length) for edge in (0, cells.size))
+        start, stop = cells.real_cells()
         fill(code, row, start * cell.pitch, self.cells.padding_value)
         source, source_pitch = source + cells.first * cells.pitch, cells.step * cells.pitch
         # Where neither side has a gap between its cells, the row is one long copy.
@@ -203,7 +212,7 @@ class StageSheet(Routine):
     def _repeat_cells(self, code: Builder, call: _StagingCall, border: Border, source: Pointer, row: Pointer) -> None:
         """Fill the few cells of a channels-first row that lie in the border, one element at a time."""
         cells, cell, planes = call.cells, call.cell, self.transfer.planes
-        start, stop = (clamp(edge - cells.first, 0, cells.length) for edge in (0, cells.size))
+        start, stop = cells.real_cells()
         with code.loop(0, cells.length - (stop - start)) as outside:
             number = select(outside < start, outside, outside + (stop - start))
             real = source + repeated_cell(code, border, cells.first + number, cells.size)

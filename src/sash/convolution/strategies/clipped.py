@@ -95,8 +95,7 @@ class ClippedStrategy(DirectStrategy):
         return 1 if self._clips_every_axis else super().taps_a_run()
 
     def span_kinds(self) -> list[SpanKind]:
-        *outer, last = super().span_kinds()
-        return [*(replace(kind, reads_padding=False) for kind in outer), last]
+        return [replace(kind, reads_padding=axis >= self.clipped) for axis, kind in enumerate(super().span_kinds())]
 
     def loop(self, blocks: TaskBlocks) -> "ClippedLoop":
         return ClippedLoop(**vars(super().loop(blocks)), clips_every_axis=self._clips_every_axis)
