@@ -77,7 +77,11 @@ def random_problem(random, name):
     windows = tuple(random_axis(random, {1: 300, 2: 30, 3: 9}[rank], own) for own in overlapping)
     if name == "pointwise":
         windows = tuple(Axis(axis.size, 1) for axis in windows)
-    if name == "clipped" and random.random() < 0.3:
+    if name in ("clipped", "groups") and random.random() < 0.25:  # A long row of taps slides through the registers.
+        count, sides = random.choice([8, 19, 40]), [1, random.choice([1, 1, 2])]
+        kernel, stride = random.choice([9, 13, 17, 31]), random.choice([1, 1, 2])
+        windows = (*windows[:-1], Axis(random.randint(1, 30), kernel, stride, 1, kernel // 2, kernel // 2))
+    elif name == "clipped" and random.random() < 0.3:
         count, sides = random.choice([8, 19]), [random.choice([1, 2, 4]), 4]
     elif name == "depthwise":
         count, sides = random.choice([1, 2, 3, 8, 19, 70, 150]), [1, 1]

@@ -1,6 +1,7 @@
 """How the blocks of one task lie in scratch, and the routines that move them there and back."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 from sash.codegen.schedule import link
@@ -13,6 +14,7 @@ from sash.jit.types import Type
 
 MOST_FILTERS = 128  # Each further block of filters stages the patch again, which at this width costs a few percent.
 _MOST_GROUP_CHANNELS = 256
+_MOST_TAPS_OF_WIDE_CELLS = 64
 
 
 class Cells(NamedTuple):
@@ -76,7 +78,9 @@ def task_blocks(contraction: Contraction, blocking: Blocking, most_filters: int 
 def _of_groups(contraction: Contraction, blocking: Blocking) -> TaskBlocks:
     filters, channels, lanes = contraction.filters, contraction.channels, blocking.lanes
     # With channels last, a wide block reads whole cache lines. With channels first, each channel is its own stream.
-    most = max(16, _MOST_GROUP_CHANNELS // max(filters, channels)) if contraction.source_channels_last else 16
+    # The cells under a large window stay in L1 only if they are narrow, since wide ones fall into few of its sets.
+    is_wide = contraction.source_channels_last and prod(contraction.kernel) <= _MOST_TAPS_OF_WIDE_CELLS
+    most = max(16, _MOST_GROUP_CHANNELS // max(filters, channels)) if is_wide else 16
     groups = even_blocks(contraction.groups, most, lanes)
     narrowest, pitch = min(map(len, groups)), round_up(max(map(len, groups)), lanes)
     blocks = [TaskBlock(own, range(own.start // lanes * filters, -(-own.stop // lanes) * filters)) for own in groups]

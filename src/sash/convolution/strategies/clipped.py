@@ -22,6 +22,7 @@ from sash.convolution.indirection import Loop, list_offsets
 from sash.convolution.microkernel import USUAL_ROWS
 from sash.convolution.staging import SpanKind, fill
 from sash.convolution.strategies.direct import DirectStrategy
+from sash.convolution.strategies.groups import SlidingStrategy, sliding_rows
 from sash.convolution.tile_loop import Chain, Indirection, RunTaps, Task, TileLoop, TileLoopWriter
 from sash.geometry.axes import ceil_div
 from sash.jit.builder import Builder
@@ -43,8 +44,11 @@ def candidates(contraction: Contraction, blocking: Blocking, target: Target) -> 
         return []
     if blocking.lanes_hold == "filters" and contraction.channels >= _FEWEST_CHANNELS:
         return [ClippedStrategy(contraction, blocking, target, len(axes))]
-    has_long_rows = axes[-1].kernel * contraction.channels >= _FEWEST_CHANNELS and len(axes) > 2
-    return [ClippedStrategy(contraction, blocking, target, len(axes) - 1)] if has_long_rows else []
+    if axes[-1].kernel * contraction.channels < _FEWEST_CHANNELS or len(axes) <= 2:
+        return []
+    heights = sliding_rows(contraction, target) if blocking.lanes_hold == "groups" else []
+    sliding = [ClippedSlidingStrategy(contraction, blocking, target, rows) for rows in heights]
+    return [*sliding, ClippedStrategy(contraction, blocking, target, len(axes) - 1)]
 
 
 def _may_lie_much_in_the_padding(axis: AxisTaps, sizes: AxisSizes) -> bool:
@@ -114,11 +118,19 @@ class ClippedStrategy(DirectStrategy):
             prod(axis.kernel for axis in self.contraction.axes[: self.clipped]),
         )
         # A chain's last register tile is half empty, and its accumulators are loaded as well as stored.
-        rows = units * products + tiles * taps * USUAL_ROWS / 2
+        rows = units * self.rows_a_unit * products + tiles * taps * USUAL_ROWS / 2
         listings = tiles * chains * blocking.looped_groups * len(blocking.channel_blocks) * len(self.blocks().blocks)
         # Staging would wait for memory, which makes up for the further calls.
         arithmetic = rows * self.multiplying_cycles(1 if self._saves_staging else chains) + listings * _LISTING_CYCLES
         return self.overlapped(arithmetic + units * self.moving_cycles, tiles * taps * self.streaming_cycles)
+
+
+class ClippedSlidingStrategy(ClippedStrategy, SlidingStrategy):
+    """The last axis is not clipped, so its rows are listed whole, and a register tile can slide along them."""
+
+    def __init__(self, contraction: Contraction, blocking: Blocking, target: Target, rows: int) -> None:
+        SlidingStrategy.__init__(self, contraction, blocking, target, rows)
+        self.clipped = len(contraction.axes) - 1
 
 
 @dataclass(frozen=True)

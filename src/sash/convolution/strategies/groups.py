@@ -28,15 +28,27 @@ from sash.jit.target import Target
 from sash.jit.values import Index
 
 _SLIDING_ROWS = (8, 7)  # The widths of most networks' planes are multiples of one or the other.
+_MOST_SLIDING_STEPS = 64  # A run is unrolled whole.
 
 
 def candidates(contraction: Contraction, target: Target) -> list[DirectStrategy]:
-    blocking, last = groups_in_lanes(contraction, target), contraction.axes[-1]
-    free = target.registers - max(_SLIDING_ROWS) - (1 if target.fuses else 4)
-    is_compact = not Footprint.of(last, may_skip=True).may_have_pieces
-    slides = last.has_one_phase and is_compact and last.kernel * contraction.channels <= free
-    sliding = [SlidingStrategy(contraction, blocking, target, rows) for rows in _SLIDING_ROWS if slides]
+    blocking = groups_in_lanes(contraction, target)
+    sliding = [SlidingStrategy(contraction, blocking, target, rows) for rows in sliding_rows(contraction, target)]
     return [*sliding, GroupsStrategy(contraction, blocking, target)]
+
+
+def sliding_rows(contraction: Contraction, target: Target) -> list[int]:
+    """The heights of the register tiles that can slide. A weight stays in a register until the last row has used it."""
+    last, channels = contraction.axes[-1], contraction.channels
+    is_compact = not Footprint.of(last, may_skip=True).may_have_pieces
+    if not last.has_one_phase or not is_compact or last.kernel * channels > _MOST_SLIDING_STEPS:
+        return []
+    free = target.registers - (1 if target.fuses else 4)
+    return [
+        rows
+        for rows in _SLIDING_ROWS
+        if rows + min(last.kernel, (rows - 1) * last.input_stride // last.dilation + 1) * channels <= free
+    ]
 
 
 class GroupsStrategy(DirectStrategy):
@@ -84,7 +96,7 @@ class SlidingStrategy(DirectStrategy):
 
 @dataclass(frozen=True)
 class SlidingMicrokernel(Microkernel):
-    """A tile's rows are neighbours along the last axis. A run is all of that axis's taps, and stays in registers."""
+    """A tile's rows are neighbours along the last axis. A run is all of that axis's taps."""
 
     row_pitch: int = 0
     steps: tuple[int, ...] = ()  # Each step of a run reads the input at this offset.
@@ -105,9 +117,8 @@ class SlidingMicrokernel(Microkernel):
     ) -> None:
         lanes, start = self.tile.lanes, inputs[0] + offset
         packed = call.weights.of(self.element) + run.first_tap * call.channels * lanes
-        weights = [(packed + step * lanes).load(lanes) for step in range(len(self.steps))]
         uses = sorted(
             (row * self.row_pitch + own, row, step) for row in range(len(inputs)) for step, own in enumerate(self.steps)
         )
         for place, row, step in uses:  # LLVM merges the loads of one place.
-            accumulators.add_products(row, (start + place).load(lanes), [weights[step]])
+            accumulators.add_products(row, (start + place).load(lanes), [(packed + step * lanes).load(lanes)])
