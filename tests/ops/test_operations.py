@@ -120,6 +120,8 @@ def test_a_pickle_names_only_the_public_function():
 def test_long_sums_stay_accurate():
     x = np.full((4096, 4096), 0.1, np.float32)
     assert sash.adaptive_avg_pool(x, 1).item() == pytest.approx(0.1, rel=1e-6)
+    for planes in x.reshape(256, 256, 256), x.reshape(-1)[: 4093 * 4099].reshape(1, 4093, 4099):
+        np.testing.assert_allclose(sash.adaptive_avg_pool(planes, (1, 1)), 0.1, rtol=1e-6)
     np.testing.assert_allclose(sash.avg_pool(x, (4096, 2)), 0.1, rtol=1e-6)
     np.testing.assert_allclose(sash.avg_pool(x, (2, 4000)), 0.1, rtol=1e-5)
 

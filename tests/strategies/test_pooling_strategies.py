@@ -130,6 +130,7 @@ def test_whole_with_windows_end_to_end(seed, cases):
 def test_a_global_pool_in_slabs(seed, cases, monkeypatch):
     random = Random(f"slabs {seed}")
     monkeypatch.setattr(slabs, "_FEWEST_ROWS", random.choice([2, 32]))
+    monkeypatch.setattr(slabs, "_VECTORS_A_SUM", random.choice([2, 32]))
 
     def draw():
         problem = random_problem(random, whole=True)

@@ -1,7 +1,7 @@
-"""A global pool of a few large planes, as two pools: one of each *slab* of a plane, and one of those results.
+"""A global pool of large planes, as two pools: one of each *slab* of a plane, and one of those results.
 
-One task for each plane would leave most threads idle. The slabs depend on the sizes alone, so the bits do not depend on
-the threads.
+With few planes, one task for each would leave most threads idle. The slabs depend on the sizes alone, so the bits do
+not depend on the threads.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sash.geometry.axes import Axis, ceil_div
 from sash.geometry.policies import Extremum, Reduction, Total
 from sash.jit.target import Target
-from sash.pooling.tuning import task_bytes
+from sash.pooling.tuning import lanes_of, task_bytes
 from sash.pooling.view import SOURCE, View
 from sash.problems import Pooling, arithmetic_dtype, is_float
 from sash.runtime.layout import Layout, Order
@@ -22,6 +22,7 @@ _FEWEST_SLABS, _MOST_TASKS = 4, 1024
 _FEWEST_ROWS = 16  # The results of smaller slabs would be a fair share of the input.
 _NARROWEST_ROW = 32  # So many elements fill two of the widest vectors.
 _MOST_JOINED = 256
+_VECTORS_A_SUM = 512  # So short a sum is accurate in float32, while a whole plane's would need slower float64.
 
 
 class Pass(NamedTuple):
@@ -36,11 +37,12 @@ def passes(view: View, operands: Mapping[str, Operand], order: Order, target: Ta
         return None
     cells, joined = axis.windows.size, _cells_in_a_row(view)
     rows, width = cells // joined, joined * view.inner
-    length = max(task_bytes(target) // (width * problem.dtype.itemsize), _FEWEST_ROWS)
-    slabs = min(rows // length, _MOST_TASKS // view.outer) if view.outer < _ENOUGH_PLANES else 1
+    slabs = _count(view, rows, width, target)
     if slabs < _FEWEST_SLABS and joined == 1:
         return None
     length = ceil_div(rows, max(slabs, 1))
+    while 0 < rows % length < length // 4:  # A very short last slab would not suit the quick strategies.
+        length += 1
     windows = Axis(rows, length, length).reaching(ceil_div(rows, length))
     parts, policy = windows.outputs * joined, problem.reduction
     policies: tuple[Reduction, Reduction]
@@ -63,6 +65,13 @@ def passes(view: View, operands: Mapping[str, Operand], order: Order, target: Ta
         Pass(first, {"source": source, "destination": results}),
         Pass(second, {**operands, "source": results.viewed(Layout.dense(second.shape, dtype, order))}),
     )
+
+
+def _count(view: View, rows: int, width: int, target: Target) -> int:
+    if width == 1 and isinstance(view.problem.reduction, Total):
+        return rows // (_VECTORS_A_SUM * lanes_of(view.short_reducer, target))
+    length = max(task_bytes(target) // (width * view.problem.dtype.itemsize), _FEWEST_ROWS)
+    return min(rows // length, _MOST_TASKS // view.outer) if view.outer < _ENOUGH_PLANES else 1
 
 
 def _cells_in_a_row(view: View) -> int:
