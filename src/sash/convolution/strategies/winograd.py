@@ -123,7 +123,9 @@ class WinogradStrategy(DirectStrategy):
         self.cuts, self.packing = (Cut.whole(contraction.axes[0]), *cuts), packing
         self.axes = tuple([number for number, cut in enumerate(self.cuts) if cut.is_transformed])
         self.points = prod(cut.form.points for cut in cuts)
-        self.transforming_cycles = self.weight_vectors * _TRANSFORMING_WEIGHTS
+        # A copy that is too large for L3 is written to memory.
+        writing = self.weight_bytes / target.memory_bytes_a_cycle if self.weight_bytes > target.l3_bytes else 0
+        self.transforming_cycles = self.weight_vectors * _TRANSFORMING_WEIGHTS + writing
 
     def unit(self, number: int, axis: AxisTaps) -> int:
         return self.cuts[number].form.outputs * axis.dilation if number in self.axes else 1
