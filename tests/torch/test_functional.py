@@ -87,6 +87,14 @@ def standard_call(name, x):
 NAMES = [name for name in ours.__all__ if "indices" not in name]
 
 
+@pytest.mark.parametrize("name", sorted({*ours.__all__} - {*NAMES}))
+def test_values_and_indices_have_pytorchs_memory_format(name, only_sash):
+    x = torch.rand(2, *[6] * int(re.search(r"\d", name)[0]), 4).movedim(-1, 1)
+    for given in x, x.contiguous():
+        got, expected = (getattr(module, name)(*standard_call(name, given)) for module in (ours, theirs))
+        torch.testing.assert_close(got, expected, rtol=0, atol=0, check_stride=True)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_the_memory_format_is_pytorchs(name, only_sash):
     x = torch.rand(2, *[6] * int(re.search(r"\d", name)[0]), 4).movedim(-1, 1)
@@ -265,3 +273,32 @@ def test_a_global_pool_reads_channels_last_where_they_lie(name, monkeypatch):
         got = getattr(sash.torch.functional, name)(x, 1)
     torch.testing.assert_close(got, expected)
     torch.testing.assert_close(*(torch.autograd.grad(y, x, expected.detach()) for y in (got, expected)))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    ("source", "shape"),
+    [
+        ("Conv1d(24, 40, 3, padding=1, padding_mode='reflect')", (2, 24, 50)),
+        ("Conv1d(32, 32, 31, padding=15, groups=32)", (2, 32, 50)),
+        ("Conv2d(3, 16, 7, 2, 3)", (1, 3, 30, 31)),
+        ("Conv2d(20, 20, 3, groups=20)", (2, 20, 9, 8)),
+        ("ConvTranspose3d(24, 1, 2, 1, 1)", (1, 24, 4, 5, 6)),
+        ("AdaptiveAvgPool3d(3)", (2, 24, 5, 6, 7)),
+        ("AdaptiveMaxPool3d(3, return_indices=True)", (2, 24, 5, 6, 7)),
+        ("AvgPool3d(3, 1, 1)", (2, 3, 5, 6, 7)),
+        ("MaxPool1d(3, 2)", (2, 24, 50)),
+    ],
+)
+def test_an_input_in_another_format_than_the_answer_is_read_where_it_lies(source, shape, frozen, monkeypatch):
+    stock, x = eval(source, vars(torch.nn).copy()), torch.randn(shape)
+    if len(shape) == 4:
+        stock.to(memory_format=torch.channels_last)
+    else:
+        x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+    with torch.no_grad():
+        expected, layer = stock(x), sash.torch.accelerate(stock, frozen=frozen)
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "copy_", lambda *_: pytest.fail("the input was copied"))
+            got = layer(x)
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-5, check_stride=min(got[0].shape) > 1)

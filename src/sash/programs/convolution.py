@@ -29,9 +29,14 @@ class Arrangement(NamedTuple):
     channels_last: bool
     weight_pitches: Shape
     allows_winograd: bool
+    changes_order: bool = False  # Going forward, the input lies in the other order than the output.
 
     def order(self, problem: Convolution) -> Order:
         return order_of(2 + len(problem.windows), channels_last=self.channels_last)
+
+    def source(self, problem: Convolution) -> Layout:
+        order = order_of(2 + len(problem.windows), channels_last=self.channels_last != self.changes_order)
+        return Layout.dense(problem.input_shape, problem.types.source, order)
 
     def weights(self, problem: Convolution) -> Layout:
         return Layout(problem.weight_shape, problem.types.weights, self.weight_pitches)
@@ -50,7 +55,7 @@ def forward(problem: Convolution, arrangement: Arrangement, is_frozen: bool, tar
     """
     order, types, shape = arrangement.order(problem), problem.types, problem.output_shape
     output = Layout.dense(shape, types.destination, order)
-    inputs = {"source": Layout.dense(problem.input_shape, types.source, order), "weights": arrangement.weights(problem)}
+    inputs = {"source": arrangement.source(problem), "weights": arrangement.weights(problem)}
     for name in problem.epilogue.operands:
         inputs[name] = output if name == "residual" else Layout(shape[1:2], types.weights, (1,))
     if is_frozen:

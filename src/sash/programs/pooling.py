@@ -1,4 +1,4 @@
-"""The programs of pooling and unpooling. All their operands are dense, and have their axes in one order."""
+"""The programs of pooling and unpooling. All their operands are dense, and as a rule have their axes in one order."""
 
 import numpy as np
 
@@ -21,8 +21,13 @@ def result_layouts(problem: Pooling, order: Order) -> dict[str, Layout]:
 
 def forward(problem: Pooling, options: planning.Options, target: Target) -> Program:
     """From the input and the epilogue's operands to the values, and perhaps their indices."""
+    return forward_into(problem, options, options.order, target)
+
+
+def forward_into(problem: Pooling, options: planning.Options, order: Order, target: Target) -> Program:
+    """The results lie in the given order, which need not be the input's."""
     inputs = {"source": Layout.dense(problem.shape, problem.dtype, options.order)}
-    outputs = result_layouts(problem, options.order)
+    outputs = result_layouts(problem, order)
     for name in problem.epilogue.channel_operands:
         inputs[name] = Layout((problem.shape[problem.channel_axis],), problem.dtype, (1,))
     if problem.epilogue.residual:

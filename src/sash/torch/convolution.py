@@ -30,7 +30,9 @@ class PreparedConvolution:
         order, dtype = arrangement.order(problem), problem.types.source
         self._input = TensorForm(Layout.dense(problem.input_shape, dtype, order), len(strides))
         self._output = TensorForm(Layout.dense(problem.output_shape, dtype, order), len(strides))
-        self._fits = self._input.holds(strides)
+        self._fits, changed = self._input.holds(strides), arrangement._replace(changes_order=True)
+        if not self._fits and TensorForm(changed.source(problem), len(strides)).holds(strides):
+            self._fits, self._arrangement = True, changed
 
     @cached_property
     def _frozen(self) -> convolution.ForwardProgram:

@@ -28,16 +28,17 @@ class PreparedPooling:
         last = *range(channel), *problem.axes, channel
         self._order = last if channels_last else tuple(range(len(strides)))
         self._outputs = [*map(TensorForm, pooling.result_layouts(problem, self._order).values())]
-        # A result of one cell lies alike in either order, so the input need not be copied into the result's.
-        is_global = all(axis.outputs == 1 for axis in problem.windows)
-        if is_global and TensorForm(Layout.dense(problem.shape, problem.dtype, last)).holds(strides):
+        lies_last = TensorForm(Layout.dense(problem.shape, problem.dtype, last)).holds(strides)
+        # A result of one cell lies alike in either order, so training need not copy the input into the result's.
+        if lies_last and all(axis.outputs == 1 for axis in problem.windows):
             self._order = last
         self._input = TensorForm(Layout.dense(problem.shape, problem.dtype, self._order))
-        self._fits = self._input.holds(strides)
+        self._source_order = last if lies_last and not self._input.holds(strides) else self._order
+        self._fits = lies_last or self._input.holds(strides)
 
     @cached_property
     def _forward(self) -> Program:
-        return program_for(pooling.forward, self._problem, Options(self._order))
+        return program_for(pooling.forward_into, self._problem, Options(self._source_order), self._order)
 
     @cached_property
     def _saving(self) -> Program:

@@ -35,10 +35,12 @@ _BORDERS = {"reflect": Border("reflect"), "replicate": Border("edge"), "circular
 
 
 def answers_channels_last(call: Call, shape: Any, strides: Any) -> bool:
-    family, rank, _ = call
+    family, rank, arguments = call
     if (family, rank, len(shape)) == ("max_pool", 3, 4):  # the only one that does so without a batch
         shape, strides = (1, *shape), (shape[1] * strides[1], *strides)
-    return rank in _KEEP_CHANNELS_LAST.get(family, ()) and len(shape) == rank + 2 and is_channels_last(shape, strides)
+    # With indices, PyTorch takes a signal's maximum as an image's.
+    keeps = rank in _KEEP_CHANNELS_LAST.get(family, ()) or (family == "max_pool" and bool(arguments[-1]))
+    return keeps and len(shape) == rank + 2 and is_channels_last(shape, strides)
 
 
 def _convolves_channels_last(call: Call, *described: Any) -> bool:
