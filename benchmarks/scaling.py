@@ -3,6 +3,7 @@
 import heapq
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from . import report
 
 CORES = 16, 64
-REPEATS = 7
+REPEATS = 15
 HANDING_OVER = 2e-6  # Sharing a step out and waiting for its end takes about so many seconds.
 MOST_TIMINGS = 1024  # A step with more tasks is timed in runs of them.
 
@@ -41,8 +42,11 @@ class TimedStep(NamedTuple):
         return max(clocks)[0] + HANDING_OVER
 
 
-def timed_steps(stem: Path, cores: int) -> list[TimedStep]:
-    """One thread runs the program that so many cores would, in its order, and returns to Python after each task."""
+def timed_steps(stem: Path, cores: int) -> Iterator[list[TimedStep]]:
+    """One thread runs the program that so many cores would, in its order, and returns to Python after each task.
+
+    Each item comes from one more run, and has the median times so far.
+    """
     from sash.jit.target import current_target
     from sash.onnx import InferenceSession
     from sash.runtime.interpreter import TASK_BITS
@@ -70,24 +74,30 @@ def timed_steps(stem: Path, cores: int) -> list[TimedStep]:
         run(encoding.words, 1, position, budget, scratch, arena, x, y, 0)
         return clock() - start
 
-    y[...] = np.nan
-    times = iter(np.median([[seconds(*call) for call in calls] for _ in range(REPEATS)], axis=0))
-    np.testing.assert_allclose(y, saved["y"], atol=1e-3 * abs(saved["y"]).max())
-    return [
-        TimedStep(
-            np.repeat([next(times) for _ in own[1:]] / np.diff(own), np.diff(own)),
-            record.useful_threads,
-            record.chunks_each,
-        )
-        for record, own in zip(records, edges, strict=True)
-    ]
+    runs = []
+    for _ in range(REPEATS):
+        y[...] = np.nan
+        for _ in range(2):  # The first pass brings back what another program has pushed out of the caches.
+            latest = [seconds(*call) for call in calls]
+        np.testing.assert_allclose(y, saved["y"], atol=1e-3 * abs(saved["y"]).max())
+        runs.append(latest)
+        times = iter(np.median(runs, axis=0))
+        yield [
+            TimedStep(
+                np.repeat([next(times) for _ in own[1:]] / np.diff(own), np.diff(own)),
+                record.useful_threads,
+                record.chunks_each,
+            )
+            for record, own in zip(records, edges, strict=True)
+        ]
 
 
 def row(stem: Path) -> list[str]:
-    alone = sum(step.seconds(1) for step in timed_steps(stem, 1))
+    # The programs take turns, so that a change in the host's speed hits them all alike.
+    *_, (for_one, *for_many) = zip(*(timed_steps(stem, cores) for cores in (1, *CORES)), strict=True)
+    alone = sum(step.seconds(1) for step in for_one)
     cells = [f"{alone * 1e3:.1f}"]
-    for cores in CORES:
-        steps = timed_steps(stem, cores)
+    for cores, steps in zip(CORES, for_many, strict=True):
         work = np.array([step.seconds(1) for step in steps])
         is_split = np.array([min(len(step.task_seconds), step.useful_threads) >= 3 * cores / 4 for step in steps])
         cells += f"{work[is_split].sum() / work.sum():.0%}", f"{alone / sum(step.seconds(cores) for step in steps):.1f}"
