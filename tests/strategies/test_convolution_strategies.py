@@ -85,6 +85,9 @@ def random_problem(random, name):
         count, sides = random.choice([8, 19]), [random.choice([1, 2, 4]), 4]
     elif name == "depthwise":
         count, sides = random.choice([1, 2, 3, 8, 19, 70, 150]), [1, 1]
+        if random.random() < 0.3:  # A wide filter has long blocks where they divide the row.
+            size, kernel = random.choice([14, 16, 28, 42, 48]), random.choice([4, 5, 7, 9, 11])
+            windows = (*windows[:-1], Axis(size, kernel, 1, 1, kernel // 2, (kernel - 1) // 2))
     elif name == "groups":
         count, sides = random.choice([2, 3, 8, 19, 70, 150]), [random.choice([1, 1, 1, 2, 3, 4]) for _ in range(2)]
     elif name == "rows":

@@ -98,7 +98,10 @@ class DepthwiseStrategy(Strategy):
         outputs = 7 if vectors == 1 and row.outputs % 7 == 0 else target.fma_chains // vectors
         # The weights, a cell and a product take some of the registers.
         free = target.registers - row.kernel - (1 if target.fuses else 3)
-        split = split_across_lanes(row, groups, min(outputs, free))
+        # A block twice as long reads less for each product. It pays for a wide filter, if no output is computed twice.
+        is_long = row.kernel > 3 and row.outputs % (2 * outputs) == 0 and 2 * outputs <= free
+        split = split_across_lanes(row, groups, 2 * outputs) if is_long else None
+        split = split or split_across_lanes(row, groups, min(outputs, free))
         return None if split is None else (split, self._lanes)
 
     def cycles(self, sizes: ImageSizes) -> float:
