@@ -37,6 +37,7 @@ from sash.runtime.steps import Operand, Step
 
 _WIDEST = 11  # The taps along the row are unrolled, so there may be at most so many.
 _FEWEST_LANES = 2
+_SHORT_BLOCK = 4
 _TASK_ELEMENTS = 8 * 1024
 _TASKS_A_CORE = 2
 
@@ -100,8 +101,10 @@ class DepthwiseStrategy(Strategy):
         free = target.registers - row.kernel - (1 if target.fuses else 3)
         # A block twice as long reads less for each product. It pays for a wide filter, if no output is computed twice.
         is_long = row.kernel > 3 and row.outputs % (2 * outputs) == 0 and 2 * outputs <= free
-        split = split_across_lanes(row, groups, 2 * outputs) if is_long else None
-        split = split or split_across_lanes(row, groups, min(outputs, free))
+        # At a long stride a usual block would read too many cells. Its loads set the pace, so a short one does as well.
+        short = [min(outputs, free, _SHORT_BLOCK)] if row.stride > 2 else []
+        lengths = [2 * outputs] * is_long + [min(outputs, free)] + short
+        split = next(filter(None, (split_across_lanes(row, groups, length) for length in lengths)), None)
         return None if split is None else (split, self._lanes)
 
     def cycles(self, sizes: ImageSizes) -> float:
