@@ -125,6 +125,16 @@ def test_mirrored(seed, cases):
     check_suitable(cases, random, random.choice(TARGETS), mirrored.pays, None)
 
 
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_an_adaptive_average_along_its_rows_first(seed, cases):
+    random = Random(f"rows first {seed}")
+
+    def suits(problem):
+        return planning._has_many_alike_rows(problem, tuple(range(len(problem.shape))))
+
+    check_suitable(cases, random, random.choice(TARGETS), suits, None)
+
+
 @pytest.mark.parametrize("seed", SEEDS[::6])
 def test_slope(seed, cases):
     random = Random(f"slope {seed}")
