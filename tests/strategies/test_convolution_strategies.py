@@ -10,7 +10,7 @@ import pytest
 
 from sash.convolution import planning
 from sash.convolution.blocking import filters_in_lanes, groups_in_lanes, has_thin_groups
-from sash.convolution.contraction import describe
+from sash.convolution.contraction import AxisTaps, describe
 from sash.convolution.strategies import (
     clipped,
     depthwise,
@@ -23,6 +23,7 @@ from sash.convolution.strategies import (
     winograd,
 )
 from sash.convolution.strategies.unfolded import planning as unfolded
+from sash.convolution.tiling import Footprint, Tiler
 from sash.epilogue import Epilogue
 from sash.geometry.axes import Axis
 from sash.problems import Convolution, ConvolutionTypes, arithmetic_dtype
@@ -323,3 +324,12 @@ def test_weight_gradient(name, seed, cases, monkeypatch):
         assert_close(gradient, expected, sum_bound(expected, problem.types.accumulator))
 
     cases(problem, lambda problem: resized(random, problem), check)
+
+
+@pytest.mark.parametrize("dilation", [3, 6, 8])
+def test_the_tiles_of_a_dilated_volume_are_not_nearly_all_halo(dilation):
+    axis = AxisTaps(kernel=3, dilation=dilation, left=dilation)
+    footprints = [Footprint.of(AxisTaps(), may_skip=True), Footprint.of(axis, may_skip=True, is_depth=True)]
+    footprints += [Footprint.of(axis, may_skip=True)] * 2
+    tiles = Tiler(footprints, most_patch_cells=256).tiles([1, 32, 32, 32], 256)
+    assert tiles.most_patch_cells < 2 * 27 * tiles.most_positions

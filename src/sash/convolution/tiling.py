@@ -23,7 +23,9 @@ from sash.jit.memory import Pointer
 from sash.jit.values import Index, minimum, select
 
 _WIDEST_UNSPLIT_GAP = 8  # Taps that lie further apart than this may be staged as a piece each.
+_WIDEST_UNSPLIT_DEPTH_GAP = 2  # A tile of a volume has only a few planes, so pieces pay sooner there.
 _FEWEST_UNITS = 8  # A smaller tile would not fill one register tile.
+_LEAST_PATCHES = 4  # A tile may always stage so many times the cells that one unit needs.
 _PLENTY_OF_TASKS = 16  # With so many for each core, an odd one costs at most a sixteenth.
 _COST_OF_A_START = 0.03  # Starting a task costs about this share of a tile of the wanted size.
 
@@ -57,12 +59,13 @@ class Footprint:
     may_have_pieces: bool
 
     @staticmethod
-    def of(axis: AxisTaps, unit: int = 1, *, may_skip: bool) -> "Footprint":
+    def of(axis: AxisTaps, unit: int = 1, *, may_skip: bool, is_depth: bool = False) -> "Footprint":
         """Without `may_skip`, the staged cells are adjacent in the input, as a transposition needs."""
         (first, gap), stride = axis.first_and_gap, axis.input_stride
         steps = (gcd(stride, gap), stride) if may_skip else (1, 1)
         taps = max([phase[-1].shift for phase in axis.gaps if phase], default=0) + 1
-        return Footprint(unit, axis.phases, stride, first, gap, taps, *steps, gap > _WIDEST_UNSPLIT_GAP)
+        may_have_pieces = gap > (_WIDEST_UNSPLIT_DEPTH_GAP if is_depth else _WIDEST_UNSPLIT_GAP)
+        return Footprint(unit, axis.phases, stride, first, gap, taps, *steps, may_have_pieces)
 
     def coverage(self, positions: Index) -> Coverage:
         position_pitch, tap_pitch = self.stride // self.step, self.gap // self.step
@@ -83,7 +86,7 @@ class Footprint:
 def footprints_of(contraction: Contraction, units: Sequence[int]) -> list[Footprint]:
     last = len(contraction.axes) - 1
     return [
-        Footprint.of(axis, unit, may_skip=number < last or contraction.source_channels_last)
+        Footprint.of(axis, unit, may_skip=number < last or contraction.source_channels_last, is_depth=number < last - 1)
         for number, (axis, unit) in enumerate(zip(contraction.axes, units, strict=True))
     ]
 
@@ -168,7 +171,9 @@ class Tiler:
 
     def __init__(self, footprints: Sequence[Footprint], most_patch_cells: int, halos_a_tile: int = 2) -> None:
         """Where it can be, a tile is so many times as long as its halo, which is moved again for its neighbour."""
-        self.footprints, self._most_patch_cells = footprints, most_patch_cells
+        # Where one unit's patch all but fills the room, smaller tiles would only stage it more often.
+        least = prod(known(cover.length * cover.pieces) for cover in (own.coverage(own.unit) for own in footprints))
+        self.footprints, self._most_patch_cells = footprints, max(most_patch_cells, _LEAST_PATCHES * least)
         self._outputs_a_unit = [known(own.unit * own.phases) for own in footprints]
         halos = [0 if own.may_have_pieces else known((own.taps - 1) * own.gap // own.stride) for own in footprints]
         # Units of several positions are already long, so two halos are enough for them.
