@@ -20,6 +20,9 @@ LAYERS = [
     ("A sparse maximum", "MaxPool3d(2, 5)", (1, 320, 8, 7, 7), "training", False),
     ("A global average of few planes", "AdaptiveAvgPool3d(1)", (8, 3, 16, 64, 64), "inference", False),
     ("Large windows from memory", "AdaptiveAvgPool2d(7)", (1, 320, 200, 203), "inference", True),
+    ("A volume that is mostly padding", "Conv3d(48, 64, 2, 1, 6, 6)", (8, 48, 11, 8, 8), "frozen", False),
+    ("A large kernel on a small volume", "Conv3d(64, 16, 7, 1, 3)", (1, 64, 14, 14, 14), "training", False),
+    ("Narrow groups of wide cells", "Conv2d(512, 144, 1, groups=16)", (8, 512, 31, 28), "frozen", True),
     ("A call that is left to PyTorch", "Conv2d(1152, 48, 1)", (1, 1152, 1, 1), "inference", False),
 ]
 
