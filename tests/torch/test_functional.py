@@ -10,6 +10,7 @@ from torch._prims_common import suggest_memory_format
 from torch.nn import functional as theirs
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves
 
 import sash
 from sash.runtime.layout import Layout
@@ -92,6 +93,8 @@ def test_values_and_indices_have_pytorchs_memory_format(name, only_sash):
     x = torch.rand(2, *[6] * int(re.search(r"\d", name)[0]), 4).movedim(-1, 1)
     for given in x, x.contiguous():
         got, expected = (getattr(module, name)(*standard_call(name, given)) for module in (ours, theirs))
+        if name == "max_pool1d_with_indices":  # Released programs may call `view` on these.
+            expected = tuple(own.contiguous() for own in expected)
         torch.testing.assert_close(got, expected, rtol=0, atol=0, check_stride=True)
 
 
@@ -301,4 +304,6 @@ def test_an_input_in_another_format_than_the_answer_is_read_where_it_lies(source
         with monkeypatch.context() as patch:
             patch.setattr(torch.Tensor, "copy_", lambda *_: pytest.fail("the input was copied"))
             got = layer(x)
-    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-5, check_stride=min(got[0].shape) > 1)
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-5)
+    for mine, its in zip(tree_leaves(got), tree_leaves(expected), strict=True):
+        assert mine.squeeze().stride() == its.squeeze().stride()  # An axis of one cell may have any stride.

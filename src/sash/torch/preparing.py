@@ -24,7 +24,7 @@ from sash.torch.tensors import DTYPES, FLOATS, is_channels_last
 Prepared = PreparedPooling | PreparedUnpooling | PreparedConvolution
 
 # PyTorch answers these in channels last when asked in it, and all others contiguously. Code that calls `view` on the
-# result depends on that.
+# result depends on that. PyTorch also does so for `max_pool1d` with indices, where sash has always been contiguous.
 _KEEP_CHANNELS_LAST = {
     **dict.fromkeys(("avg_pool", "lp_pool", "adaptive_avg_pool", "adaptive_max_pool"), (1, 2)),
     "max_pool": (2, 3),
@@ -35,12 +35,10 @@ _BORDERS = {"reflect": Border("reflect"), "replicate": Border("edge"), "circular
 
 
 def answers_channels_last(call: Call, shape: Any, strides: Any) -> bool:
-    family, rank, arguments = call
+    family, rank, _ = call
     if (family, rank, len(shape)) == ("max_pool", 3, 4):  # the only one that does so without a batch
         shape, strides = (1, *shape), (shape[1] * strides[1], *strides)
-    # With indices, PyTorch takes a signal's maximum as an image's.
-    keeps = rank in _KEEP_CHANNELS_LAST.get(family, ()) or (family == "max_pool" and bool(arguments[-1]))
-    return keeps and len(shape) == rank + 2 and is_channels_last(shape, strides)
+    return rank in _KEEP_CHANNELS_LAST.get(family, ()) and len(shape) == rank + 2 and is_channels_last(shape, strides)
 
 
 def _convolves_channels_last(call: Call, *described: Any) -> bool:
