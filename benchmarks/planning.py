@@ -24,8 +24,9 @@ def layers() -> dict:
     dtype, target = np.dtype(np.float32), current_target()
 
     def pool(op):
-        options = Options((0, 1, 2, 3))
-        return lambda shape: op.resolve_shape(shape, dtype), lambda problem: pooling.forward(problem, options, target)
+        order = 0, 1, 2, 3
+        plan = partial(pooling.forward, options=Options(order), order=order, target=target)
+        return lambda shape: op.resolve_shape(shape, dtype), plan
 
     def convolve(op, weight):
         resolve = partial(op.resolve_shapes, weight_shape=weight, bias_shape=None, dtype=dtype)

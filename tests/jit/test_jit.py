@@ -70,7 +70,7 @@ def test_powers(exponent, dtype, tolerance):
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
 def test_every_target_gets_its_own_vector_code(name, instruction, order):
     target, problem = foreign_target(name), torch.max_pool2d(3, 2).resolve(np.empty((1, 64, 99, 99), np.float32))
-    (text,) = assemblies(lambda: pooling.forward(problem, Options(order), target)).values()
+    (text,) = assemblies(lambda: pooling.forward(problem, Options(order), order, target)).values()
     assert re.search(instruction, text)
     assert not re.search(r"maxss|fmax\ts|\t(callq?|bl)\t(?!body)", text)
 

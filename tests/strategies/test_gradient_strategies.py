@@ -10,7 +10,7 @@ import pytest
 from sash.epilogue import Epilogue
 from sash.geometry.policies import Extremum, Numbering, Total
 from sash.pooling import planning as forward_planning
-from sash.pooling.backward import fill, gather, mirrored, phases, planning, scatter, spans
+from sash.pooling.backward import fill, gather, mirrored, phases, planning, rows_first, scatter, spans
 from sash.pooling.backward.slope import Power, elementwise_steps
 from sash.pooling.view import WINNERS_MARGIN
 from sash.programs.factory import numbered
@@ -130,7 +130,7 @@ def test_an_adaptive_average_along_its_rows_first(seed, cases):
     random = Random(f"rows first {seed}")
 
     def suits(problem):
-        return planning._has_many_alike_rows(problem, tuple(range(len(problem.shape))))
+        return rows_first.pays(problem, tuple(range(len(problem.shape))))
 
     check_suitable(cases, random, random.choice(TARGETS), suits, None)
 

@@ -55,7 +55,7 @@ def assert_same_end(large, small):
 
 def pooled(op, x, strategy):
     options = planning.Options(tuple(range(x.ndim)), chooser=strategy.schedule)
-    return ArrayProgram(pooling.forward, op.resolve(x), options).run(x)
+    return ArrayProgram(pooling.forward, op.resolve(x), options, options.order).run(x)
 
 
 def computed(make_steps, inputs, shape):

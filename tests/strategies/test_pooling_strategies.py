@@ -231,7 +231,7 @@ def test_an_epilogue_finds_its_channel_beside_pooled_axes_of_one_tap(kernel, ord
     random, epilogue = Random(0), Epilogue(bias=True, scale=True, residual=True)
     x = random_input(random, (2, 5, 3, 4, 6), np.dtype(np.float32))
     problem = replace(plain.max_pool(kernel).resolve(x), epilogue=epilogue)
-    program = ArrayProgram(pooling.forward, problem, planning.Options(order))
+    program = ArrayProgram(pooling.forward, problem, planning.Options(order), order)
     inputs = epilogue_inputs(random, epilogue, program.program.outputs[0], 1, x.dtype)
     operands = {name: values for name, (_, values) in inputs.items()}
     assert_matches_reference(problem, x, program.run(x, *operands.values()), **operands)

@@ -155,5 +155,5 @@ def _program(problem: Pooling, strides: Shape) -> ArrayProgram[Program]:
     taps = prod(problem.output_shape) * prod(min(axis.kernel, axis.size) for axis in problem.windows)
     order = order_for(problem, strides, has_winners=problem.numbering is not None)
     return ArrayProgram(
-        pooling.forward, problem, Options(order, chooser=direct.schedule if taps <= _FEW_TAPS else choose)
+        pooling.forward, problem, Options(order, chooser=direct.schedule if taps <= _FEW_TAPS else choose), order
     )

@@ -219,7 +219,7 @@ def _forward(op: Pool, shape: Shape, strides: Shape, dtype: DType) -> ArrayProgr
         from sash.pooling.planning import Options, order_for
         from sash.programs import pooling
     order = order_for(problem, strides, has_winners=op.numbering is not None)
-    return ArrayProgram(pooling.forward, problem, Options(order))
+    return ArrayProgram(pooling.forward, problem, Options(order), order)
 
 
 @functools.lru_cache(maxsize=MOST_PROGRAMS)

@@ -19,13 +19,8 @@ def result_layouts(problem: Pooling, order: Order) -> dict[str, Layout]:
     return {"destination": values, "indices": values._replace(dtype=np.dtype(problem.numbering.dtype))}
 
 
-def forward(problem: Pooling, options: planning.Options, target: Target) -> Program:
-    """From the input and the epilogue's operands to the values, and perhaps their indices."""
-    return forward_into(problem, options, options.order, target)
-
-
-def forward_into(problem: Pooling, options: planning.Options, order: Order, target: Target) -> Program:
-    """The results lie in the given order, which need not be the input's."""
+def forward(problem: Pooling, options: planning.Options, order: Order, target: Target) -> Program:
+    """From the input and the epilogue's operands to the values, and perhaps their indices, which lie in `order`."""
     inputs = {"source": Layout.dense(problem.shape, problem.dtype, options.order)}
     outputs = result_layouts(problem, order)
     for name in problem.epilogue.channel_operands:

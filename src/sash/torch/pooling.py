@@ -26,19 +26,19 @@ class PreparedPooling:
     def __init__(self, problem: Pooling, strides: Shape, channels_last: bool) -> None:
         self._problem, channel = problem, problem.axes[0] - 1
         last = *range(channel), *problem.axes, channel
-        self._order = last if channels_last else tuple(range(len(strides)))
-        self._outputs = [*map(TensorForm, pooling.result_layouts(problem, self._order).values())]
         lies_last = TensorForm(Layout.dense(problem.shape, problem.dtype, last)).holds(strides)
-        # A result of one cell lies alike in either order, so training need not copy the input into the result's.
-        if lies_last and all(axis.outputs == 1 for axis in problem.windows):
-            self._order = last
+        result_order = last if channels_last else tuple(range(len(strides)))
+        self._outputs = [*map(TensorForm, pooling.result_layouts(problem, result_order).values())]
+        # Training has all its tensors in one order. A result of one cell lies alike in either, so the input's serves.
+        self._order = last if lies_last and all(axis.outputs == 1 for axis in problem.windows) else result_order
         self._input = TensorForm(Layout.dense(problem.shape, problem.dtype, self._order))
-        self._source_order = last if lies_last and not self._input.holds(strides) else self._order
-        self._fits = lies_last or self._input.holds(strides)
+        # Inference also reads channels last where they lie. It copies only a tensor that is in neither order.
+        is_in_order = self._input.holds(strides)
+        self._source_order, self._fits = self._order if is_in_order or not lies_last else last, is_in_order or lies_last
 
     @cached_property
     def _forward(self) -> Program:
-        return program_for(pooling.forward_into, self._problem, Options(self._source_order), self._order)
+        return program_for(pooling.forward, self._problem, Options(self._source_order), self._order)
 
     @cached_property
     def _saving(self) -> Program:

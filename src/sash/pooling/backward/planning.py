@@ -16,13 +16,13 @@ from sash.codegen.schedule import Schedule
 from sash.copying.reorder import reorder_steps
 from sash.copying.strips import strip_step
 from sash.epilogue import PLAIN
-from sash.geometry.axes import AdaptiveAxis, Axis, Windows
+from sash.geometry.axes import Axis, Windows
 from sash.geometry.policies import Extremum, Total
 from sash.geometry.sections import border_strips
 from sash.jit.target import Target
 from sash.jit.types import F64, Type
 from sash.pooling import planning
-from sash.pooling.backward import fill, gather, mirrored, phases, scatter, spans
+from sash.pooling.backward import fill, gather, mirrored, phases, rows_first, scatter, spans
 from sash.pooling.backward.frame import GradientReducer
 from sash.pooling.backward.slope import IsNan, Power, elementwise_steps
 from sash.pooling.backward.view import GradientView
@@ -43,8 +43,6 @@ class GradientStrategy(Protocol):
 STRATEGIES: tuple[GradientStrategy, ...] = (gather, fill, phases, scatter, spans)
 
 Chooser = Callable[[GradientView, Target], Schedule]
-
-_SHORTEST_ROW = 4  # A shorter row would leave most lanes idle.
 
 
 def choose(view: GradientView, target: Target) -> Schedule:
@@ -175,32 +173,14 @@ def _kernel_steps(
 ) -> list[Step]:
     if chooser is None and mirrored.pays(problem):
         return mirrored.plan(problem, order, operands["source"], operands["destination"], target)
-    if chooser is None and _has_many_alike_rows(problem, order):
-        return _rows_first_steps(problem, order, operands, target)
+    if chooser is None and rows_first.pays(problem, order):
+        along, across = rows_first.passes(problem)
+        rows = Operand.temporary(Layout.dense(along.shape, working_dtype(problem), order))
+        return [
+            *_kernel_steps(along, order, {**operands, "destination": rows}, target, choose),
+            *_kernel_steps(across, order, {**operands, "source": rows}, target, gather.schedule),
+        ]
     return [(chooser or choose)(view_of(problem, order, operands), target).step(operands, target)]
-
-
-def _has_many_alike_rows(problem: Pooling, order: Order) -> bool:
-    """Under an adaptive average, `spans` would find a row's windows again for each window above it."""
-    *above, row = problem.windows
-    is_adaptive = isinstance(row, AdaptiveAxis) and row.outputs > 1 and row.size >= _SHORTEST_ROW
-    is_innermost = all(problem.shape[axis] == 1 for axis in order[order.index(problem.axes[-1]) + 1 :])
-    return isinstance(problem.reduction, Total) and is_adaptive and is_innermost and bool(above)
-
-
-def _rows_first_steps(problem: Pooling, order: Order, operands: Mapping[str, Operand], target: Target) -> list[Step]:
-    """Share the gradient out along its own few rows. Each row of the input then gathers whole ones of those."""
-    assert isinstance(problem.reduction, Total)
-    shape, last = [*problem.output_shape], problem.axes[-1]
-    shape[last] = problem.shape[last]
-    rows = Operand.temporary(Layout.dense(tuple(shape), working_dtype(problem), order))
-    first = replace(problem, shape=tuple(shape), axes=(last,), windows=problem.windows[-1:], epilogue=PLAIN)
-    policy = replace(problem.reduction, divisor=1.0)
-    second = replace(problem, axes=problem.axes[:-1], windows=problem.windows[:-1], reduction=policy)
-    return [
-        *_kernel_steps(first, order, {**operands, "destination": rows}, target, choose),
-        *_kernel_steps(second, order, {**operands, "source": rows}, target, gather.schedule),
-    ]
 
 
 def view_of(problem: Pooling, order: Order, operands: Mapping[str, Operand]) -> GradientView:
