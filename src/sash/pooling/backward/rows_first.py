@@ -5,6 +5,7 @@ along its own few rows, and each row of the input then gathers whole ones of tho
 """
 
 from dataclasses import replace
+from math import prod
 
 from sash.epilogue import PLAIN
 from sash.geometry.axes import AdaptiveAxis
@@ -13,13 +14,16 @@ from sash.problems import Pooling
 from sash.runtime.layout import Order
 
 _SHORTEST_ROW = 4  # A shorter row would leave most lanes idle.
+_SMALL_BUFFER = 2**20  # Between the passes may lie so many elements, or a quarter of the input's.
 
 
 def pays(problem: Pooling, order: Order) -> bool:
     *above, row = problem.windows
     is_adaptive = isinstance(row, AdaptiveAxis) and row.outputs > 1 and row.size >= _SHORTEST_ROW
     is_innermost = all(problem.shape[axis] == 1 for axis in order[order.index(problem.axes[-1]) + 1 :])
-    return isinstance(problem.reduction, Total) and is_adaptive and is_innermost and bool(above)
+    between = prod(problem.output_shape) // max(row.outputs, 1) * row.size
+    is_small = between <= max(prod(problem.shape) // 4, _SMALL_BUFFER)
+    return isinstance(problem.reduction, Total) and is_adaptive and is_innermost and bool(above) and is_small
 
 
 def passes(problem: Pooling) -> tuple[Pooling, Pooling]:
