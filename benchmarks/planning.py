@@ -25,7 +25,7 @@ def layers() -> dict:
 
     def pool(op):
         order = 0, 1, 2, 3
-        plan = partial(pooling.forward, options=Options(order), order=order, target=target)
+        plan = partial(pooling.forward, options=Options(order), result_order=order, target=target)
         return lambda shape: op.resolve_shape(shape, dtype), plan
 
     def convolve(op, weight):

@@ -275,7 +275,9 @@ def test_a_global_pool_reads_channels_last_where_they_lie(name, monkeypatch):
         patch.setattr(torch.Tensor, "copy_", lambda *_: pytest.fail("the input was copied"))
         got = getattr(sash.torch.functional, name)(x, 1)
     torch.testing.assert_close(got, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(y, x, expected.detach()) for y in (got, expected)))
+    gradients = [torch.autograd.grad(y, x, expected.detach()) for y in (got, expected)]
+    torch.testing.assert_close(*gradients)
+    assert gradients[0][0].is_contiguous()  # Released programs may call `view` on it.
 
 
 @pytest.mark.parametrize("frozen", [False, True])

@@ -19,10 +19,10 @@ def result_layouts(problem: Pooling, order: Order) -> dict[str, Layout]:
     return {"destination": values, "indices": values._replace(dtype=np.dtype(problem.numbering.dtype))}
 
 
-def forward(problem: Pooling, options: planning.Options, order: Order, target: Target) -> Program:
-    """From the input and the epilogue's operands to the values, and perhaps their indices, which lie in `order`."""
+def forward(problem: Pooling, options: planning.Options, result_order: Order, target: Target) -> Program:
+    """From the input and the epilogue's operands to the values, and perhaps their indices."""
     inputs = {"source": Layout.dense(problem.shape, problem.dtype, options.order)}
-    outputs = result_layouts(problem, order)
+    outputs = result_layouts(problem, result_order)
     for name in problem.epilogue.channel_operands:
         inputs[name] = Layout((problem.shape[problem.channel_axis],), problem.dtype, (1,))
     if problem.epilogue.residual:

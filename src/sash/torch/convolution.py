@@ -67,7 +67,7 @@ class PreparedConvolution:
             weight.new_empty(self._problem.output_shape[1]) if wanted[2] else None,
         ]
         # A hook on saved tensors may hand the weight back with other strides.
-        arrangement = self._arrangement._replace(weight_pitches=self._canonical(weight))
+        arrangement = self._arrangement._replace(weight_pitches=self._canonical(weight), changes_order=False)
         request = convolution.WantedGradients(
             wanted[0], None if results[1] is None else self._canonical(results[1]), wanted[2]
         )

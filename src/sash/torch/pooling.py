@@ -26,15 +26,15 @@ class PreparedPooling:
     def __init__(self, problem: Pooling, strides: Shape, channels_last: bool) -> None:
         self._problem, channel = problem, problem.axes[0] - 1
         last = *range(channel), *problem.axes, channel
-        lies_last = TensorForm(Layout.dense(problem.shape, problem.dtype, last)).holds(strides)
-        result_order = last if channels_last else tuple(range(len(strides)))
-        self._outputs = [*map(TensorForm, pooling.result_layouts(problem, result_order).values())]
-        # Training has all its tensors in one order. A result of one cell lies alike in either, so the input's serves.
-        self._order = last if lies_last and all(axis.outputs == 1 for axis in problem.windows) else result_order
-        self._input = TensorForm(Layout.dense(problem.shape, problem.dtype, self._order))
-        # Inference also reads channels last where they lie. It copies only a tensor that is in neither order.
-        is_in_order = self._input.holds(strides)
-        self._source_order, self._fits = self._order if is_in_order or not lies_last else last, is_in_order or lies_last
+        self._order = last if channels_last else tuple(range(len(strides)))  # The results and the gradient have it.
+        self._outputs = [*map(TensorForm, pooling.result_layouts(problem, self._order).values())]
+        self._image = TensorForm(Layout.dense(problem.shape, problem.dtype, self._order))
+        # The input is read where it lies if it has that order, or its channels last. Any other is copied.
+        is_in_order = self._image.holds(strides)
+        lies_last = not is_in_order and TensorForm(Layout.dense(problem.shape, problem.dtype, last)).holds(strides)
+        self._source_order, self._fits = last if lies_last else self._order, is_in_order or lies_last
+        # Saving the winners needs the input and the results in one order, unless a result is a single cell.
+        self._saves_in_place = lies_last and all(axis.outputs == 1 for axis in problem.windows)
 
     @cached_property
     def _forward(self) -> Program:
@@ -42,7 +42,8 @@ class PreparedPooling:
 
     @cached_property
     def _saving(self) -> Program:
-        return program_for(pooling.saving, self._problem, self._order, True)
+        order = self._source_order if self._saves_in_place else self._order
+        return program_for(pooling.saving, self._problem, order, True)
 
     @cached_property
     def _backward(self) -> Program:
@@ -53,7 +54,7 @@ class PreparedPooling:
         return not self._forward.wants_threads
 
     def __call__(self, x: Tensor) -> Any:
-        x, y = x if self._fits else self._input.adopt(x), self._outputs[0].new()
+        x, y = x if self._fits else self._image.adopt(x), self._outputs[0].new()
         if len(self._outputs) == 1:
             self._forward(x.data_ptr(), y.data_ptr())
             return y
@@ -65,13 +66,13 @@ class PreparedPooling:
         """Give the result, and what `backward` needs beside the inputs: for a maximum, its winning taps."""
         if not isinstance(self._problem.reduction, Extremum):
             return self(x), []
-        x, results = self._input.adopt(x), [form.new() for form in self._outputs]
+        x, results = x if self._saves_in_place else self._image.adopt(x), [form.new() for form in self._outputs]
         winners = torch.empty(self._saving.outputs[-1].size + 2 * WINNERS_MARGIN, dtype=torch.uint8, device=x.device)
         self._saving(x.data_ptr(), *map(Tensor.data_ptr, results), winners.data_ptr() + WINNERS_MARGIN)
         return results[0] if len(results) == 1 else tuple(results), [winners]
 
     def backward(self, grad: Tensor, tensors: Any, saved: Sequence[Tensor], wanted: Any) -> tuple[Tensor]:
-        grad, result = self._outputs[0].adopt(grad), self._input.new()
+        grad, result = self._outputs[0].adopt(grad), self._image.new()
         self._backward(grad.data_ptr(), *(winners.data_ptr() + WINNERS_MARGIN for winners in saved), result.data_ptr())
         return (result,)
 
