@@ -33,10 +33,16 @@ class Activation:
 
 
 class Epilogue(NamedTuple):
-    """destination = activation((result + bias) * scale + residual), rounded once to the destination's type.
+    """destination = activation((result + bias) * scale + shift + residual), rounded once to the destination's type.
 
-    The bias and the scale have one entry for each channel. The residual has the destination's shape, and must not
-    overlap it. With `accumulate`, the rounded value is added to what the destination holds.
+    The bias, the scale and the shift have one entry for each channel. The residual has the destination's shape, and
+    must not overlap it. With `accumulate`, the rounded value is added to what the destination holds.
+
+    An integer bias is added exactly, and the rest is float32. A quantising epilogue reads a factor and a zero point
+    from the float32 operand "quantisation", and then ends in one of two ways. Both saturate.
+
+        "onnx"      round(value) + zero point
+        "onednn"    round(value * factor + zero point)
     """
 
     bias: bool = False
@@ -44,21 +50,23 @@ class Epilogue(NamedTuple):
     residual: bool = False
     activation: Activation | None = None
     accumulate: bool = False
+    shift: bool = False
+    quantises: Literal["onnx", "onednn"] | None = None
 
     @property
     def channel_operands(self) -> tuple[str, ...]:
         """The names of the operands that have one entry for each channel."""
         has_slopes = self.activation is not None and self.activation.name == "prelu"
-        return ("bias",) * self.bias + ("scale",) * self.scale + ("slopes",) * has_slopes
+        return ("bias",) * self.bias + ("scale",) * self.scale + ("shift",) * self.shift + ("slopes",) * has_slopes
 
     @property
     def operands(self) -> tuple[str, ...]:
-        return self.channel_operands + ("residual",) * self.residual
+        return self.channel_operands + ("quantisation",) * bool(self.quantises) + ("residual",) * self.residual
 
     @property
     def changes_values(self) -> bool:
         """Whether it does more than convert and store, or convert and add."""
-        return self.bias or self.scale or self.residual or self.activation is not None
+        return bool(self.operands) or self.activation is not None
 
 
 PLAIN = Epilogue()

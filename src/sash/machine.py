@@ -1,15 +1,22 @@
-"""The CPUs and the memory that this process may use, within the limits of its container."""
+"""The CPUs, their instructions and the memory that this process may use, within the limits of its container."""
 
+import ctypes
 import math
 import mmap
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 PROC = Path("/proc")
 _FORKED_WITHOUT_EXEC = 0x40  # This is PF_FORKNOEXEC, among the flags that proc_pid_stat(5) lists ninth.
+_ARM_CAPABILITIES = {
+    "dotprod": (16, 20),
+    "i8mm": (26, 13),
+    "bf16": (26, 14),
+}  # Linux's AT_HWCAP is 16, and AT_HWCAP2 26.
 
 
 def usable_cpus() -> int:
@@ -21,6 +28,14 @@ def usable_cpus() -> int:
         if len(quota) == 2 and all(quota):
             counts.append(-(-quota[0] // quota[1]))
     return min(counts)
+
+
+def arm_dot_products() -> list[str]:
+    """The dot products of an Arm CPU, by LLVM's names, since LLVM does not list them for the host."""
+    if sys.platform != "linux":
+        return ["dotprod"] if sys.platform == "darwin" else []  # Every Mac with an Arm CPU has that one.
+    entry_of = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return [name for name, (entry, bit) in _ARM_CAPABILITIES.items() if entry_of(entry) >> bit & 1]
 
 
 def memory_left() -> float:

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,14 +83,21 @@ def starting_value(extremum: Extremum, dtype: DType) -> float:
 class ConvolutionTypes(NamedTuple):
     source: DType
     weights: DType
-    accumulator: DType  # Products are summed in it, and the weights are packed in it.
+    accumulator: DType  # Products are summed in it.
     destination: DType
+    rounds_to_bfloat16: bool = False  # Both factors may be rounded to that, where it is faster.
 
     @staticmethod
     @functools.cache
     def uniform(dtype: DType) -> "ConvolutionTypes":
         """All arrays have one type."""
-        return ConvolutionTypes(dtype, dtype, arithmetic_dtype(dtype), dtype)
+        accumulator = arithmetic_dtype(dtype) if is_float(dtype) else dtype
+        return ConvolutionTypes(dtype, dtype, accumulator, dtype, dtype.name == "bfloat16")
+
+    @property
+    def has_zero_point(self) -> bool:
+        """Bytes stand for themselves less the operand "zero_point", an int32. The weights have had theirs taken off."""
+        return self.source.itemsize == 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +135,19 @@ class Convolution:
     @property
     def weight_shape(self) -> Shape:
         return (self.groups, self.filters, self.channels, *[axis.kernel for axis in self.windows])
+
+    @property
+    def terms(self) -> int:
+        """The most products in one sum. Transposed, an output has only the taps of its own phase."""
+        if not self.transposed:
+            return self.channels * prod([axis.kernel for axis in self.windows])
+        periods = [axis.stride // gcd(axis.stride, axis.dilation) for axis in self.windows]
+        return self.filters * prod([-(-axis.kernel // own) for axis, own in zip(self.windows, periods, strict=True)])
+
+    @property
+    def largest_sum(self) -> int:
+        """No sum of bytes can be larger. Less its zero point, a byte lies within 255 of zero."""
+        return self.terms * 255 * (128 if self.types.weights.itemsize == 1 else 255)
 
     @property
     def input_shape(self) -> Shape:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from sash.codegen.activations import activate, vectors_together
 from sash.epilogue import Epilogue
 from sash.jit.builder import Builder
-from sash.jit.convert import convert
+from sash.jit.convert import convert, quantised
 from sash.jit.memory import Pointer
+from sash.jit.products import to_bfloat_flushing
 from sash.jit.types import BF16, F16, F32, Type
 from sash.jit.values import Index, Value, pick
 from sash.runtime.steps import Operand
@@ -18,7 +19,9 @@ class EpilogueOperands(NamedTuple):
 
     bias: Pointer
     scale: Pointer
+    shift: Pointer
     slopes: Pointer
+    quantisation: Pointer
     residual: Pointer
 
     @staticmethod
@@ -40,6 +43,7 @@ class TypedEpilogue(NamedTuple):
     epilogue: Epilogue
     destination: Type
     operand_types: tuple[Type, ...] = ()  # These follow the order of `epilogue.operands`.
+    flushes: bool = False  # Results that are subnormal in bfloat16 become zero, as the dot product's own sums do.
 
     @staticmethod
     def of(epilogue: Epilogue, operands: Mapping[str, Operand]) -> "TypedEpilogue":
@@ -58,7 +62,7 @@ class TypedEpilogue(NamedTuple):
         lanes_are_channels: bool,
         mask: Value | None = None,
     ) -> Value:
-        """Do the arithmetic, in the values' own type.
+        """Do the arithmetic, in the values' own type unless they or the bias are integers.
 
         The lanes hold consecutive channels from `channel` on, or they all hold that one. The residual's elements are
         consecutive, and only those in the mask are read.
@@ -68,14 +72,27 @@ class TypedEpilogue(NamedTuple):
         def read(name: str, offset: Index, lanes: int, mask: Value | None = None) -> Value:
             return convert((getattr(operands, name).of(types[name]) + offset).load(lanes, mask), values.type.scalar)
 
-        own = {name: read(name, channel, values.lanes * lanes_are_channels) for name in epilogue.channel_operands}
-        if epilogue.bias:
-            values += own["bias"]
+        lanes = values.lanes * lanes_are_channels
+        if has_whole_bias := epilogue.bias and types["bias"].is_integer:
+            values = values.to(types["bias"])  # Sums of integers are whole, even if they were taken in floats.
+            values += read("bias", channel, lanes)
+        if values.type.is_integer and epilogue._replace(bias=epilogue.bias and not has_whole_bias).changes_values:
+            values = values.to(F32)
+        if epilogue.bias and not has_whole_bias:
+            values += read("bias", channel, lanes)
         if epilogue.scale:
-            values *= own["scale"]
+            values *= read("scale", channel, lanes)
+        if epilogue.shift:
+            values += read("shift", channel, lanes)
         if epilogue.residual:
             values += read("residual", residual_offset, values.lanes, mask)
-        return activate(epilogue.activation, values, own.get("slopes")) if epilogue.activation else values
+        if epilogue.activation:
+            values = activate(
+                epilogue.activation, values, read("slopes", channel, lanes) if "slopes" in types else None
+            )
+        if epilogue.quantises == "onednn":
+            return values * read("quantisation", 0, 0) + read("quantisation", 1, 0)
+        return quantised(values, read("quantisation", 1, 0), self.destination) if epilogue.quantises else values
 
     def apply_to_each(
         self,
@@ -88,7 +105,7 @@ class TypedEpilogue(NamedTuple):
         """The same for several vectors of one type, which is quicker if the activation is a long one."""
         activation, (first, _, _) = self.epilogue.activation, results[0]
         count = vectors_together(activation, first.code.target)
-        if activation is None or count == 1:
+        if activation is None or count == 1 or self.epilogue.quantises:
             yield from (self.apply(operands, *own, lanes_are_channels=lanes_are_channels, mask=mask) for own in results)
             return
         linear = self._replace(epilogue=self.epilogue._replace(activation=None))
@@ -98,13 +115,16 @@ class TypedEpilogue(NamedTuple):
             joined = activate(activation, pick(vectors, range(len(vectors) * first.lanes)))
             yield from (joined.shuffle(range(lane, lane + first.lanes)) for lane in range(0, joined.lanes, first.lanes))
 
+    def rounded(self, values: Value) -> Value:
+        return to_bfloat_flushing(values) if self.flushes else convert(values, self.destination)
+
     def store(self, code: Builder, place: Pointer, values: Value, repeated: Index, mask: Value | None = None) -> None:
         """Round the values to the destination's type, and write or add those in the mask.
 
         The last vector of a row is often moved back to overlap its neighbour, which another thread may own. So an
         accumulating store leaves the first `repeated` lanes to that neighbour.
         """
-        values = convert(values, self.destination)
+        values = self.rounded(values)
         if not self.epilogue.accumulate:
             place.store(values, mask)
             return

@@ -12,6 +12,7 @@ from sash.codegen.sizes import power_of_two_below, round_up
 from sash.convolution.contraction import Contraction
 from sash.convolution.microkernel import LONGEST_CHAIN, LanesHold, register_tiles
 from sash.geometry.axes import ceil_div
+from sash.jit.products import FEWEST_LANES
 from sash.jit.target import Target
 
 _MOST_WINDOW_CHANNELS = 64
@@ -32,7 +33,7 @@ class Blocking:
     lanes: int
     looped_groups: int  # The panels are repeated for so many groups. It is 1 if the groups are in the lanes.
     panels: tuple[Panel, ...]
-    channel_blocks: tuple[range, ...]
+    channel_blocks: tuple[range, ...]  # These count words.
 
     @property
     def width(self) -> int:
@@ -46,7 +47,8 @@ class Blocking:
 
 def lanes_for(count: int, contraction: Contraction, target: Target) -> int:
     """A narrower vector serves where so many filters or groups would not fill half of a whole one."""
-    return min(target.vector_bytes // contraction.accumulator.bytes, max(2, power_of_two_below(2 * count - 1)))
+    fewest = FEWEST_LANES if contraction.products.k > 1 else 2
+    return min(target.vector_bytes // contraction.accumulator.bytes, max(fewest, power_of_two_below(2 * count - 1)))
 
 
 def even_blocks(total: int, most: int, multiple: int) -> tuple[range, ...]:
@@ -64,7 +66,7 @@ def longest_chain(width: int, contraction: Contraction, target: Target) -> int:
 def filters_in_lanes(contraction: Contraction, target: Target, most_channels: int = 0) -> Blocking:
     """The usual blocking. Panels may differ in width, so that less than one vector of a group's lanes is wasted."""
     filters, lanes = contraction.filters, lanes_for(contraction.filters, contraction, target)
-    widths = [vectors * lanes for vectors in _panel_vectors(ceil_div(filters, lanes), target)]
+    widths = [vectors * lanes for vectors in _panel_vectors(ceil_div(filters, lanes), contraction, target)]
     starts = accumulate(widths, initial=0)
     panels = tuple(
         Panel(0, start, min(width, filters - start), width) for start, width in zip(starts, widths, strict=False)
@@ -73,7 +75,7 @@ def filters_in_lanes(contraction: Contraction, target: Target, most_channels: in
         is_long = _gains_from_long_blocks(contraction)
         most_channels = longest_chain(widths[0], contraction, target) if is_long else _MOST_WINDOW_CHANNELS
     vector = target.vector_bytes // contraction.accumulator.bytes
-    blocks = even_blocks(contraction.channels, most_channels // vector * vector, vector)
+    blocks = even_blocks(contraction.words, most_channels // vector * vector, vector)
     return Blocking("filters", lanes, contraction.groups, panels, blocks)
 
 
@@ -86,9 +88,9 @@ def _gains_from_long_blocks(contraction: Contraction) -> bool:
     return contraction.transposed or (contraction.source_channels_last and taps * contraction.filters <= 2048)
 
 
-def _panel_vectors(vectors: int, target: Target) -> list[int]:
+def _panel_vectors(vectors: int, contraction: Contraction, target: Target) -> list[int]:
     """Share the vectors out evenly. A panel of one vector loads as often as it multiplies, so it is a last resort."""
-    widest = max(register_tiles(target, 1))
+    widest = max(register_tiles(contraction.products, target, 1))
     best = 2 if target.registers == 16 else widest  # With 16 registers, 6 rows by 2 vectors loads the least.
     count = max(vectors // 2, 1) if best < widest else ceil_div(vectors, best)
     return [vectors // count + (number >= count - vectors % count) for number in range(count)]

@@ -8,6 +8,7 @@ from sash.codegen.schedule import link
 from sash.codegen.sizes import round_up
 from sash.convolution.blocking import Blocking, even_blocks
 from sash.convolution.contraction import Contraction
+from sash.convolution.factors import Factors
 from sash.convolution.staging import SpanKind, Stager, StageSheet, Transfer
 from sash.jit.target import Target
 from sash.jit.types import Type
@@ -33,11 +34,9 @@ class Cells(NamedTuple):
         narrow_width = self.narrowest if self.narrowest < lanes else 0
         return Transfer(element, channels_last, lanes, narrow_width, self.planes, self.pitch == 1)
 
-    def stager(
-        self, source: Type, element: Type, kinds: Sequence[SpanKind], target: Target, *, channels_last: bool
-    ) -> Stager:
-        sheet = StageSheet(source, self.transfer(element, target, channels_last=channels_last), *kinds[-2:])
-        return Stager(link(sheet, target), tuple(kinds[:-2]))
+    def stager(self, factors: Factors, kinds: Sequence[SpanKind], target: Target, *, channels_last: bool) -> Stager:
+        transfer = self.transfer(factors.products.accumulator, target, channels_last=channels_last)
+        return Stager(link(StageSheet(factors, transfer, *kinds[-2:]), target), factors, tuple(kinds[:-2]))
 
 
 class TaskBlock(NamedTuple):

@@ -17,7 +17,8 @@ from sash.codegen.epilogue import TypedEpilogue
 from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.geometry.borders import Border
-from sash.jit.types import Type
+from sash.jit.products import Products
+from sash.jit.types import BF16, Type
 from sash.problems import Convolution
 from sash.runtime.layout import Layout
 from sash.runtime.steps import Operand
@@ -93,10 +94,25 @@ class Contraction(NamedTuple):
     channels: int  # and reads so many.
     axes: tuple[AxisTaps, ...]  # The batch comes first.
     source: Type
-    accumulator: Type
+    products: Products
     epilogue: TypedEpilogue
     source_channels_last: bool
     destination_channels_last: bool  # The residual is laid out in the same way.
+    factors: Type | None = None  # The weights fit in this type, or may be rounded to it. So a dot product may serve.
+    sums_exactly_in_float32: bool = False  # Integers may then take any strategy of floats but Winograd's.
+
+    @property
+    def accumulator(self) -> Type:
+        return self.products.accumulator
+
+    @property
+    def words(self) -> int:
+        """A group's channels fill so many. Without a dot product, each is a word by itself."""
+        return -(-self.channels // self.products.k)
+
+    @property
+    def has_zero_point(self) -> bool:
+        return self.source.bytes == 1
 
     @property
     def kernel(self) -> Shape:
@@ -166,8 +182,17 @@ def describe(problem: Convolution, operands: Mapping[str, Operand]) -> tuple[Con
         if axes[number].is_pointwise and axes[number - 1].is_pointwise:
             _join(sizes, number)
 
-    types = Type.of(source.dtype), Type.of(problem.types.accumulator), TypedEpilogue.of(problem.epilogue, operands)
-    contraction = Contraction(problem.groups, written, read, tuple(axes), *types, source_last, destination_last)
+    products, epilogue = (
+        Products.plain(Type.of(problem.types.accumulator)),
+        TypedEpilogue.of(problem.epilogue, operands),
+    )
+    types, orders = (Type.of(source.dtype), products, epilogue), (source_last, destination_last)
+    contraction = Contraction(problem.groups, written, read, tuple(axes), *types, *orders)
+    if problem.types.has_zero_point:
+        is_exact = problem.largest_sum <= 2**24
+        contraction = contraction._replace(factors=Type.of(problem.types.weights), sums_exactly_in_float32=is_exact)
+    elif problem.types.rounds_to_bfloat16 and not any(axis.border and axis.border.value for axis in problem.windows):
+        contraction = contraction._replace(factors=BF16)
     return contraction, ImageSizes(sizes, *channels[2:])
 
 

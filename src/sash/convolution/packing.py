@@ -3,7 +3,7 @@
     packed[group][channel block][point][panel][tap][channel of the block][lane of the panel]
 
 One block of one panel is a matrix with a row for each tap and channel. Only Winograd has more than one point, and there
-the pieces take the place of the taps.
+the pieces take the place of the taps. For a dot product, a row holds a word of channels.
 """
 
 import functools
@@ -28,9 +28,10 @@ from sash.geometry.axes import Shape
 from sash.jit.builder import Builder
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
+from sash.jit.products import Products, words_of
 from sash.jit.target import Target
-from sash.jit.types import I64, Type
-from sash.jit.values import Index, Value, constant, minimum, pick, select
+from sash.jit.types import BF16, I64, U16, U32, Type
+from sash.jit.values import Index, Value, constant, divide_up, minimum, pick, select
 from sash.problems import Array
 from sash.runtime.layout import Layout
 from sash.runtime.lazy import cached_property
@@ -44,12 +45,12 @@ class Packing:
     blocking: Blocking
     kernel: Shape
     transposed: bool  # Then the weights' filters and channels change places, and the kernel is flipped.
-    element: Type
+    products: Products
     cuts: tuple[Cut, ...] = ()  # Winograd has one for each axis of the kernel.
 
     @staticmethod
     def of(contraction: Contraction, blocking: Blocking, cuts: tuple[Cut, ...] = ()) -> "Packing":
-        return _shared(Packing(blocking, contraction.kernel, contraction.transposed, contraction.accumulator, cuts))
+        return _shared(Packing(blocking, contraction.kernel, contraction.transposed, contraction.products, cuts))
 
     def __hash__(self) -> int:
         return self._hash
@@ -57,7 +58,11 @@ class Packing:
     @cached_property
     def _hash(self) -> int:
         """A frozen layer looks its packing up on every call."""
-        return hash((self.blocking, self.kernel, self.transposed, self.element, self.cuts))
+        return hash((self.blocking, self.kernel, self.transposed, self.products, self.cuts))
+
+    @property
+    def element(self) -> Type:
+        return self.products.accumulator
 
     @cached_property
     def taps(self) -> int:
@@ -156,6 +161,7 @@ class _Walk:
 
     weights: Type
     packed: Type
+    k: int  # A packed row holds so many of a block's channels.
     lanes: int  # So many lanes are moved together. It divides every panel's width.
     side: int  # This is the side of the squares, or 0 if there are none.
     groups: Index
@@ -178,7 +184,8 @@ class _Walk:
             panel = Records(code, _PanelSource, self.panels)[panel_number]
             block = Records(code, _BlockRecord, self.blocks)[block_number]
             weights += group * self.group_pitch + panel.weights_offset + block.first_channel * self.channel_pitch
-            packed += self.packed_pitches.offset(group, block.first_channel, block.channels, panel.first_lane)
+            words = block.first_channel // self.k, (block.channels + (self.k - 1)) // self.k
+            packed += self.packed_pitches.offset(group, *words, panel.first_lane)
             yield _Matrix(weights, packed, panel, block)
 
     def each_column(self, code: Builder, matrix: _Matrix) -> Iterator[tuple[_Matrix, Index | None]]:
@@ -256,6 +263,37 @@ class Pack(Schedule):
     def emit(self, code: Builder, arguments: Arguments) -> None:
         with self.walk.each_matrix(code, arguments) as matrix:
             self.walk.gather(code, matrix)
+
+
+@dataclass(frozen=True)
+class PackWords(Pack):
+    """Gathers each matrix in scratch with a row for each channel, and joins every k rows of a tap."""
+
+    weight: Type
+    lanes: int
+    largest_matrix: Index
+
+    def scratch_bytes(self) -> Index:
+        return self.largest_matrix * self.walk.packed.bytes
+
+    def emit(self, code: Builder, arguments: Arguments) -> None:
+        walk, gathered = self.walk, arguments.scratch.of(self.walk.packed)
+        with walk.each_matrix(code, arguments) as matrix:
+            walk.gather(code, matrix._replace(packed=gathered))
+            channels, width = matrix.block.channels, matrix.panel.width
+            words = divide_up(channels, walk.k)
+            with code.loop(0, walk.packed_pitches.taps) as tap, code.loop(0, words) as word:
+                numbers = [word * walk.k + number for number in range(walk.k)]
+                rows = [gathered + (tap * channels + minimum(own, channels - 1)) * width for own in numbers]
+                with code.loop(0, width, self.lanes) as lane:
+                    vectors = [self._narrowed((row + lane).load(self.lanes)) for row in rows]
+                    parts = [select(n < channels, own, own.like(0)) for n, own in zip(numbers, vectors, strict=True)]
+                    (matrix.packed + ((tap * words + word) * width + lane)).store(words_of(parts, walk.packed))
+
+    def _narrowed(self, weights: Value) -> Value:
+        if self.walk.weights == BF16:  # There is nothing to round.
+            return (weights.bits_as(U32) >> 16).to(U16)
+        return convert(weights, self.weight)
 
 
 @dataclass(frozen=True)
@@ -358,6 +396,9 @@ def _step(packing: Packing, weights: Layout, target: Target, *, unpacks: bool) -
         forms, pieces = tuple([cut.form for cut in packing.cuts if cut.is_transformed]), _list_pieces(packing)
         sizes = len(pieces), prod(packing.kernel), blocking.most_channels * max(own.width for own in blocking.panels)
         schedule = PackTransformed(walk, forms, blocking.lanes, table(pieces), *map(RunTime, sizes))
+    elif walk.k > 1:
+        largest = packing.taps * blocking.most_channels * walk.k * max(own.width for own in blocking.panels)
+        schedule = PackWords(walk, packing.products.weight, blocking.lanes, RunTime(largest))
     operands = {"weights": Operand(Buffer(0), weights), "packed": Operand(Buffer(0), packing.layout)}
     return schedule.step(operands, target, cycles=packing.layout.shape[0])
 
@@ -371,7 +412,9 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
     taps = np.zeros((), np.int64)
     for size, pitch in zip(packing.kernel, tap_pitches, strict=True):
         taps = np.add.outer(taps, np.arange(size)[:: -1 if packing.transposed else 1] * pitch)
-    lengths = set(map(len, blocking.channel_blocks))
+    k, channels = packing.products.k, range(weights.shape[1 if packing.transposed else 2])
+    channel_blocks = [channels[block.start * k : block.stop * k] for block in blocking.channel_blocks]
+    lengths = set(map(len, channel_blocks))
     rows = {length: np.add.outer(taps, np.arange(length) * channel_pitch).ravel() for length in lengths}
 
     side, lanes = SQUARE_BYTES // packing.element.bytes, gcd(*(panel.width for panel in blocking.panels))
@@ -385,7 +428,7 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
         return len(rows[length]), table(rows[length]), *own_squares
 
     by_length = {length: tables(length) for length in lengths}
-    blocks = [_BlockRecord(block.start, len(block), *by_length[len(block)]) for block in blocking.channel_blocks]
+    blocks = [_BlockRecord(block.start, len(block), *by_length[len(block)]) for block in channel_blocks]
     panels = [
         _PanelSource(panel.group * group_pitch + panel.filter * filter_pitch, lane, panel.used, panel.width)
         for panel, lane in zip(blocking.panels, packing.first_lanes, strict=True)
@@ -393,6 +436,7 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
     return _Walk(
         weights=Type.of(weights.dtype),
         packed=packing.element,
+        k=k,
         lanes=lanes,
         side=side * transposes,
         groups=RunTime(blocking.looped_groups),

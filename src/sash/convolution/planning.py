@@ -31,8 +31,9 @@ from sash.copying.strips import strip_step
 from sash.epilogue import PLAIN
 from sash.geometry.axes import Axis
 from sash.geometry.sections import border_strips
+from sash.jit.products import Products, dot_products
 from sash.jit.target import Target
-from sash.jit.types import F32, F64
+from sash.jit.types import BF16, F32, F64, I32, I64
 from sash.problems import Convolution, DType
 from sash.runtime.layout import Layout, order_of
 from sash.runtime.steps import Operand, Step
@@ -64,8 +65,25 @@ class Planned(NamedTuple):
 
 @functools.lru_cache(maxsize=_MOST_LAYERS)
 def _direct_candidates(contraction: Contraction, target: Target) -> Sequence[Strategy]:
-    if contraction.accumulator not in (F32, F64):
-        raise ValueError(f"products are summed in float32 or float64, not in {contraction.accumulator}")
+    """A dot product sums over channels. Layers that have few of those keep the strategies that multiply one by one."""
+    if contraction.accumulator not in (F32, F64, I32, I64):
+        raise ValueError(f"products are summed in 32 or 64 bits, not in {contraction.accumulator}")
+    if contraction.epilogue.destination == contraction.factors == BF16 and target.multiplies_bfloat16:
+        contraction = contraction._replace(epilogue=contraction.epilogue._replace(flushes=True))
+    plain = contraction._replace(products=Products.plain(F32)) if contraction.sums_exactly_in_float32 else contraction
+    found, products = _plain_candidates(plain, target), dot_products(contraction.source, contraction.factors, target)
+    if products is None or contraction.channels == 1:
+        return found
+    packed = contraction._replace(products=products)
+    replaced = ("direct", "clipped") if contraction.channels >= 2 * products.k else ()
+    return [
+        *(own for own in found if own.name not in replaced or own.packing.blocking.lanes_hold != "filters"),
+        *clipped.candidates(packed, filters_in_lanes(packed, target), target),
+        *direct.candidates(packed, target),
+    ]
+
+
+def _plain_candidates(contraction: Contraction, target: Target) -> list[Strategy]:
     found: list[Strategy] = [*depthwise.candidates(contraction, target)]
     is_thin = has_thin_groups(contraction, target)
     if is_thin or may_have_groups_in_lanes(contraction, target):
@@ -239,6 +257,7 @@ def _folding_steps(problem: Convolution, operands: Mapping[str, Operand], target
         cells = [*map(range, destination.layout.shape[:2]), *(section.cells for section in sections)]
         layout = Layout.dense(tuple(map(len, cells)), problem.types.accumulator, destination.layout.order)
         own = {
+            **operands,
             "source": source.section(
                 [*map(range, source.layout.shape[:2]), *(section.outputs for section in sections)]
             ),

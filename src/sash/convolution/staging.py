@@ -1,6 +1,6 @@
 """Staging: copying the input under a tile, its *patch*, into scratch.
 
-A staged patch is dense, has its channels last, is in the accumulators' type, and includes its padding. So the
+A staged patch is dense, has its channels last, is made of the microkernel's words, and includes its padding. So the
 microkernel never meets a layout, a type or an edge. This is BLIS's packing of A, but without im2col's copies: a cell is
 staged once, however many taps read it.
 """
@@ -8,17 +8,19 @@ staged once, however many taps read it.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, cast
 
 from sash.codegen.borders import is_inside, repeated_cell
 from sash.codegen.schedule import Routine, call
 from sash.codegen.vectors import SQUARE_BYTES, transposed
+from sash.convolution.factors import Factors
 from sash.geometry.borders import Border
 from sash.jit.builder import Builder
-from sash.jit.convert import convert
 from sash.jit.memory import Pointer
+from sash.jit.products import words_of
 from sash.jit.types import Type
-from sash.jit.values import Index, Value, constant, divide_up, minimum, select
+from sash.jit.values import Index, Operand, Value, as_value, divide_up, minimum, select
 
 SPARE_CELLS = 16  # A row's last square may run on by so many cells. Scratch has room for them after the last row.
 
@@ -107,12 +109,20 @@ class Transfer:
                 yield plane * cell.plane_pitch + start, channels, repeated
 
 
+class SourceChannels(NamedTuple):
+    """The channels that are staged."""
+
+    pitch: Index
+    real: Index = 0  # There are so many from the first on. It matters only if the last word is not full.
+    zero_point: Index = 0
+
+
 class _StagingCall(NamedTuple):
     source: Pointer
     scratch: Pointer
     rows: Span
     cells: Span
-    channel_pitch: Index
+    channels: SourceChannels
     cell: CellLayout
 
 
@@ -122,15 +132,16 @@ class StageSheet(Routine):
 
     Call = _StagingCall
 
-    source: Type
+    factors: Factors
     transfer: Transfer
     rows: SpanKind
     cells: SpanKind
 
     def emit(self, code: Builder, call: _StagingCall) -> None:
-        cells, start = call.cells, (call.source.of(self.source), call.scratch.of(self.transfer.scratch))
+        cells, start = call.cells, (call.source.of(self.factors.source), call.scratch.of(self.transfer.scratch))
         piece_pitch = cells.length * call.cell.pitch
-        for source, row in _each_real_cell(code, call.rows, self.rows, *start, cells.pieces * piece_pitch):
+        padding = self._padding(code, call, self.rows)
+        for source, row in _each_real_cell(code, call.rows, self.rows, *start, cells.pieces * piece_pitch, padding):
             for piece in code.each(0, cells.pieces if self.cells.may_have_pieces else 1):
                 own, place = cells._replace(first=cells.first + piece * cells.gap), row + piece * piece_pitch
                 if not self.cells.reads_padding:
@@ -140,47 +151,58 @@ class StageSheet(Routine):
                 stage_row = self._channels_last_row if self.transfer.channels_last else self._channels_first_row
                 stage_row(code, call._replace(cells=own), source, place)
 
+    def _padding(self, code: Builder, call: _StagingCall, kind: SpanKind) -> Value:
+        return self.factors.padding(code, call.channels.zero_point, kind.padding_value)
+
+    def _read_words(self, call: _StagingCall, place: Pointer, count: int, spare: int = 0) -> Value:
+        """Read so many words of adjacent channels, of which the last lacks `spare` channels."""
+        lanes = count * self.factors.products.k
+        values = self.factors.made_from(place.load(lanes - spare), call.channels.zero_point)
+        if spare:
+            values = values.shuffle([min(lane, lanes - spare) for lane in range(lanes)], values.like(0))
+        return values.bits_as(self.transfer.scratch)
+
     def _channels_last_row(self, code: Builder, call: _StagingCall, source: Pointer, row: Pointer) -> None:
-        cells, cell, transfer = call.cells, call.cell, self.transfer
+        cells, cell, transfer, k = call.cells, call.cell, self.transfer, self.factors.products.k
         if border := self.cells.repeated_border:
             with code.loop(0, cells.length) as number:
                 real = repeated_cell(code, border, cells.first + number * cells.step, cells.size)
-                self._copy_cell(code, cell, source + real * cells.pitch, row + number * cell.pitch)
+                self._copy_cell(code, call, source + real * cells.pitch, row + number * cell.pitch)
             return
         start, stop = cells.real_cells()
-        fill(code, row, start * cell.pitch, self.cells.padding_value)
+        fill(code, row, start * cell.pitch, padding := self._padding(code, call, self.cells))
         source, source_pitch = source + cells.first * cells.pitch, cells.step * cells.pitch
         # Where neither side has a gap between its cells, the row is one long copy.
         elements = (stop - start) * cell.pitch
-        has_gaps = (source_pitch > cell.width) | (source_pitch < cell.width) | (cell.pitch > cell.width)
-        for by_cell in code.cases(has_gaps | (elements < transfer.lanes) if transfer.planes == 1 else True):
+        has_gaps = (source_pitch > cell.width * k) | (source_pitch < cell.width * k) | (cell.pitch > cell.width)
+        may_be_one_copy = transfer.planes == 1 and not self.factors.spare
+        for by_cell in code.cases(has_gaps | (elements < transfer.lanes) if may_be_one_copy else True):
             if by_cell:
                 with code.loop(start, stop) as number:
-                    self._copy_cell(code, cell, source + number * source_pitch, row + number * cell.pitch)
+                    self._copy_cell(code, call, source + number * source_pitch, row + number * cell.pitch)
                 continue
             for chunks in code.sweep(elements, transfer.lanes, unroll=4):
                 for offset in (start * cell.pitch + chunk.start for chunk in chunks):
-                    (row + offset).store(convert((source + offset).load(transfer.lanes), transfer.scratch))
-        fill(code, row + stop * cell.pitch, (cells.length - stop) * cell.pitch, self.cells.padding_value)
+                    (row + offset).store(self._read_words(call, source + offset * k, transfer.lanes))
+        fill(code, row + stop * cell.pitch, (cells.length - stop) * cell.pitch, padding)
 
-    def _copy_cell(self, code: Builder, cell: CellLayout, source: Pointer, place: Pointer) -> None:
-        lanes, planes = self.transfer.channel_lanes, self.transfer.planes
+    def _copy_cell(self, code: Builder, call: _StagingCall, source: Pointer, place: Pointer) -> None:
+        cell, lanes, planes = call.cell, self.transfer.channel_lanes, self.transfer.planes
+        k, spare = self.factors.products.k, self.factors.spare
         for start, _ in self.transfer.each_channel_vector(code, cell.width, lanes):
-            values = convert((source + start * planes).load(lanes * planes), self.transfer.scratch)
-            for plane in range(planes):
-                (place + (plane * cell.plane_pitch + start)).store(values.shuffle(range(plane, lanes * planes, planes)))
+            for is_short in code.cases(call.channels.real < (start + lanes) * k if spare else False):
+                words = self._read_words(call, source + start * (planes * k), lanes * planes, spare * is_short)
+                for plane in range(planes):
+                    own = words.shuffle(range(plane, lanes * planes, planes))
+                    (place + (plane * cell.plane_pitch + start)).store(own)
 
     def _channels_first_row(self, code: Builder, call: _StagingCall, source: Pointer, row: Pointer) -> None:
         """Transpose squares of cells and channels. The cells of a row are adjacent in the array."""
         cells, cell, transfer, lanes = call.cells, call.cell, self.transfer, self.transfer.lanes
-        for offset, channels, _ in transfer.each_square(code, cell):
+        for offset, words, _ in transfer.each_square(code, cell):
             with code.loop(0, cells.length, lanes) as number:
                 position = cells.first + number
-                places = [source + (channel * call.channel_pitch + position) for channel in channels]
-
-                def read(is_whole: bool) -> list[Value]:
-                    return self._read_cells(code, places, None if is_whole else (-position, cells.size - position))  # noqa: B023
-
+                read = partial(self._read_cells, code, call, source, words, position)
                 vectors = code.either((position >= 0) & (position + lanes <= cells.size), read)
                 self._write_cells(
                     code, cast(list[Value], vectors), row + (number * cell.pitch + offset), cell, cells.length - number
@@ -188,12 +210,26 @@ class StageSheet(Routine):
         if border := self.cells.repeated_border:
             self._repeat_cells(code, call, border, source, row)
 
-    def _read_cells(self, code: Builder, places: list[Pointer], real: tuple[Index, Index] | None) -> list[Value]:
-        """Read a vector at each place. If `real` gives a range of lanes, the others are padding."""
-        lanes, value = self.transfer.lanes, self.cells.padding_value
-        mask = real and code.between(code.iota(lanes), *real)
-        vectors = [convert(place.load(lanes, mask), self.transfer.scratch) for place in places]
-        return vectors if mask is None or value == 0 else [select(mask, vector, value) for vector in vectors]
+    def _read_cells(
+        self, code: Builder, call: _StagingCall, row: Pointer, words: list[Index], position: Index, is_whole: bool
+    ) -> list[Value]:
+        """Read a vector of cells for each word. Unless it is whole, those outside the row are padding."""
+        lanes = self.transfer.lanes
+        mask = None if is_whole else code.between(code.iota(lanes), -position, call.cells.size - position)
+        vectors = [self._gather_word(call, row + position, word, lanes, mask) for word in words]
+        if mask is None or not (self.cells.padding_value or self.factors.source.bytes == 1):
+            return vectors
+        return [select(mask, vector, self._padding(code, call, self.cells)) for vector in vectors]
+
+    def _gather_word(self, call: _StagingCall, cells: Pointer, word: Index, lanes: int, mask: Value | None) -> Value:
+        """Read one word of adjacent cells, from the row of each of its channels."""
+        (pitch, real, zero_point), k, parts = call.channels, self.factors.products.k, []
+        for number in range(k):
+            channel, may_be_spare = word * k + number, number >= k - self.factors.spare
+            place = cells + (minimum(real - 1, channel) if may_be_spare else channel) * pitch
+            values = self.factors.made_from(place.load(lanes, mask), zero_point)
+            parts.append(select(real > channel, values, values.like(0)) if may_be_spare else values)
+        return words_of(parts, self.transfer.scratch) if k > 1 else parts[0]
 
     def _write_cells(
         self, code: Builder, vectors: list[Value], first: Pointer, cell: CellLayout, wanted: Index
@@ -217,7 +253,7 @@ class StageSheet(Routine):
             number = select(outside < start, outside, outside + (stop - start))
             real = source + repeated_cell(code, border, cells.first + number, cells.size)
             with code.loop(0, planes) as plane, code.loop(0, cell.width) as element:
-                value = convert((real + (element * planes + plane) * call.channel_pitch).load(), self.transfer.scratch)
+                value = self._gather_word(call, real, element * planes + plane, 1, None)
                 (row + (number * cell.pitch + plane * cell.plane_pitch + element)).store(value)
 
 
@@ -226,13 +262,14 @@ class Stager:
     """A kernel's way to stage whole patches: it loops over the outer axes, and calls `StageSheet` for the rest."""
 
     sheet: Index
+    factors: Factors
     outer: tuple[SpanKind, ...]
 
     def emit(
         self,
         code: Builder,
         source: Pointer,
-        channel_pitch: Index,
+        channels: SourceChannels,
         spans: Sequence[Span],
         scratch: Pointer,
         cell: CellLayout,
@@ -242,9 +279,10 @@ class Stager:
 
         def descend(axis: int, source: Pointer, scratch: Pointer) -> None:
             if axis == len(self.outer):
-                call(code, self.sheet, _StagingCall(source, scratch, spans[-2], spans[-1], channel_pitch, cell))
+                call(code, self.sheet, _StagingCall(source, scratch, spans[-2], spans[-1], channels, cell))
                 return
-            for inner in _each_real_cell(code, spans[axis], self.outer[axis], source, scratch, pitches[axis]):
+            padding = self.factors.padding(code, channels.zero_point, self.outer[axis].padding_value)
+            for inner in _each_real_cell(code, spans[axis], self.outer[axis], source, scratch, pitches[axis], padding):
                 descend(axis + 1, *inner)
 
         descend(0, source, scratch)
@@ -263,7 +301,7 @@ def patch_pitches(spans: Sequence[Span], cell_pitch: Index) -> list[Index]:
 
 
 def _each_real_cell(
-    code: Builder, span: Span, kind: SpanKind, source: Pointer, scratch: Pointer, scratch_pitch: Index
+    code: Builder, span: Span, kind: SpanKind, source: Pointer, scratch: Pointer, scratch_pitch: Index, padding: Value
 ) -> Iterator[tuple[Pointer, Pointer]]:
     """Loop over a span. Give the places of each cell that has a source, and fill those that are constant padding."""
     for piece in code.each(0, span.pieces if kind.may_have_pieces else 1):
@@ -277,11 +315,11 @@ def _each_real_cell(
                 if is_real:
                     yield source + position * span.pitch, place
                 elif kind.reads_padding:
-                    fill(code, place, scratch_pitch, kind.padding_value)
+                    fill(code, place, scratch_pitch, padding)
 
 
-def fill(code: Builder, start: Pointer, elements: Index, value: float) -> None:
+def fill(code: Builder, start: Pointer, elements: Index, value: Operand) -> None:
     """It may run on by a vector, into what is written next."""
     lanes = code.target.vector_bytes // start.element.bytes
     with code.loop(0, elements, lanes) as offset:
-        (start + offset).store(constant(code, start.element.by(lanes), value))
+        (start + offset).store(as_value(code, value, start.element.by(lanes)))

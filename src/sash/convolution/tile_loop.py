@@ -24,7 +24,7 @@ from sash.convolution.cells import TaskBlocks
 from sash.convolution.indirection import SPARE_ENTRIES, Loop, list_offsets
 from sash.convolution.microkernel import Microkernel, MicrokernelCall, Run
 from sash.convolution.packing import PackedPitches, PackedTaps, Packing
-from sash.convolution.staging import SPARE_CELLS, CellLayout, Stager, dense_pitches, patch_pitches
+from sash.convolution.staging import SPARE_CELLS, CellLayout, SourceChannels, Stager, dense_pitches, patch_pitches
 from sash.convolution.storing import Offsets, OutputAxis, OutputTile, store_tile
 from sash.convolution.tiling import Footprint, TiledAxis, TiledSizes, TileExtent, read_sizes
 from sash.jit.builder import Builder
@@ -34,7 +34,7 @@ from sash.jit.types import I64, Type
 from sash.jit.values import Index, Value, as_value, divide_up, select
 from sash.runtime.memory import CACHE_LINE
 
-OPERANDS = ("source", "packed", "destination", *EpilogueOperands._fields)
+OPERANDS = ("source", "packed", "destination", "zero_point", *EpilogueOperands._fields)
 
 # One number for each axis. The batch and three spatial axes fill it, and fewer axes take its last entries.
 PerAxis = tuple[Index, Index, Index, Index]
@@ -56,6 +56,8 @@ class FilterBlock(NamedTuple):
 
 
 class ChannelBlock(NamedTuple):
+    """It counts words."""
+
     first: Index
     width: Index
 
@@ -127,7 +129,6 @@ class Indirection(NamedTuple):
 class TileLoop(Kernel):
     """All that differs between layers is a run-time parameter or a routine, so a model compiles this once or twice."""
 
-    source: Type
     accumulator: Type
     source_channels_last: bool
     destination_channels_last: bool
@@ -159,6 +160,7 @@ class TileLoop(Kernel):
 
     may_read_in_place: Index
     may_write_in_place: Index
+    destination_holds_sums: Index  # Otherwise it has another type, and sums that are not complete lie in scratch.
     destination_bytes: Index  # These are the sizes of an element. The residual's is 0 if there is none.
     residual_bytes: Index
 
@@ -175,6 +177,7 @@ class TileLoop(Kernel):
             * element,
             "input_rows": offsets,
             "accumulator_rows": offsets,
+            "destination_rows": offsets,
             "residual_rows": offsets,
             "run_offsets": self.run_count * 8,
         }
@@ -209,7 +212,9 @@ class TileLoopWriter:
         self.sizes, self.axes = read_sizes(code, arguments.sizes, len(loop.footprints))
         regions = loop.regions(self.sizes.most_positions, self.sizes.most_patch_cells)
         self.scratch = carve(arguments.scratch, regions, loop.accumulator)
-        self.source, self.destination = arguments.operands["source"].of(loop.source), arguments.operands["destination"]
+        self.factors, operands = loop.stager.factors, arguments.operands
+        self.source, self.destination = operands["source"].of(self.factors.source), operands["destination"]
+        self.zero_point = self.factors.zero_point(operands)
         self.epilogue_operands = EpilogueOperands.among(code, arguments.operands)
 
     def emit(self) -> None:
@@ -224,7 +229,8 @@ class TileLoopWriter:
             is_staged &= not loop.lanes_hold_groups
             has_begun.set(1)
 
-            indirection = self.indirection(task, reads_in_place, writes_in_place)
+            sums_in_place = writes_in_place & (loop.destination_holds_sums > 0)
+            indirection = self.indirection(task, reads_in_place, sums_in_place)
             rows = self.list_rows(task, indirection, writes_in_place)
             self._list_runs(indirection)
             with code.loop(0, loop.channel_block_count) as number:
@@ -233,7 +239,7 @@ class TileLoopWriter:
                 with code.when(~(reads_in_place | is_staged)):
                     self.stage(task, channels)
                 upcoming = self._upcoming_weights(task, following, number, is_last)
-                places = self._places(task, channels, reads_in_place, writes_in_place)
+                places = self._places(task, channels, reads_in_place, sums_in_place)
                 self._multiply(task, channels, indirection, rows, *places, is_last & writes_in_place, upcoming)
             with code.when(~writes_in_place):
                 self.store(task)
@@ -260,7 +266,7 @@ class TileLoopWriter:
         """The first channel of the source that a block reads, and the width of its cells in scratch."""
         if self.loop.lanes_hold_groups:
             return ChannelBlock(task.filters.first * self.loop.channels, task.filters.width)
-        return ChannelBlock(task.group * self.loop.channels + channels.first, channels.width)
+        return ChannelBlock(task.group * self.loop.channels + channels.first * self.factors.products.k, channels.width)
 
     def _first_filter(self, task: Task) -> Index:
         """The first channel of the destination that the task writes."""
@@ -294,6 +300,8 @@ class TileLoopWriter:
 
         rows = list_rows("input_rows", indirection.input_rows)
         list_rows("accumulator_rows", indirection.accumulator_rows)
+        with code.when(writes_in_place & (loop.destination_holds_sums <= 0)):
+            list_rows("destination_rows", [own.axis.destination_pitch * own.footprint.phases for own in task.tile])
         with code.when(writes_in_place & (loop.residual_bytes > 0)):
             list_rows("residual_rows", [own.axis.residual_pitch * own.footprint.phases for own in task.tile])
         return rows
@@ -317,7 +325,7 @@ class TileLoopWriter:
         return WeightBlock(*_either(is_last, _weight_block(following, channels), _weight_block(task, channels)))
 
     def _places(
-        self, task: Task, channels: ChannelBlock, reads_in_place: Value, writes_in_place: Value
+        self, task: Task, channels: ChannelBlock, reads_in_place: Value, sums_in_place: Value
     ) -> tuple[Pointer, Pointer]:
         """Where the microkernel's input and accumulators start."""
         offsets = (own.span.first * own.axis.source_pitch for own in task.tile)
@@ -326,7 +334,7 @@ class TileLoopWriter:
         input, accumulators = self.staged_places()
         return (
             Pointer(select(reads_in_place, source.address, input.address), input.element),
-            Pointer(select(writes_in_place, destination.address, accumulators.address), input.element),
+            Pointer(select(sums_in_place, destination.address, accumulators.address), input.element),
         )
 
     def _multiply(
@@ -342,13 +350,15 @@ class TileLoopWriter:
     ) -> None:
         loop, code = self.loop, self.code
         packed = self.arguments.operands["packed"].of(loop.accumulator)
-        first_filter, residual = self._first_filter(task), self._output_corner(task).residual
+        first_filter, (_, destination, residual) = self._first_filter(task), self._output_corner(task)
+        step_pitch = loop.patch_plane_pitch * self.factors.products.k
         for chain, own_rows in self._each_chain(task, indirection, rows):
             later = WeightBlock(*_either(chain.next_weights.first > 0, _weight_block(task, channels), upcoming))
             own_input = input + chain.point * indirection.input_point
             own_accumulators = accumulators + chain.point * indirection.accumulator_point
             own_accumulators += _dot(chain.phase, indirection.accumulator_phases)
             own_residual = residual + _dot(chain.phase, [axis.residual_pitch for axis in self.axes])
+            own_destination = destination + _dot(chain.phase, [axis.destination_pitch for axis in self.axes])
             with code.loop(task.filters.first_panel, task.filters.end_panel, loop.panels_a_call) as panel_number:
                 panel = Records(code, PanelRecord, loop.panels)[panel_number]
                 later_panel = later._replace(first_lane=later.first_lane + panel.accumulator_offset)
@@ -363,11 +373,15 @@ class TileLoopWriter:
                     runs=code.pointer(loop.runs, I64) + chain.first_run * len(Run._fields),
                     run_offsets=self.scratch["run_offsets"].of(I64) + chain.first_run,
                     channels=channels.width,
-                    input_pitch=select(channels.width > 1, loop.patch_plane_pitch, indirection.input_taps[-1]),
+                    input_pitch=select(channels.width > 1, step_pitch, indirection.input_taps[-1]),
                     weights_pitch=panel.width,
                     adds=chain.continues + channels.first,
+                    padding=self.factors.padding_word(self.zero_point),
                     finishes=select(applies_epilogue, chain.finishes, 0),
                     first_channel=first_filter + panel.accumulator_offset,
+                    destination=self.destination
+                    + (own_destination + panel.accumulator_offset) * loop.destination_bytes,
+                    destination_rows=self.scratch["destination_rows"],
                     residual_offset=own_residual + panel.accumulator_offset,
                     residual_rows=self.scratch["residual_rows"],
                     operands=self.epilogue_operands,
@@ -379,8 +393,8 @@ class TileLoopWriter:
         """Where the microkernel's input and accumulators lie in scratch."""
         return self.scratch["patch"], self.scratch["accumulators"]
 
-    def indirection(self, task: Task, reads_in_place: Value, writes_in_place: Value) -> Indirection:
-        staged = patch_pitches([own.span for own in task.tile], self.loop.patch_cell_pitch)
+    def indirection(self, task: Task, reads_in_place: Value, sums_in_place: Value) -> Indirection:
+        staged = patch_pitches([own.span for own in task.tile], self.loop.patch_cell_pitch * self.factors.products.k)
         found = Indirection([], [], [], [], [])
         for own, input_pitch, output in zip(task.tile, staged, self._output_axes(task), strict=True):
             together = self.loop.positions_a_row if own is task.tile[-1] else 1
@@ -389,7 +403,7 @@ class TileLoopWriter:
                 reads_in_place, footprint.stride * source_pitch, own.coverage.position_pitch * input_pitch
             )
             tap_pitch = select(reads_in_place, footprint.gap * source_pitch, own.coverage.tap_pitch * input_pitch)
-            output_pitch = select(writes_in_place, output.pitch.destination, output.pitch.scratch)
+            output_pitch = select(sums_in_place, output.pitch.destination, output.pitch.scratch)
             found.rows.append(own.positions // together)
             found.input_rows.append(row_pitch * together)
             found.input_taps.append(tap_pitch)
@@ -398,15 +412,10 @@ class TileLoopWriter:
         return found
 
     def stage(self, task: Task, channels: ChannelBlock) -> None:
-        loop, channel_pitch, (first, width) = (
-            self.loop,
-            self.sizes.source_channel_pitch,
-            self.source_channels(task, channels),
-        )
+        loop, pitch, (first, width) = self.loop, self.sizes.source_channel_pitch, self.source_channels(task, channels)
         cell, spans = CellLayout(width, loop.patch_plane_pitch, loop.patch_cell_pitch), [own.span for own in task.tile]
-        loop.stager.emit(
-            self.code, self.source + first * channel_pitch, channel_pitch, spans, self.scratch["patch"], cell
-        )
+        own = SourceChannels(pitch, loop.channels - channels.first * self.factors.products.k, self.zero_point)
+        loop.stager.emit(self.code, self.source + first * pitch, own, spans, self.scratch["patch"], cell)
 
     def store(self, task: Task) -> None:
         cell = CellLayout(task.filters.width, self.loop.accumulator_plane_pitch, self.loop.accumulator_cell_pitch)

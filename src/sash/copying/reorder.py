@@ -78,7 +78,7 @@ class Reorder(Schedule):
         start: Pointer = arguments.operands["source"].of(self.source) + self._offset("source", cell)
         count = self.lanes if self.reads == "squares" else 1
         vectors = [(start + self.loops[-1].source * lane).load(self.lanes) for lane in range(count)]
-        if self.epilogue.epilogue.changes_values:
+        if self.epilogue.epilogue.changes_values and not self.source.is_integer:
             vectors = [convert(vector, F64 if self.source == F64 else F32) for vector in vectors]
         return transposed(vectors, count) if count > 1 else vectors
 

@@ -1,6 +1,6 @@
 """Conversions between any two element types, float16 and bfloat16 included."""
 
-from sash.jit.types import BF16, F16, F32, U16, U32, Type
+from sash.jit.types import BF16, F16, F32, I32, U16, U32, Type
 from sash.jit.values import Value, maximum, minimum, select
 
 
@@ -40,6 +40,16 @@ def _rounded(value: Value, element: Type) -> Value:
     if digits < _precision(value) - 2:  # with the last bit worth 1, the low bits are the rounded number
         return (clamped + (3 << _precision(value) - 2)).bits_as(Type("int", value.type.bits)).to(element)
     return round_to_even(clamped).to(element)
+
+
+def quantised(value: Value, zero_point: Value, element: Type) -> Value:
+    """Round float32 to the nearest even, add the zero point, which is a float too, and saturate to a byte.
+
+    NaN gives the least byte, as in ONNX Runtime on x86.
+    """
+    low, rounder = -128.0 if element.kind == "int" else 0.0, 1.5 * 2**23
+    clamped = minimum(maximum(value, value.like(low - zero_point)), value.like(low + 255 - zero_point))
+    return ((clamped + rounder).bits_as(I32) + zero_point.to(I32)).to(element)
 
 
 def _native_half(value: Value) -> str:

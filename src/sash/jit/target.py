@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sash.errors import SashError
 from sash.jit.binding import load, lock
-from sash.machine import usable_cpus
+from sash.machine import arm_dot_products, usable_cpus
 
 # Name: bytes in a vector, vector registers.
 SCHEDULES = {"avx512": (64, 32), "avx2": (32, 16), "sse": (16, 16), "neon": (16, 32)}
@@ -32,6 +32,8 @@ class Target:
     triple: str
     cpu: str
     features: str
+    # The target plans for the dot products of these features alone, and writes their expansions in plain instructions.
+    expanded: tuple[str, ...] = ()
 
     # Tiles are cut so that each core has several. That changes no sum's order, so this may follow the host.
     cores: int = min(usable_cpus(), 64)
@@ -53,9 +55,9 @@ class Target:
     memory_bytes_a_cycle: float = 5
 
     @property
-    def instruction_set(self) -> tuple[str, str, str, str]:
+    def instruction_set(self) -> tuple[object, ...]:
         """All that the generators and LLVM read. Targets that agree in it share their code."""
-        return self.name, self.triple, self.cpu, self.features
+        return self.name, self.triple, self.cpu, self.features, self.expanded
 
     @property
     def vector_bytes(self) -> int:
@@ -78,6 +80,18 @@ class Target:
         """Whether a multiply-add is one instruction, and needs no register for the product."""
         return self.is_arm or "+fma" in self.features.split(",")
 
+    def has(self, feature: str) -> bool:
+        """The feature goes by LLVM's name."""
+        return feature in self.expanded if self.expanded else f",+{feature}," in f",{self.features},"
+
+    @property
+    def has_vnni(self) -> bool:
+        return self.has("avx512vnni") or (self.has("avxvnni") and self.vector_bytes <= 32)
+
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        return self.has("avx512bf16") or self.has("bf16")
+
     @property
     def converts_half(self) -> bool:
         return self.is_arm or "+f16c" in self.features
@@ -94,7 +108,9 @@ def host_target(name: str | None = None) -> Target:
         except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them
             features = {}
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
-    if name is None and triple.startswith("x86_64"):
+    if not triple.startswith("x86_64"):
+        features |= dict.fromkeys(arm_dot_products(), True)
+    elif name is None:
         name = "avx512" if features.get("avx512bw") else "avx2" if features.get("avx2") else "sse"
     name = name or "neon"
     withheld = _WITHHELD.get(name, ()) if triple.startswith("x86_64") else ()

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-Kind = Literal["int", "uint", "float", "half", "bfloat", "pointer"]
+Kind = Literal["int", "uint", "float", "half", "bfloat", "llvm bfloat", "pointer"]
 
 
 class Type(NamedTuple):
@@ -40,7 +40,7 @@ class Type(NamedTuple):
 
     def __str__(self) -> str:
         name = {32: "float", 64: "double"}[self.bits] if self.kind == "float" else f"i{self.bits}"
-        name = "ptr" if self.kind == "pointer" else name
+        name = {"pointer": "ptr", "llvm bfloat": "bfloat"}.get(self.kind, name)
         return f"<{self.lanes} x {name}>" if self.lanes else name
 
     @property
@@ -58,6 +58,7 @@ class Type(NamedTuple):
 
 MASK = Type("uint", 1)
 U8, U16, U32, U64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
-I16, I32, I64 = (Type("int", bits) for bits in (16, 32, 64))
+I8, I16, I32, I64 = (Type("int", bits) for bits in (8, 16, 32, 64))
 F16, BF16, F32, F64 = Type("half", 16), Type("bfloat", 16), Type("float", 32), Type("float", 64)
+LLVM_BFLOAT = Type("llvm bfloat", 16)  # Only intrinsics see it. Elsewhere LLVM would call a library to convert it.
 POINTER = Type("pointer", 64)

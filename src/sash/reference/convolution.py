@@ -1,4 +1,4 @@
-"""The three contractions of convolution, in float64, on arrays in the order that `Convolution` describes.
+"""The three contractions of convolution, in float64 or int64, on arrays in the order that `Convolution` describes.
 
 Each tap visits only the cells that it reaches, so empty padding contributes nothing, even under an infinite weight.
 """
@@ -14,7 +14,7 @@ from sash.geometry.axes import Axis, inside
 from sash.geometry.borders import Border
 from sash.problems import Array, Convolution
 from sash.reference.borders import border_widths, folded, with_borders
-from sash.reference.epilogue import apply_epilogue
+from sash.reference.epilogue import apply_epilogue, apply_to_integers
 
 Selector = tuple[EllipsisType | slice | int, ...]
 
@@ -32,15 +32,19 @@ def convolve(op: Arranged, problem: Convolution, x: Array, weight: Array, bias: 
     """The whole operation, in its framework's layouts and rounded once to its type."""
     contract = transposed if problem.transposed else forward
     result = contract(problem, op.to_canonical(x, problem), op.canonical_weight(weight, problem))
-    result = apply_epilogue(problem.epilogue, result, {} if bias is None else {"bias": bias})
+    operands = {} if bias is None else {"bias": bias}
+    if result.dtype.kind == "i":
+        result = apply_to_integers(problem.epilogue, result, operands, problem.types.destination)
+    else:
+        result = apply_epilogue(problem.epilogue, result, operands)
     return op.from_canonical(result.astype(problem.types.destination), x.ndim)
 
 
 @np.errstate(all="ignore")
 def forward(problem: Convolution, image: Array, weight: Array) -> Array:
-    problem, image = _padded(problem), with_borders(np.asarray(image, np.float64), _bordered_axes(problem))
-    image, weight = _grouped(problem, image), np.asarray(weight, np.float64)
-    features = _grouped(problem, np.zeros(problem.features_shape))
+    problem, image = _padded(problem), with_borders(np.asarray(image, _wide(problem)), _bordered_axes(problem))
+    image, weight = _grouped(problem, image), np.asarray(weight, _wide(problem))
+    features = _grouped(problem, np.zeros(problem.features_shape, _wide(problem)))
     for tap, cells, outputs in _taps(problem):
         features[outputs] += np.einsum("ngc...,gfc->ngf...", image[cells], weight[tap])
     return features.reshape(problem.features_shape)
@@ -49,8 +53,8 @@ def forward(problem: Convolution, image: Array, weight: Array) -> Array:
 @np.errstate(all="ignore")
 def transposed(problem: Convolution, features: Array, weight: Array) -> Array:
     problem, axes = _padded(problem), _bordered_axes(problem)
-    features, weight = _grouped(problem, features), np.asarray(weight, np.float64)
-    image = _grouped(problem, np.zeros(problem.image_shape))
+    features, weight = _grouped(problem, features), np.asarray(weight, _wide(problem))
+    image = _grouped(problem, np.zeros(problem.image_shape, _wide(problem)))
     for tap, cells, outputs in _taps(problem):
         image[cells] += np.einsum("ngf...,gfc->ngc...", features[outputs], weight[tap])
     return folded(image.reshape(problem.image_shape), axes)
@@ -84,10 +88,16 @@ def _padded(problem: Convolution) -> Convolution:
     return replace(problem, windows=tuple(windows))
 
 
+def _wide(problem: Convolution) -> type:
+    return np.int64 if problem.types.accumulator.kind == "i" else np.float64
+
+
 def _grouped(problem: Convolution, array: Array) -> Array:
-    """As float64, with the channels split by group."""
+    """In the wide type, with the channels split by group."""
     batch, channels, *sizes = array.shape
-    return np.ascontiguousarray(array, np.float64).reshape(batch, problem.groups, channels // problem.groups, *sizes)
+    return np.ascontiguousarray(array, _wide(problem)).reshape(
+        batch, problem.groups, channels // problem.groups, *sizes
+    )
 
 
 def _taps(problem: Convolution) -> Iterator[tuple[Selector, Selector, Selector]]:

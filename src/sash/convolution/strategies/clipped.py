@@ -42,9 +42,9 @@ def candidates(contraction: Contraction, blocking: Blocking, target: Target) -> 
     axes = contraction.axes
     if any(axis.border or axis.kernel > _MOST_TAPS for axis in axes) or all(axis.kernel == 1 for axis in axes):
         return []
-    if blocking.lanes_hold == "filters" and contraction.channels >= _FEWEST_CHANNELS:
+    if blocking.lanes_hold == "filters" and contraction.words >= _FEWEST_CHANNELS:
         return [ClippedStrategy(contraction, blocking, target, len(axes))]
-    if axes[-1].kernel * contraction.channels < _FEWEST_CHANNELS or len(axes) <= 2:
+    if axes[-1].kernel * contraction.words < _FEWEST_CHANNELS or len(axes) <= 2:
         return []
     heights = sliding_rows(contraction, target) if blocking.lanes_hold == "groups" else []
     sliding = [ClippedSlidingStrategy(contraction, blocking, target, rows) for rows in heights]

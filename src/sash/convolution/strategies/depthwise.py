@@ -21,13 +21,13 @@ from sash.codegen.sizes import balanced, power_of_two_below
 from sash.codegen.vectors import Vectors, in_order
 from sash.convolution.blocking import Blocking, Panel
 from sash.convolution.contraction import AxisSizes, AxisTaps, Contraction, ImageSizes
+from sash.convolution.factors import Factors
 from sash.convolution.microkernel import LONGEST_CHAIN, Accumulators
 from sash.convolution.packing import Packing
 from sash.convolution.strategies.base import Strategy
 from sash.geometry.axes import Axis, ceil_div
 from sash.geometry.borders import Border
 from sash.jit.builder import Builder, Chunk, Variable
-from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
 from sash.jit.types import Type
@@ -136,11 +136,12 @@ class DepthwiseStrategy(Strategy):
         # A small plane has too few rows for many cores, so its channels are shared out too.
         tasks = prod(own.outputs for _, own in pairs[:-2]) * ceil_div(pairs[-2][1].outputs, rows)
         panels = ceil_div(ceil_div(depth, self._width), ceil_div(_TASKS_A_CORE * self.target.cores, tasks))
-        types, task = (contraction.source, contraction.accumulator, contraction.epilogue), map(RunTime, (rows, panels))
+        types, task = (Factors.of(contraction), contraction.epilogue), map(RunTime, (rows, panels))
         return DepthwiseKernel(*types, found[1], depth, self._width, tuple(axes), found[0], *task)
 
     def step(self, sizes: ImageSizes, operands: Mapping[str, Operand]) -> Step:
         names = "source", "packed", "destination", *self.contraction.epilogue.epilogue.operands
+        names += ("zero_point",) * self.contraction.has_zero_point
         return self.schedule(sizes).step({name: operands[name] for name in names}, self.target, self.cycles(sizes))
 
 
@@ -168,6 +169,7 @@ class _OutputRow(NamedTuple):
 
     code: Builder
     source: Pointer  # This is the start of the row's plane, or with channels last of its image.
+    zero_point: Index
     weights: Pointer
     destination: Pointer
     residual_offset: Index
@@ -186,8 +188,7 @@ class _Sum(NamedTuple):
 
 @dataclass(frozen=True)
 class DepthwiseKernel(Schedule):
-    source: Type
-    accumulator: Type
+    factors: Factors
     epilogue: TypedEpilogue
     lanes: int
     depth: int  # This is the number of channels if they come last, and otherwise 1.
@@ -197,12 +198,20 @@ class DepthwiseKernel(Schedule):
     rows_a_task: Index
     panels_a_task: Index
 
+    @property
+    def accumulator(self) -> Type:
+        return self.factors.products.accumulator
+
     def tasks(self) -> Sequence[Index]:
         *outer, down, _ = (axis.outputs for axis in self.axes)
         return *outer, divide_up(down, self.rows_a_task), self.row.segments, divide_up(self._panels, self.panels_a_task)
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
-        source, packed = arguments.operands["source"].of(self.source), arguments.operands["packed"].of(self.accumulator)
+        source, zero_point = (
+            arguments.operands["source"].of(self.factors.source),
+            self.factors.zero_point(arguments.operands),
+        )
+        packed = arguments.operands["packed"].of(self.accumulator)
         destination = arguments.operands["destination"].of(self.epilogue.destination)
         operands = EpilogueOperands.among(code, arguments.operands)
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (sample, plane, *above, part, segment, share):
@@ -213,7 +222,7 @@ class DepthwiseKernel(Schedule):
             ) as down:
                 place = [sample, plane, *above, down]
                 outputs = destination + self._offset(1, place), self._offset(2, place)
-                row = _OutputRow(code, image, weights, *outputs, operands, plane, place[2:], panels)
+                row = _OutputRow(code, image, zero_point, weights, *outputs, operands, plane, place[2:], panels)
                 for block, columns in self.row.each_block(code, segment):
                     (self._along_row if self.width == 1 else self._across_channels)(row, block, columns)
 
@@ -259,8 +268,8 @@ class DepthwiseKernel(Schedule):
         wrapped = cell + inward * across.size
         return {"reflect": mirrored, "symmetric": mirrored - inward, "edge": edge, "wrap": wrapped}[across.border.mode]
 
-    def _read(self, cells: Pointer, offset: Index, lanes: int) -> Value:
-        return convert((cells + offset).load(lanes), self.accumulator)
+    def _read(self, row: _OutputRow, cells: Pointer, lanes: int) -> Value:
+        return self.factors.made_from(cells.load(lanes), row.zero_point)
 
     def _write(self, row: _OutputRow, sums: Sequence[_Sum]) -> None:
         _, destination_pitch, residual_pitch = self.axes[-1].pitches
@@ -278,14 +287,19 @@ class DepthwiseKernel(Schedule):
         reach = (block.outputs - 1) * across.stride + (across.kernel - 1) * across.dilation + 1
         # A long chain is split in two, since the CPU cannot look far enough ahead to overlap it with the next block's.
         chains = 1 + (self._taps > 9 and len(chunks) < code.target.fma_chains - 2)
-        totals = Accumulators(code, self.accumulator, len(chunks) * chains, 1, lanes)
+        totals = Accumulators(code, self.factors.products, len(chunks) * chains, 1, lanes)
         # A load as wide as a cache line nearly always spans two, so neighbouring taps shuffle the same loads instead.
-        shuffles = lanes * self.source.bytes == CACHE_LINE and 2 * across.dilation <= lanes
+        shuffles = lanes * self.factors.source.bytes == CACHE_LINE and 2 * across.dilation <= lanes
         with self._each_input_row(row, columns.start) as (cells, weights):
             outside = {cell: self._real_cell(block, cell) for cell in [*range(block.low), *range(block.high, reach)]}
-            border = {cell: self._read(cells, real, 0) for cell, real in outside.items() if real is not None}
+            border = {cell: self._read(row, cells + real, 0) for cell, real in outside.items() if real is not None}
             own = _BorderedCells(
-                lambda at: (self._read(cells, at, lanes),), (zero,), block.low, block.high, block.low, border=border
+                lambda at: (self._read(row, cells + at, lanes),),
+                (zero,),
+                block.low,
+                block.high,
+                block.low,
+                border=border,
             )
             for tap in range(across.kernel):
                 weight = (weights + tap).load()
@@ -315,7 +329,7 @@ class DepthwiseKernel(Schedule):
         with code.loop(*row.panels) as panel:
             channels = tile(panel, self.width, depth)
             totals = {
-                lane: Accumulators(code, self.accumulator, block.outputs, 1, lanes)
+                lane: Accumulators(code, self.factors.products, block.outputs, 1, lanes)
                 for lane in range(0, self.width, lanes)
             }
             with self._each_input_row(row, columns.start) as (cells, weights):
@@ -325,7 +339,7 @@ class DepthwiseKernel(Schedule):
                     for cell, output, tap in uses:  # LLVM merges the loads of one cell.
                         if (place := real[cell]) is not None:
                             own.add_products(
-                                output, self._read(cells, place * across.pitches[0] + lane, lanes), [taps[tap]]
+                                output, self._read(row, cells + (place * across.pitches[0] + lane), lanes), [taps[tap]]
                             )
             sums = []
             for output in range(block.outputs):

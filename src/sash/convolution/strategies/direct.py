@@ -12,6 +12,7 @@ from sash.codegen.sizes import balanced
 from sash.convolution.blocking import Blocking, filters_in_lanes, longest_chain
 from sash.convolution.cells import MOST_FILTERS, Cells, TaskBlocks, task_blocks
 from sash.convolution.contraction import AxisTaps, Contraction, ImageSizes, Tap
+from sash.convolution.factors import Factors
 from sash.convolution.indirection import ListOffsets
 from sash.convolution.microkernel import LONGEST_CHAIN, USUAL_ROWS, Microkernel, Run, register_tiles, steps_unrolled
 from sash.convolution.packing import PackedTaps, Packing
@@ -173,6 +174,7 @@ class DirectStrategy(Strategy):
         is_bound_by_loads = vectors == 1
         calls *= blocking.looped_groups * len(blocking.panels) * len(blocking.channel_blocks) // self.panels_a_call
         arithmetic = self.weight_vectors * (target.load_bound_fma_cycles if is_bound_by_loads else target.fma_cycles)
+        arithmetic *= self.contraction.products.cycles(target)
         runs = self.weight_vectors / vectors / self.steps_a_run
         return arithmetic + (runs * self.starting_a_run + calls * target.register_tile_cycles) / USUAL_ROWS
 
@@ -243,7 +245,7 @@ class DirectStrategy(Strategy):
     @property
     def may_read_in_place(self) -> bool:
         contraction = self.contraction
-        is_ready = contraction.source_channels_last and contraction.source == contraction.accumulator
+        is_ready = contraction.source_channels_last and Factors.of(contraction).are_the_source
         return is_ready and self.blocking.lanes_hold in ("filters", "channels") and self.taps_a_run() == 1
 
     @property
@@ -254,21 +256,21 @@ class DirectStrategy(Strategy):
     @property
     def may_write_in_place(self) -> bool:
         contraction = self.contraction
-        epilogue, destination = contraction.epilogue.epilogue, contraction.epilogue.destination
+        epilogue = contraction.epilogue.epilogue
         is_light = not epilogue.activation or epilogue.activation.name in _LIGHT_ACTIVATIONS
         fills_its_lanes = self.blocking.lanes_hold == "filters" and contraction.filters % self.blocking.lanes == 0
-        holds_sums = contraction.destination_channels_last and destination == contraction.accumulator
-        return holds_sums and is_light and fills_its_lanes and not epilogue.accumulate
+        return contraction.destination_channels_last and is_light and fills_its_lanes and not epilogue.accumulate
 
     def microkernel(self, width: int) -> Microkernel:
         """The microkernel for panels of this width."""
-        lanes, epilogue = self.blocking.lanes, self.contraction.epilogue
-        own_epilogue = epilogue if self.may_write_in_place and epilogue.epilogue.changes_values else None
-        tile = register_tiles(self.target, lanes)[max(width // lanes, 1)]
-        hold, unroll = self.blocking.lanes_hold, steps_unrolled(self.target)
+        lanes, products, epilogue = self.blocking.lanes, self.contraction.products, self.contraction.epilogue
+        changes_sums = epilogue.epilogue.changes_values or epilogue.destination != products.accumulator
+        own_epilogue = epilogue if self.may_write_in_place and changes_sums else None
+        tile = register_tiles(products, self.target, lanes)[max(width // lanes, 1)]
+        hold, unroll = self.blocking.lanes_hold, steps_unrolled(products, self.target)
         has_remainder = any(len(block) % unroll for block in self.blocking.channel_blocks)
         return Microkernel(
-            self.contraction.accumulator,
+            products,
             tile,
             hold,
             strided=hold == "groups" or (self.taps_a_run() > 1 and not self._taps_are_adjacent),
@@ -287,7 +289,6 @@ class DirectStrategy(Strategy):
         filter_blocks = [FilterBlock(lanes.start, len(lanes), own.start, own.stop) for lanes, own in blocks.blocks]
         storing = blocks.output.transfer(element, target, channels_last=contraction.destination_channels_last)
         return TileLoop(
-            source=contraction.source,
             accumulator=element,
             source_channels_last=contraction.source_channels_last,
             destination_channels_last=contraction.destination_channels_last,
@@ -316,10 +317,11 @@ class DirectStrategy(Strategy):
             phases=self.cells_a_position[1],
             may_read_in_place=int(self.may_read_in_place),
             may_write_in_place=int(self.may_write_in_place),
+            destination_holds_sums=int(epilogue.destination == element),
             destination_bytes=epilogue.destination.bytes,
             residual_bytes=epilogue.operand_types[-1].bytes if epilogue.epilogue.residual else 0,
             stager=blocks.input.stager(
-                contraction.source, element, self.span_kinds(), target, channels_last=contraction.source_channels_last
+                Factors.of(contraction), self.span_kinds(), target, channels_last=contraction.source_channels_last
             ),
             store_sheet=link(StoreSheet(storing, epilogue), target),
             lister=link(ListOffsets(), target),

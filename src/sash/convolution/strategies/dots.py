@@ -52,7 +52,7 @@ class DotsStrategy(DirectStrategy):
 
     def __init__(self, contraction: Contraction, blocking: Blocking, target: Target) -> None:
         super().__init__(contraction, blocking, target)
-        tiles, last = register_tiles(target, blocking.lanes), contraction.axes[-1]
+        tiles, last = register_tiles(contraction.products, target, blocking.lanes), contraction.axes[-1]
         # So many neighbouring phases have neighbouring taps, which read the same cells.
         alike = gcd(last.phases, last.stride, last.kernel, last.left) if last.transposed and last.dilation == 1 else 1
         filters, phases = (max(count for count in tiles if own % count == 0) for own in (contraction.filters, alike))
@@ -80,7 +80,7 @@ class DotsStrategy(DirectStrategy):
     def microkernel(self, width: int) -> Microkernel:
         pitches = (-1, self.blocks().output.pitch) if self._phases_a_call > 1 else (self.packing.taps, 1)
         return DotsMicrokernel(
-            self.contraction.accumulator,
+            self.contraction.products,
             self._tile,
             "channels",
             has_remainder=self.contraction.channels % self.blocking.lanes > 0,
@@ -116,7 +116,7 @@ class DotsMicrokernel(Microkernel):
             step(channel, lambda vector: vector)
         if self.has_remainder:  # The last vector is moved back. Both factors are cleared, since either may be infinite.
             is_fresh = code.between(code.iota(lanes), steady - last, lanes)
-            step(last, lambda vector: select(is_fresh, vector, 0.0))
+            step(last, lambda vector: select(is_fresh, vector, 0))
 
     def store(self, code: Builder, call: MicrokernelCall, accumulators: Accumulators, first: Index) -> None:
         """Every load comes before any store, because a tile that passes the last row has that row again."""

@@ -58,7 +58,7 @@ class GroupsStrategy(DirectStrategy):
 
     def __init__(self, contraction: Contraction, blocking: Blocking, target: Target) -> None:
         super().__init__(contraction, blocking, target)
-        self._tiles = register_tiles(target, blocking.lanes)
+        self._tiles = register_tiles(contraction.products, target, blocking.lanes)
         self.panels_a_call = max(count for count in self._tiles if contraction.filters % count == 0)
 
     def microkernel(self, width: int) -> Microkernel:
@@ -91,7 +91,7 @@ class SlidingStrategy(DirectStrategy):
             for channel in range(self.contraction.channels)
         )
         tile, row_pitch = RegisterTile(self._rows, 1, width), known(coverage.position_pitch) * cells.pitch
-        return SlidingMicrokernel(self.contraction.accumulator, tile, "groups", row_pitch=row_pitch, steps=steps)
+        return SlidingMicrokernel(self.contraction.products, tile, "groups", row_pitch=row_pitch, steps=steps)
 
 
 @dataclass(frozen=True)

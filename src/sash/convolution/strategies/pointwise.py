@@ -24,6 +24,7 @@ from sash.geometry.axes import ceil_div
 from sash.jit.builder import Builder, Chunk
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
+from sash.jit.products import Products
 from sash.jit.target import Target
 from sash.jit.types import Type
 from sash.jit.values import Index, divide_up, minimum, select
@@ -39,7 +40,9 @@ def candidates(contraction: Contraction, target: Target) -> list["PointwiseStrat
     channels_last = contraction.source_channels_last or contraction.destination_channels_last
     if channels_last or contraction.groups > 1 or not all(axis.is_pointwise for axis in contraction.axes):
         return []
-    tiles = register_tiles(target, target.vector_bytes // contraction.accumulator.bytes)
+    if contraction.has_zero_point:
+        return []
+    tiles = register_tiles(contraction.products, target, target.vector_bytes // contraction.accumulator.bytes)
     # With 32 registers the tiles of 8 rows are as quick as any, and they share one packing.
     shapes = [own for own in tiles.values() if own.rows == 8 or target.registers < 32 or contraction.filters < 8]
     return [PointwiseStrategy(contraction, own, target) for own in reversed(shapes) if own.rows <= contraction.filters]
@@ -174,7 +177,7 @@ class Pointwise(Kernel):
                 (sliver + (channel * pitch + offset)).prefetch(level=2)
 
     def _zeros(self, code: Builder) -> Accumulators:
-        return Accumulators(code, self.accumulator, self.tile.rows, self.tile.vectors, self.tile.lanes)
+        return Accumulators(code, Products.plain(self.accumulator), self.tile.rows, self.tile.vectors, self.tile.lanes)
 
     def _multiply(self, code: Builder, product: _Product, copies: Index) -> Accumulators:
         if self.chain is None:
@@ -188,7 +191,7 @@ class Pointwise(Kernel):
         return totals
 
     def _sum(self, code: Builder, product: _Product, copies: Index, start: Index, stop: Index) -> Accumulators:
-        totals, unroll = self._zeros(code), steps_unrolled(code.target)
+        totals, unroll = self._zeros(code), steps_unrolled(Products.plain(self.accumulator), code.target)
         copied_to = select(copies, stop, start)
         steady = copied_to + (stop - copied_to) // unroll * unroll
         loops = [(product, 1, start, copied_to), (product._replace(source=None), unroll, copied_to, steady)]

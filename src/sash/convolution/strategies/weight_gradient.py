@@ -5,9 +5,12 @@ packed weights. The sums come out in the order of packed weights.
 
 The tiles are dealt into *slabs*, each with sums of its own, which are added up in order afterwards. The tiles and the
 slabs depend on the sizes alone, so the bits depend neither on the threads nor on the machine's cores.
+
+With bfloat16's dot product, a word holds two neighbouring positions of a row. Both arrays are staged as float32, and
+each element then takes its neighbour into its lower half, which was zero. So no pitch changes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
@@ -20,17 +23,19 @@ from sash.codegen.schedule import Arguments, Kernel, call, known, link
 from sash.convolution.blocking import Blocking, filters_in_lanes, groups_in_lanes, has_thin_groups
 from sash.convolution.cells import task_blocks
 from sash.convolution.contraction import Contraction, ImageSizes
+from sash.convolution.factors import Factors
 from sash.convolution.indirection import SPARE_ENTRIES, ListOffsets, Loop, list_offsets
-from sash.convolution.microkernel import Microkernel, MicrokernelCall, Run, register_tiles
+from sash.convolution.microkernel import Accumulators, Microkernel, MicrokernelCall, Run, Upcoming, register_tiles
 from sash.convolution.packing import PackedPitches, Packing, unpack_step
-from sash.convolution.staging import SPARE_CELLS, CellLayout, Span, SpanKind, Stager, patch_pitches
+from sash.convolution.staging import SPARE_CELLS, CellLayout, SourceChannels, Span, SpanKind, Stager, patch_pitches
 from sash.convolution.tile_loop import ChannelBlock, FilterBlock, PanelRecord, carve, panel_table, scratch_bytes
 from sash.convolution.tiling import Footprint, TileExtent, Tiler, footprints_of, read_sizes
 from sash.geometry.axes import ceil_div
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
+from sash.jit.products import BFLOAT_PAIRS, FEWEST_LANES
 from sash.jit.target import Target
-from sash.jit.types import Type
+from sash.jit.types import BF16, U32, Type
 from sash.jit.values import Index, as_value
 from sash.runtime.lazy import cached_property
 from sash.runtime.steps import Buffer, Operand, Step
@@ -68,13 +73,21 @@ class WeightGradientStrategy:
         fitting = target.l2_bytes // 2 // ((staged * blocks.input.pitch + blocks.output.pitch) * element)
         self._most_positions = min(max(fitting, 1), _MOST_POSITIONS)
         self._tasks_a_slab = blocking.looped_groups * len(blocks.blocks) * len(blocking.channel_blocks)
-        self._position_cycles = (
-            self.packing.layout.shape[0] / blocking.lanes * target.fma_cycles + self._tasks_a_slab * 10
+        self._is_paired = (
+            contraction.source == contraction.epilogue.destination == contraction.factors == BF16
+            and target.multiplies_bfloat16
+            and blocking.lanes_hold == "filters"
+            and blocking.lanes >= FEWEST_LANES
         )
+        vectors = self.packing.layout.shape[0] / blocking.lanes / (1 + self._is_paired)
+        self._position_cycles = vectors * target.fma_cycles + self._tasks_a_slab * 10
 
     def microkernel(self, width: int) -> Microkernel:
-        tile = register_tiles(self.target, self.blocking.lanes)[width // self.blocking.lanes]
-        return Microkernel(self.contraction.accumulator, tile, self.blocking.lanes_hold, strided=True)
+        kind, products = (
+            (PairedMicrokernel, BFLOAT_PAIRS) if self._is_paired else (Microkernel, self.contraction.products)
+        )
+        tile = register_tiles(self.contraction.products, self.target, self.blocking.lanes)[width // self.blocking.lanes]
+        return kind(products, tile, self.blocking.lanes_hold, strided=True)
 
     @cached_property
     def _linked(self) -> tuple["WeightGradient", Address]:
@@ -86,6 +99,7 @@ class WeightGradientStrategy:
             image=contraction.source,
             features=features,
             accumulator=element,
+            is_paired=self._is_paired,
             lanes_hold_groups=blocking.lanes_hold == "groups",
             footprints=tuple(map(at_run_time, footprints)),
             looped_groups=blocking.looped_groups,
@@ -106,11 +120,10 @@ class WeightGradientStrategy:
             features_plane_pitch=blocks.output.plane_pitch,
             features_cell_pitch=blocks.output.pitch,
             image_stager=blocks.input.stager(
-                contraction.source, element, kinds, target, channels_last=contraction.source_channels_last
+                Factors.of(contraction), kinds, target, channels_last=contraction.source_channels_last
             ),
             features_stager=blocks.output.stager(
-                features,
-                element,
+                Factors(features, contraction.products),
                 [SpanKind()] * len(kinds),
                 target,
                 channels_last=contraction.destination_channels_last,
@@ -149,6 +162,7 @@ class WeightGradient(Kernel):
     image: Type
     features: Type
     accumulator: Type
+    is_paired: bool
     lanes_hold_groups: bool
     footprints: tuple[Footprint, ...]
     looped_groups: Index
@@ -219,7 +233,12 @@ class WeightGradient(Kernel):
                     CellLayout(width, self.patch_plane_pitch, self.patch_cell_pitch),
                 )
                 self.image_stager.emit(
-                    code, image + first_channel * pitch, pitch, [own.span for own in tile], scratch["patch"], cell
+                    code,
+                    image + first_channel * pitch,
+                    SourceChannels(pitch),
+                    [own.span for own in tile],
+                    scratch["patch"],
+                    cell,
                 )
                 spans = [
                     Span(own.start, own.positions, 1, 1, 0, own.axis.outputs, own.axis.destination_pitch)
@@ -230,7 +249,7 @@ class WeightGradient(Kernel):
                     CellLayout(filters.width, self.features_plane_pitch, self.features_cell_pitch),
                 )
                 self.features_stager.emit(
-                    code, features + first_filter * pitch, pitch, spans, scratch["features"], cell
+                    code, features + first_filter * pitch, SourceChannels(pitch), spans, scratch["features"], cell
                 )
                 self._multiply(code, scratch, tile, filters, channels, sums, has_begun.get())
                 has_begun.set(1)
@@ -245,10 +264,16 @@ class WeightGradient(Kernel):
         sums: Pointer,
         adds: Index,
     ) -> None:
-        pairs = [*zip(tile, patch_pitches([own.span for own in tile], self.patch_cell_pitch), strict=True)]
+        k, pitches = 1 + self.is_paired, patch_pitches([own.span for own in tile], self.patch_cell_pitch)
+        if self.is_paired:
+            patch, distance = tile[0].coverage, tile[-1].coverage.position_pitch * pitches[-1]
+            _pair_up(code, scratch["patch"], patch.pieces * patch.length * pitches[0], distance)
+            elements = reduce(mul, [own.positions for own in tile], self.features_cell_pitch)
+            _pair_up(code, scratch["features"], elements, self.features_cell_pitch)
+        pairs = [(own, pitch * k) for own, pitch in zip(tile, pitches, strict=True)]
         taps = [Loop(own.footprint.taps, own.coverage.tap_pitch * pitch) for own, pitch in pairs]
         *outer, row = (Loop(own.positions, own.coverage.position_pitch * pitch) for own, pitch in pairs)
-        within_a_cell = Loop(channels.width, self.patch_plane_pitch if self.lanes_hold_groups else 1)
+        within_a_cell = Loop(channels.width, self.patch_plane_pitch if self.lanes_hold_groups else k)
         rows = list_offsets(code, self.lister, scratch["input_rows"], [*taps, within_a_cell])
         runs = list_offsets(code, self.lister, scratch["run_offsets"], outer)
         unused = code.pointer(0)
@@ -269,11 +294,50 @@ class WeightGradient(Kernel):
                 input_pitch=row.pitch,
                 weights_pitch=self.features_cell_pitch,
                 adds=adds,
+                padding=0,
                 finishes=0,
                 first_channel=0,
+                destination=unused,
+                destination_rows=unused,
                 residual_offset=0,
                 residual_rows=unused,
                 operands=EpilogueOperands.among(code, {}),
                 upcoming_weights=unused,
             )
             call(code, panel.microkernel, arguments)
+
+
+def _pair_up(code: Builder, start: Pointer, elements: Index, distance: Index) -> None:
+    """It may run on by a vector, as staging does."""
+    words, lanes = start.of(U32), code.target.vector_bytes // U32.bytes
+    with code.loop(0, elements - distance, lanes) as offset:
+        (words + offset).store((words + offset).load(lanes) | (words + (offset + distance)).load(lanes) >> 16)
+
+
+@dataclass(frozen=True)
+class PairedMicrokernel(Microkernel):
+    """Each step takes two positions. The last of an odd row has a stranger beside it, which may be infinite."""
+
+    def multiply_run(
+        self,
+        code: Builder,
+        call: MicrokernelCall,
+        accumulators: Accumulators,
+        inputs: Sequence[Pointer],
+        run: Run,
+        offset: Index,
+        upcoming: Upcoming,
+    ) -> None:
+        features, lanes = call.weights.of(U32) + run.first_tap * call.channels * call.weights_pitch, self.tile.lanes
+
+        def step(position: Index, kept: int) -> None:
+            own = features + position * call.weights_pitch
+            vectors = [(own + lane).load(lanes) & kept for lane in self.tile.starts]
+            for row, place in enumerate(inputs):
+                word = (place + (offset + position * call.input_pitch)).of(U32).load() & kept
+                accumulators.add_products(row, word, vectors)
+
+        with code.loop(0, call.channels - 1, 2) as position:
+            step(position, -1)
+        with code.when(call.channels % 2 > 0):
+            step(call.channels - 1, -(2**16))

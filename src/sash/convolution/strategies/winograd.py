@@ -64,6 +64,8 @@ def candidates(
     axes = [number for number in range(len(contraction.axes)) if _may_be_transformed(contraction, number)][-2:]
     if not axes or contraction.filters < _FEWEST_FILTERS or not all(all(axis.taps) for axis in contraction.axes):
         return []
+    if contraction.source.is_integer:  # Its fractions would not be exact.
+        return []
     blocking, found = filters_in_lanes(contraction, target, _MOST_CHANNELS), list[WinogradStrategy]()
     # One axis alone saves less, but its weights and its transforms are smaller.
     for count, outputs in product(range(len(axes), 0, -1), _OUTPUT_SIZES):
@@ -334,7 +336,7 @@ class _WinogradWriter(TileLoopWriter):
     def staged_places(self) -> tuple[Pointer, Pointer]:
         return self.scratch["points"], self.scratch["products"]
 
-    def indirection(self, task: Task, reads_in_place: Value, writes_in_place: Value) -> Indirection:
+    def indirection(self, task: Task, reads_in_place: Value, sums_in_place: Value) -> Indirection:
         inputs, products = self._inputs(task), self._products(task)
         read = [*zip(task.tile, dense_pitches(inputs.counts, inputs.pitch), strict=True)]
         written = dense_pitches(products.counts, products.pitch)

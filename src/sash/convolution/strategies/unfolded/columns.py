@@ -24,7 +24,7 @@ _CYCLES_A_CELL, _CYCLES_A_VECTOR, _CYCLES_AN_ELEMENT = 6, 2.5, 1.5
 
 def cycles(problem: Convolution, weights: Layout, target: Target) -> float:
     """Unless a filter lies with its channels last, those are moved one by one."""
-    lanes = target.vector_bytes // weights.dtype.itemsize
+    lanes = target.vector_bytes // problem.types.accumulator.itemsize
     a_channel = _CYCLES_A_VECTOR / lanes if weights.pitches[2] == 1 else _CYCLES_AN_ELEMENT
     cells = problem.batch * prod(axis.outputs * axis.kernel for axis in problem.windows)
     return cells * problem.groups * (_CYCLES_A_CELL + problem.channels * a_channel)
@@ -58,7 +58,9 @@ def column_step(
     else:
         lists = offsets, np.append(0, np.cumsum(cells >= 0)), cells[cells >= 0] * depth
         operands, pitches = {"source": image, "destination": columns}, (in_image, in_columns)
-    most_lanes = target.vector_bytes // weights.dtype.itemsize if weights.pitches[2] == 1 else _MOST_SCATTERED_LANES
+    most_lanes = (
+        target.vector_bytes // problem.types.accumulator.itemsize if weights.pitches[2] == 1 else _MOST_SCATTERED_LANES
+    )
     read, written = ((RunTime(group), 1 if channel == 1 else RunTime(channel)) for group, channel in pitches)
     places, starts, terms = map(table, lists)
     lanes, sizes = (
@@ -66,7 +68,7 @@ def column_step(
         (RunTime(problem.groups), RunTime(problem.channels)),
     )
     schedule = _SumCells(
-        Type.of(weights.dtype), lanes, RunTime(len(lists[0])), *sizes, places, starts, terms, read, written
+        Type.of(problem.types.accumulator), lanes, RunTime(len(lists[0])), *sizes, places, starts, terms, read, written
     )
     return schedule.step(operands, target, cycles(problem, weights, target))
 

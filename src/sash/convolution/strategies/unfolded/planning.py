@@ -23,11 +23,11 @@ def cycles(problem: Convolution, weights: Layout, target: Target) -> float:
     positions = problem.batch * prod([axis.outputs for axis in problem.windows])
     if positions > min(_MOST_POSITIONS, problem.filters) or prod(weights.shape) < _FEWEST_WEIGHTS:
         return inf
-    lanes, length = target.vector_bytes // weights.dtype.itemsize, prod(weights.shape[2:])
+    lanes, length = target.vector_bytes // problem.types.accumulator.itemsize, prod(weights.shape[2:])
     a_filter = Layout(weights.shape[2:], weights.dtype, weights.pitches[2:])
     dense = Layout.dense(a_filter.shape, a_filter.dtype, a_filter.order)
     applies = (
-        weights.dtype == problem.types.accumulator
+        not problem.types.has_zero_point
         and a_filter.has_pitches(dense.pitches)
         and lanes <= length <= lanes * LONGEST_CHAIN
         and positions * length // problem.channels <= _MOST_LINKS
@@ -49,15 +49,15 @@ def _is_pointwise(problem: Convolution) -> bool:
 class _Plan:
     def __init__(self, problem: Convolution, weights: Operand, target: Target) -> None:
         self.problem, self.target, self.steps = problem, target, list[Step]()
-        self._weights, (shape, dtype, pitches) = weights.layout, weights.layout
+        self._weights, (shape, dtype, pitches), self._dtype = weights.layout, weights.layout, problem.types.accumulator
         self._positions = prod(problem.features_shape) // (problem.groups * problem.filters)
         self._length = prod(shape[2:])
         self.weights = weights.viewed(Layout((*shape[:2], self._length), dtype, (*pitches[:2], 1)))
 
     def like(self, array: Operand, *, may_be_itself: bool = True) -> Operand:
-        """The array if it is dense, with its channels last and in the weights' type. Otherwise a buffer that is."""
+        """The array if it is dense, with its channels last and in the sums' type. Otherwise a buffer that is."""
         shape, dtype, _ = array.layout
-        wanted = Layout.dense(shape, self._weights.dtype, order_of(len(shape), channels_last=True))
+        wanted = Layout.dense(shape, self._dtype, order_of(len(shape), channels_last=True))
         will_do = may_be_itself and dtype == wanted.dtype and array.layout.has_pitches(wanted.pitches)
         return array if will_do else Operand.temporary(wanted)
 
@@ -68,9 +68,7 @@ class _Plan:
 
     def _by_group(self, array: Operand, length: int) -> Operand:
         groups = self.problem.groups
-        return array.viewed(
-            Layout((groups, self._positions, length), self._weights.dtype, (length, groups * length, 1))
-        )
+        return array.viewed(Layout((groups, self._positions, length), self._dtype, (length, groups * length, 1)))
 
     def features(self, array: Operand) -> Operand:
         return self._by_group(array, self.problem.filters)
@@ -80,7 +78,7 @@ class _Plan:
         if _is_pointwise(self.problem):
             return self._by_group(image, self._length), []
         shape = self._positions, self.problem.groups, self._length
-        own = Operand.temporary(Layout.dense(shape, self._weights.dtype))
+        own = Operand.temporary(Layout.dense(shape, self._dtype))
         step = columns.column_step(self.problem, self._weights, image, own, self.target, folds=folds)
         return self._by_group(own, self._length), [step]
 

@@ -10,7 +10,9 @@ from sash.codegen.sizes import power_of_two_below
 from sash.codegen.vectors import lane_sums
 from sash.convolution.microkernel import LONGEST_CHAIN, Accumulators
 from sash.jit.builder import Builder
+from sash.jit.convert import convert
 from sash.jit.memory import Pointer
+from sash.jit.products import Products
 from sash.jit.target import Target
 from sash.jit.types import Type
 from sash.jit.values import Index, Value, divide_up, minimum, select
@@ -45,6 +47,7 @@ def _tile_rows(rows: int, target: Target) -> int:
 @dataclass(frozen=True)
 class _Product(Schedule):
     element: Type
+    types: tuple[Type, ...]  # The weights, or their gradient, may be narrower than the sums.
     lanes: int
     height: int  # A register tile has so many rows,
     breadth: int  # and so many accumulators in each.
@@ -52,8 +55,14 @@ class _Product(Schedule):
     pitches: tuple[tuple[Index, ...], ...]  # Each operand has one for the groups, its rows and its columns.
 
     def matrices(self, arguments: Arguments, group: Index) -> list[Pointer]:
-        pairs = zip(arguments.operands.values(), self.pitches, strict=True)
-        return [start.of(self.element) + group * pitches[0] for start, pitches in pairs]
+        triples = zip(arguments.operands.values(), self.types, self.pitches, strict=True)
+        return [start.of(own) + group * pitches[0] for start, own, pitches in triples]
+
+    def read(self, place: Pointer) -> Value:
+        return convert(place.load(self.lanes), self.element)
+
+    def zeros(self, code: Builder) -> Accumulators:
+        return Accumulators(code, Products.plain(self.element), self.height, self.breadth, self.lanes)
 
 
 def _step(
@@ -61,7 +70,15 @@ def _step(
 ) -> Step:
     element, height = Type.of(operands[0].layout.dtype), _tile_rows(shapes.rows, target)
     pitches = tuple([tuple(map(RunTime, own.layout.pitches)) for own in operands])
-    schedule = kind(element, lanes, height, breadth, tuple(map(RunTime, shapes)), pitches)
+    schedule = kind(
+        element,
+        tuple([Type.of(own.layout.dtype) for own in operands]),
+        lanes,
+        height,
+        breadth,
+        tuple(map(RunTime, shapes)),
+        pitches,
+    )
     moving = sum(own.layout.size for own in operands) / target.l2_bytes_a_cycle
     named = dict(zip(("left", "right", "result"), operands, strict=True))
     return schedule.step(named, target, shapes.cycles(lanes, target) + moving)
@@ -97,22 +114,19 @@ class _TimesTransposed(_Product):
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (group, across):
             (left, right, result), column = self.matrices(arguments, group), tile(across, self.breadth, columns).start
             with code.loop(0, divide_up(rows, self.height)) as down:
-                first, totals = tile(down, self.height, rows).start, self._zeros(code)
+                first, totals = tile(down, self.height, rows).start, self.zeros(code)
                 lefts = [left + (first + row) * left_pitch for row in range(self.height)]
                 rights = [right + (column + own) * right_pitch for own in range(self.breadth)]
                 steady = terms // lanes * lanes
                 with code.loop(0, steady, lanes) as term:
-                    self._add(totals, *([(own + term).load(lanes) for own in side] for side in (lefts, rights)))
+                    self._add(totals, *([self.read(own + term) for own in side] for side in (lefts, rights)))
                 with code.when(steady < terms):  # The last vector is moved back, and its repeated lanes are cleared.
                     is_fresh = code.between(code.iota(lanes), steady - (terms - lanes), lanes)
-                    last = ([(own + (terms - lanes)).load(lanes) for own in side] for side in (lefts, rights))
+                    last = ([self.read(own + (terms - lanes)) for own in side] for side in (lefts, rights))
                     self._add(totals, *([select(is_fresh, own, 0.0) for own in side] for side in last))
                 for number, total in enumerate(lane_sums([own.get() for row in totals.rows for own in row])):
                     row, own = divmod(number, self.breadth)
                     (result + ((first + row) * result_pitch + column + own)).store(total)
-
-    def _zeros(self, code: Builder) -> Accumulators:
-        return Accumulators(code, self.element, self.height, self.breadth, self.lanes)
 
     def _add(self, totals: Accumulators, lefts: Sequence[Value], rights: Sequence[Value]) -> None:
         for row, vector in enumerate(lefts):
@@ -145,15 +159,15 @@ class _Times(_Product):
             first = tile(select(is_by_strips, inner, outer), self.height, rows).start
             column = tile(select(is_by_strips, outer, inner), width, columns).start
             lefts = [left + (first + row) * left_pitch for row in range(self.height)]
-            totals = Accumulators(code, self.element, self.height, self.breadth, lanes)
+            totals = self.zeros(code)
             with code.loop(0, terms, LONGEST_CHAIN) as start:
-                sums = Accumulators(code, self.element, self.height, self.breadth, lanes)
+                sums = self.zeros(code)
                 with code.loop(start, minimum(start + LONGEST_CHAIN, terms)) as term:
                     strip = right + (term * right_pitch + column)
                     # The rows lie pages apart, so the hardware would not fetch the next strip.
-                    for ahead in range(width, 2 * width, CACHE_LINE // self.element.bytes):
+                    for ahead in range(width, 2 * width, CACHE_LINE // strip.element.bytes):
                         (strip + ahead).prefetch(level=2)
-                    vectors = [(strip + lane).load(lanes) for lane in range(0, width, lanes)]
+                    vectors = [self.read(strip + lane) for lane in range(0, width, lanes)]
                     for row, own in enumerate(lefts):
                         sums.add_products(row, (own + term * term_pitch).load(), vectors)
                 for own_totals, own_sums in zip(totals.rows, sums.rows, strict=True):
@@ -161,4 +175,5 @@ class _Times(_Product):
                         total.set(total.get() + part.get())
             for row, own_totals in enumerate(totals.rows):
                 for number, total in enumerate(own_totals):
-                    (result + ((first + row) * result_pitch + column + number * lanes)).store(total.get())
+                    place = result + ((first + row) * result_pitch + column + number * lanes)
+                    place.store(convert(total.get(), place.element))
