@@ -10,9 +10,9 @@ from sash.dialects import onnx as dialect
 from sash.errors import SashError
 from sash.ops.operation import Operation
 
-WINDOW_OPS = frozenset(dialect.__all__)
 DEFAULT_DOMAINS = ("", "ai.onnx")
 INTEGER_CONVOLUTIONS = {"ConvInteger": 1, "QLinearConv": 3}  # Each comes with the place of its weight among the inputs.
+WINDOW_OPS = frozenset(dialect.__all__) - INTEGER_CONVOLUTIONS.keys()
 _ANY_TYPE = set(AttributeProto.AttributeType.values()) - {AttributeProto.UNDEFINED}
 _SLIDING = re.compile(r"^(?!.*Global).*(Conv(?![a-z])|Pool)")
 
@@ -74,9 +74,9 @@ def has_indices(node: NodeProto) -> bool:
 
 def operation_of(node: NodeProto) -> Operation:
     """Call the result on the node's inputs. A MaxPool with a second output returns the indices too."""
-    if not is_window(node):
+    if not is_window(node) and not is_integer_convolution(node):
         name = f"{node.domain}.{node.op_type}".lstrip(".")
-        raise SashError(f"{name} is no window operator. Pass a node of one of {', '.join(sorted(WINDOW_OPS))}.")
+        raise SashError(f"{name} is no window operator. Pass a node of one of {', '.join(dialect.__all__)}.")
     attributes = attributes_of(node)
     if attributes.get("auto_pad") == "":  # some converters write the default so, and the runtimes take it
         del attributes["auto_pad"]

@@ -16,12 +16,13 @@ from sash.errors import SashError
 from sash.geometry.policies import Total
 from sash.onnx.corrections import correction_for, require_runnable, require_whole_sequences
 from sash.onnx.graphs import label
-from sash.onnx.nodes import WINDOW_OPS, attributes_of, operation_of
+from sash.onnx.nodes import INTEGER_CONVOLUTIONS, WINDOW_OPS, attributes_of, operation_of
 from sash.onnx.sources import with_weights
 from sash.onnx.specialising import specialised
 from sash.ops.convolution import Convolve, Layer
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool
+from sash.ops.quantised import QuantisedConvolve, QuantisedLayer
 from sash.problems import Array
 
 
@@ -62,7 +63,7 @@ class _Window(OpRun):
     def __init__(self, onnx_node: NodeProto, run_params: dict[str, Any], schema: Any = None) -> None:
         super().__init__(onnx_node, run_params, schema)
         self._operations: dict[str, Operation] = {}  # by the attributes, which each call of a function sets anew
-        self._bound: tuple[tuple[Any, ...], Layer] | None = None
+        self._bound: tuple[tuple[Any, ...], Layer | QuantisedLayer] | None = None
         self._fixed = None if self.has_linked_attribute else self._blaming(_operation, onnx_node)
 
     def _blaming(self, function: Any, *args: Any) -> Any:
@@ -80,7 +81,7 @@ class _Window(OpRun):
         x, *rest = inputs
         while rest and rest[-1] is None:
             rest.pop()
-        if isinstance(operation, Convolve) and rest and all(map(_is_constant, rest)):
+        if isinstance(operation, Convolve | QuantisedConvolve) and rest and all(map(_is_constant, rest)):
             return self._layer(operation, rest)(x)
         return operation(x, *rest)
 
@@ -90,7 +91,7 @@ class _Window(OpRun):
             self._operations[key] = _operation(_with_attributes(self.onnx_node, attributes))
         return self._operations[key]
 
-    def _layer(self, operation: Convolve, weights: list[Array]) -> Layer:
+    def _layer(self, operation: Convolve | QuantisedConvolve, weights: list[Array]) -> Layer | QuantisedLayer:
         sources, bound = (operation, *weights), self._bound  # read once: another thread may replace it
         if bound is None or list(map(id, bound[0])) != list(map(id, sources)):
             bound = self._bound = sources, operation.bind(*weights)
@@ -98,7 +99,7 @@ class _Window(OpRun):
 
 
 OPERATORS: tuple[type[OpRun], ...] = tuple(
-    type(name, (_Window,), {"__module__": __name__}) for name in sorted(WINDOW_OPS)
+    type(name, (_Window,), {"__module__": __name__}) for name in sorted({*WINDOW_OPS, *INTEGER_CONVOLUTIONS})
 )
 
 

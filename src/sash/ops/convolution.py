@@ -15,7 +15,7 @@ from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
 from sash.jit.binding import lock
 from sash.ops import lazy
-from sash.ops.checks import as_shape, as_shapes, require_within_limits, supported
+from sash.ops.checks import as_shape, as_shapes, require_differentiable, require_within_limits, supported
 from sash.ops.operation import Gradients, Operation, Out, Pullback, blaming
 from sash.ops.weights import WeightFormat, WeightSizes
 from sash.problems import Array, Convolution, ConvolutionTypes, DType, is_float
@@ -49,6 +49,7 @@ class Convolve(Operation):
     channels_last: bool = False
     rank: int | None = None  # of the kernel; None where the weight decides
     agree: Callable[[WeightSizes, bool], None] = accept  # refuses weights, or a bias, that contradict the arguments
+    takes_int64: bool = False
 
     def __call__(self, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False) -> Array:
         """Takes the input, the weight and perhaps a bias. The weights are packed anew each time: see `bind`."""
@@ -70,7 +71,7 @@ class Convolve(Operation):
         lazy.refuse(self, [weight, bias], "bind, which copies the weights,")
         weight, *rest = (np.array(array) for array in self._arrays([weight, bias], 1, 2))
         with blaming(self):
-            _floating(weight.dtype, "weight")
+            self._checked_type(weight.dtype, "weight")
         self.common_type(weight.dtype, weight.dtype, rest[0].dtype if rest else None)
         self.check_weights(weight.shape, rest[0].shape if rest else None)
         return Layer(self, weight, *rest)
@@ -90,6 +91,8 @@ class Convolve(Operation):
     def _pullback(self, inputs: Sequence[ArrayLike | None]) -> Pullback:
         lazy.refuse(self, inputs, "a gradient")
         arrays = self._operands(inputs)
+        with blaming(self):
+            require_differentiable(arrays[0].dtype)
         return Pullback(self, _backward(self, *_described(*arrays)), arrays[:2], len(inputs))
 
     def _operands(self, inputs: Sequence[ArrayLike | None]) -> list[Array]:
@@ -132,13 +135,21 @@ class Convolve(Operation):
         return self.resolve_shapes(x.shape, weight.shape, None if bias is None else bias.shape, dtype)
 
     def common_type(self, x: DType, weight: DType, bias: DType | None) -> DType:
-        """The one float type of all inputs, in this machine's byte order."""
+        """The one type of all inputs, in this machine's byte order."""
         with blaming(self):
-            dtype = _floating(x)
+            dtype = self._checked_type(x)
             for name, other in (("weight", weight), ("bias", bias)):
                 if other is not None and other is not dtype and other.name != dtype.name:
                     raise SashError(f"the input is {dtype}, but the {name} is {other}. Pass {name}.astype('{dtype}').")
             return dtype
+
+    def _checked_type(self, dtype: DType, name: str = "input") -> DType:
+        if (not is_float(dtype) or dtype.itemsize > 8) and not (self.takes_int64 and dtype.name == "int64"):
+            raise SashError(
+                f"the {name} is {dtype}, but convolution takes {'int64, ' * self.takes_int64}float16, bfloat16, "
+                "float32 or float64. Convert every array, as in x.astype('float32')."
+            )
+        return supported(dtype)
 
     def resolve_shapes(
         self, x_shape: Shape, weight_shape: Shape, bias_shape: Shape | None, dtype: DType
@@ -156,7 +167,7 @@ class Convolve(Operation):
                 weight_sizes.filters,
                 windows,
                 self.transposed,
-                ConvolutionTypes.uniform(_floating(dtype)),
+                ConvolutionTypes.uniform(self._checked_type(dtype)),
                 PLAIN if bias_shape is None else _WITH_BIAS,
             )
             if given != (taken := problem.input_shape[1]):
@@ -306,12 +317,3 @@ def _backward(
     op: Convolve, x: Described, weight: Described, bias: Described | None, allows_winograd: bool
 ) -> ArrayProgram[Program]:
     return _arranged(op, x, weight, bias, allows_winograd).backward()
-
-
-def _floating(dtype: DType, name: str = "input") -> DType:
-    if not is_float(dtype) or dtype.itemsize > 8:
-        raise SashError(
-            f"the {name} is {dtype}, but convolution takes float16, bfloat16, float32 or float64. "
-            "Convert every array, as in x.astype('float32')."
-        )
-    return supported(dtype)

@@ -7,6 +7,8 @@ pitches.
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from sash.convolution import planning
 from sash.convolution.packing import Packing, pack_step
 from sash.copying.reorder import reorder_steps
@@ -17,6 +19,7 @@ from sash.jit.target import Target
 from sash.pooling import planning as pooling_planning
 from sash.problems import Array, Convolution, Pooling
 from sash.programs.factory import numbered, program_for
+from sash.quantisation import INT32
 from sash.runtime.layout import Layout, Order, order_of
 from sash.runtime.memory import Memory, allocate_bytes
 from sash.runtime.program import Program
@@ -49,7 +52,7 @@ class ForwardProgram(Program):
 
 
 def forward(problem: Convolution, arrangement: Arrangement, is_frozen: bool, target: Target) -> ForwardProgram:
-    """From the input, the weights and the epilogue's operands to the output.
+    """From the input, the weights, the epilogue's operands and any zero point to the output.
 
     A frozen layer passes its packed weights too, as the last input. Otherwise the first step packs them.
     """
@@ -57,7 +60,12 @@ def forward(problem: Convolution, arrangement: Arrangement, is_frozen: bool, tar
     output = Layout.dense(shape, types.destination, order)
     inputs = {"source": arrangement.source(problem), "weights": arrangement.weights(problem)}
     for name in problem.epilogue.operands:
-        inputs[name] = output if name == "residual" else Layout(shape[1:2], types.weights, (1,))
+        dtype = (INT32 if name == "bias" else np.dtype(np.float32)) if types.has_zero_point else types.weights
+        inputs[name] = (
+            output if name == "residual" else Layout((2,) if name == "quantisation" else shape[1:2], dtype, (1,))
+        )
+    if types.has_zero_point:
+        inputs["zero_point"] = Layout((1,), INT32, (1,))
     if is_frozen:
         inputs["packed"] = Layout((0,), types.accumulator, (1,))  # Its size is known once a strategy is chosen.
     options = planning.Options(arrangement.allows_winograd, is_frozen)

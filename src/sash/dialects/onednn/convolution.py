@@ -7,9 +7,11 @@ from sash.dialects._arguments import listed, refusal
 from sash.dialects._convolving import KERNEL, lengthened, sliding, spreading
 from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Window
+from sash.dialects.onednn._quantisation import KEYWORDS, read
 from sash.dialects.onednn._spelling import read_window
-from sash.ops.convolution import Convolve
+from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
+from sash.ops.quantised import ConvolveFloatsOrBytes
 from sash.ops.weights import GroupsFirst
 
 
@@ -20,7 +22,7 @@ def convolution(
     """A convolution. A dilation of 0 is none. The weight is ([groups,] outputs, inputs, *kernel), for each group."""
     window = _open_window(strides, dilations, padding_l, padding_r)
     rank = len(window.stride)
-    return Convolve(sliding(DataFormat(rank), window), GroupsFirst(rank, transposed=False), rank=rank)
+    return _operation(sliding(DataFormat(rank), window), rank, transposed=False)
 
 
 @operation
@@ -31,7 +33,12 @@ def deconvolution(
     window = _open_window(strides, dilations, padding_l, padding_r)
     rank = len(window.stride)
     place = spreading(DataFormat(rank), window, lengthened((0,) * rank))
-    return Convolve(place, GroupsFirst(rank, transposed=True), transposed=True, rank=rank)
+    return _operation(place, rank, transposed=True)
+
+
+def _operation(place: Place, rank: int, *, transposed: bool) -> Convolve:
+    weights = GroupsFirst(rank, transposed)
+    return ConvolveFloatsOrBytes(place, weights, transposed, rank=rank, read=read, keywords=KEYWORDS)
 
 
 def _open_window(strides: object, dilations: object, padding_l: object, padding_r: object) -> Window:

@@ -10,10 +10,12 @@ from sash.dialects.onnx.pooling import (
     MaxPool,
     MaxUnpool,
 )
+from sash.dialects.onnx.quantised import ConvInteger, QLinearConv
 
 __all__ = [
     "AveragePool",
     "Conv",
+    "ConvInteger",
     "ConvTranspose",
     "GlobalAveragePool",
     "GlobalLpPool",
@@ -21,4 +23,5 @@ __all__ = [
     "LpPool",
     "MaxPool",
     "MaxUnpool",
+    "QLinearConv",
 ]

@@ -35,7 +35,10 @@ def Conv(
     strides: List = None,
 ) -> Convolve:
     """A convolution in 1 to 3 dimensions. The weight is (outputs, inputs / group, *kernel)."""
+    return convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
 
+
+def convolution(auto_pad: str, dilations: List, group: int, kernel_shape: List, pads: List, strides: List) -> Convolve:
     def place_for(rank: int) -> Place:
         return sliding(DataFormat(rank), _open_window(rank, strides, pads, dilations, auto_pad))
 

@@ -70,7 +70,9 @@ def _forward(rank: int, stride: Ints, padding: Ints | str, dilation: Ints, group
             raise refusal("padding", padding, complaint)
     else:
         window = _window(rank, stride, padding, dilation)
-    return Convolve(sliding(DataFormat(rank, batch_optional=True), window), _weights(rank, groups), rank=rank)
+    return Convolve(
+        sliding(DataFormat(rank, batch_optional=True), window), _weights(rank, groups), rank=rank, takes_int64=True
+    )
 
 
 def _transposed(rank: int, stride: Ints, padding: Ints, output_padding: Ints, groups: int, dilation: Ints) -> Convolve:
@@ -78,4 +80,4 @@ def _transposed(rank: int, stride: Ints, padding: Ints, output_padding: Ints, gr
     extra = per_axis("output_padding", unwrapped(output_padding), rank, least=0)
     require_under("output_padding", output_padding, extra, window, or_dilation=True)
     place = spreading(DataFormat(rank, batch_optional=True), window, lengthened(extra))
-    return Convolve(place, _weights(rank, groups), transposed=True, rank=rank)
+    return Convolve(place, _weights(rank, groups), transposed=True, rank=rank, takes_int64=True)
