@@ -8,23 +8,25 @@ import numpy as np
 
 from sash.epilogue import Activation
 from sash.graph.movement import axis_of, broadcast, common_shape, reshape, take, with_rank
-from sash.graph.nodes import Elementwise, Function, Node, Reduce, Unsupported, constant
+from sash.graph.nodes import FLOAT, Elementwise, Function, Node, Reduce, Unsupported, constant
 from sash.problems import Array
 from sash.reference.epilogue import activate
 
 EXPONENTS = (1, 2, 3)
-_IN_NUMPY = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide, "sqrt": np.sqrt}
+IN_NUMPY = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide, "sqrt": np.sqrt}
 
 
 def apply(function: Function, *operands: Node | float) -> Node:
     nodes = [own if isinstance(own, Node) else constant(own) for own in operands]
+    if any(own.dtype != FLOAT for own in nodes):
+        raise Unsupported("its data is not float32")
     shape, arrays = common_shape(*[node.shape for node in nodes]), [own.array for own in nodes if own.array is not None]
     if len(arrays) == len(nodes):
         if isinstance(function, Activation):
             return constant(activate(function, arrays[0].astype(np.float64)))
-        if function in _IN_NUMPY:
+        if function in IN_NUMPY:
             with np.errstate(all="ignore"):
-                return constant(_IN_NUMPY[function](*arrays))
+                return constant(IN_NUMPY[function](*arrays))
     node = Node(Elementwise(function), tuple([with_rank(own, len(shape)) for own in nodes]), shape)
     return _as_gated_activation(node) or node if function in ("multiply", "divide") else node
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from sash.epilogue import Activation, Epilogue
 from sash.graph.arithmetic import add, divide, multiply
+from sash.graph.byte_windows import ByteEpilogue
 from sash.graph.movement import broadcast, inverse, permute, reshape
-from sash.graph.nodes import Elementwise, Node, Permute, Reduce, Take, Windowed, in_order, users_of
+from sash.graph.nodes import FLOAT, Elementwise, Node, Permute, Reduce, Take, Windowed, in_order, users_of
+from sash.graph.quantising import as_bytes
 from sash.problems import Pooling
 from sash.runtime.layout import Order
 
@@ -99,7 +101,11 @@ def fuse_epilogues(outputs: Sequence[Node]) -> None:
             continue
         problem, axes = window.operator.problem, tuple(range(len(window.shape)))
         has_channels = not isinstance(problem, Pooling) or min(problem.axes) > 1
-        epilogue = _Absorbed(window.shape, has_channels, window.inputs[-1] if problem.epilogue.bias else None)
+        epilogue: _Absorbed | ByteEpilogue
+        if problem.dtype == FLOAT:
+            epilogue = _Absorbed(window.shape, has_channels, window.inputs[-1] if problem.epilogue.bias else None)
+        else:
+            epilogue = ByteEpilogue.of(window)
         chain, result, last = [window], window, None
         while len(users[result]) == 1 and result not in outputs and (user := users[result][0]) not in absorbed:
             if isinstance(user.operator, Permute):
@@ -109,13 +115,24 @@ def fuse_epilogues(outputs: Sequence[Node]) -> None:
             else:
                 break
             chain.append(result := user)
-        if last:
+        if last and (isinstance(epilogue, _Absorbed) or epilogue.is_worth_fusing):
             *earlier, end = chain[: last[0] + 1]
             fused = epilogue.fused(window)
             fused.origins = tuple(dict.fromkeys([origin for own in (*earlier, end) for origin in own.origins]))
             view = permute(fused, last[1])
             end.operator, end.inputs, end.origins = view.operator, view.inputs, fused.origins
             absorbed.update(earlier, [end])
+
+
+def dequantise_in_each_loop(outputs: Sequence[Node]) -> None:
+    """Change the graph in place. Reading bytes again is quicker than sharing their floats."""
+    for node in in_order(outputs):
+        if isinstance(node.operator, Elementwise | Reduce):
+            found = {own: as_bytes(own) for own in node.inputs}
+            fresh = {own: quantised.floats() for own, quantised in found.items() if quantised}
+            for own, floats in fresh.items():
+                floats.origins = own.origins
+            node.inputs = tuple([fresh.get(own, own) for own in node.inputs])
 
 
 def fuse_loops(nodes: Sequence[Node], users: Mapping[Node, list[Node]], outputs: Collection[Node]) -> dict[Node, Node]:

@@ -6,6 +6,8 @@ from functools import reduce
 from math import prod
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from sash.codegen.activations import activate, erf, exp, vectors_together
 from sash.codegen.parameters import RunTime
 from sash.codegen.records import table
@@ -13,13 +15,16 @@ from sash.codegen.schedule import Arguments, Schedule, known, tile
 from sash.codegen.sizes import balanced, power_of_two_below
 from sash.epilogue import Activation
 from sash.geometry.axes import Shape, ceil_div
-from sash.graph.nodes import FLOAT, Function
+from sash.graph.nodes import FLOAT, Arithmetic, Conversion, Function, Lookup
 from sash.jit.builder import Builder
+from sash.jit.convert import convert, quantised
+from sash.jit.lookups import looked_up
 from sash.jit.memory import Pointer
+from sash.jit.products import to_bfloat_flushing
 from sash.jit.target import Target
-from sash.jit.types import F32, I64
+from sash.jit.types import BF16, F32, I64, Type
 from sash.jit.values import Index, Value, constant, divide_up, maximum, minimum, select
-from sash.problems import Array
+from sash.problems import Array, DType
 from sash.runtime.layout import Layout, Order
 from sash.runtime.steps import Operand, Step
 
@@ -29,11 +34,20 @@ _ACCUMULATORS = 4  # So many additions are under way at once.
 _CYCLES_AN_INSTRUCTION = 2  # for a vector, with its share of the waiting for memory
 
 
-class Instruction(NamedTuple):
+@dataclass(frozen=True)
+class Instruction:
     """An expression is a tuple of these. Its values are numbered: first the inputs, then each instruction's result."""
 
-    function: Function
+    function: Arithmetic | Conversion | Activation | Literal["look up"]
     arguments: tuple[int, ...]
+    result: Type = F32
+    table: Index = 0
+
+    @staticmethod
+    def of(function: Function, arguments: tuple[int, ...], dtype: DType) -> "Instruction":
+        if isinstance(function, Lookup):
+            return Instruction("look up", arguments, Type.of(dtype), table([*function.table], np.uint8))
+        return Instruction(function, arguments, Type.of(dtype))
 
 
 Expression = tuple[Instruction, ...]
@@ -46,11 +60,18 @@ class LoopInput(NamedTuple):
     indices: Mapping[int, Array] = {}
 
 
-def _evaluate(expression: Expression, inputs: Sequence[Value]) -> Value:
-    values = [*inputs]
-    for function, arguments in expression:
+def _evaluate(code: Builder, expression: Expression, inputs: Sequence[Value]) -> Value:
+    values = [convert(own, F32) if expression and own.type.scalar == BF16 else own for own in inputs]
+    for instruction in expression:
+        function, arguments = instruction.function, instruction.arguments
         a, b = values[arguments[0]], values[arguments[-1]]
         match function:
+            case "quantise":
+                values.append(quantised(a / values[arguments[1]], b, instruction.result))
+            case "dequantise":
+                values.append((a.to(F32) - b) * values[arguments[1]])
+            case "look up":
+                values.append(looked_up(code.pointer(instruction.table), a).to(instruction.result))
             case Activation():
                 values.append(activate(function, a))
             case "prelu":
@@ -81,7 +102,11 @@ class _Access:
             return start.gather((code.pointer(self.indices, I64) + index).load(lanes) * self.pitch)
         if isinstance(self.pitch, Value):
             return start.gather((code.iota(lanes, I64) + index) * self.pitch)
-        return (start + index).load(lanes) if self.pitch else start.load().splat(lanes)
+        return (start + index).load(lanes)
+
+    @property
+    def is_broadcast(self) -> bool:
+        return self.indices is None and isinstance(self.pitch, int) and not self.pitch
 
 
 @dataclass(frozen=True)
@@ -98,23 +123,30 @@ class _LoopNest(Schedule):
     expression: Expression
     loops: tuple[_Loop, ...]
     lanes: int
+    types: tuple[Type, ...] = field(default=(), kw_only=True)  # Those of the inputs, and then the destination's.
 
-    def starts(self, code: Builder, arguments: Arguments, indices: Sequence[Index]) -> list[Pointer]:
-        """Where each input's row starts, for these indices of the outer loops."""
-        pairs = [*zip(self.loops, indices, strict=False)]
-        return [
-            arguments.operands[f"input{number}"].of(F32)
-            + sum(loop.accesses[number].offset(code, index) for loop, index in pairs)
-            for number in range(len(self.loops[-1].accesses))
+    def starts(self, code: Builder, arguments: Arguments, indices: Sequence[Index]) -> list[Pointer | Value]:
+        """Where each input's row starts, for these indices of the outer loops; or its one value, if it has no more."""
+        pairs, starts = [*zip(self.loops, indices, strict=False)], list[Pointer | Value]()
+        for number, access in enumerate(self.loops[-1].accesses):
+            offset = sum(loop.accesses[number].offset(code, index) for loop, index in pairs)
+            start = arguments.operands[f"input{number}"].of(self.types[number]) + offset
+            starts.append(start.load().splat(self.lanes) if access.is_broadcast else start)
+        return starts
+
+    def vector(self, code: Builder, starts: Sequence[Pointer | Value], column: Index) -> Value:
+        """It has the destination's type."""
+        inputs = [
+            start if isinstance(start, Value) else access.load(code, start, column, self.lanes)
+            for access, start in zip(self.loops[-1].accesses, starts, strict=True)
         ]
-
-    def vector(self, code: Builder, starts: Sequence[Pointer], column: Index) -> Value:
-        pairs = zip(self.loops[-1].accesses, starts, strict=True)
-        return _evaluate(self.expression, [access.load(code, start, column, self.lanes) for access, start in pairs])
+        values = _evaluate(code, self.expression, inputs)
+        is_rounded = (values.type.scalar, self.types[-1]) == (F32, BF16)
+        return to_bfloat_flushing(values) if is_rounded else convert(values, self.types[-1])
 
     def place(self, arguments: Arguments, indices: Sequence[Index]) -> Pointer:
         offset = sum(loop.destination_pitch * index for loop, index in zip(self.loops, indices, strict=True))
-        return arguments.operands["destination"].of(F32) + offset
+        return arguments.operands["destination"].of(self.types[-1]) + offset
 
 
 @dataclass(frozen=True)
@@ -206,7 +238,8 @@ def map_steps(expression: Expression, inputs: Sequence[LoopInput], destination: 
     loops = _loops(shape, destination.layout.order, inputs, pitches)
     *outer, last = [_unit_loop(inputs)] * (2 - len(loops)) + loops
     width = known(last.size)
-    lanes = _lanes(width, expression, target) if last.destination_pitch == 1 else 1
+    narrowest = min(own.layout.dtype.itemsize for own in (destination, *(own.operand for own in inputs)))
+    lanes = _lanes(width, expression, target, narrowest) if last.destination_pitch == 1 else 1
     columns = balanced(width, _TASK_ELEMENTS)
     block = RunTime(balanced(known(outer[-1].size), _TASK_ELEMENTS // columns)), RunTime(columns)
     nest = Map(expression, (*outer, _in_lanes(last, is_stored=lanes > 1)), lanes, block)
@@ -254,10 +287,16 @@ def reduce_steps(
     return steps, inputs[0].operand.viewed(Layout.dense(result_shape, FLOAT, order))
 
 
-def _lanes(width: int, expression: Expression, target: Target) -> int:
-    functions = [Activation("sigmoid") if own in ("exp", "erf") else own for own, _ in expression]  # They are as long.
+def _lanes(width: int, expression: Expression, target: Target, itemsize: int = FLOAT.itemsize) -> int:
+    """Narrow elements fill a vector too, if the registers can hold their floats."""
+    functions = [own.function for own in expression]
+    has_floats = any(own != "look up" for own in functions)
+    itemsize = max(itemsize, 2) if has_floats and target.registers < 32 else itemsize
+    functions = [Activation("sigmoid") if own in ("exp", "erf") else own for own in functions]  # They are as long.
     vectors = max([vectors_together(own, target) for own in functions if isinstance(own, Activation)], default=1)
-    return min(vectors * target.vector_bytes // FLOAT.itemsize, power_of_two_below(width))
+    return min(
+        max(vectors, FLOAT.itemsize // itemsize) * target.vector_bytes // FLOAT.itemsize, power_of_two_below(width)
+    )
 
 
 def _unit_loop(inputs: Sequence[LoopInput]) -> _Loop:
@@ -290,5 +329,8 @@ def _in_lanes(loop: _Loop, *, is_stored: bool = True) -> _Loop:
 
 def _step(nest: _LoopNest, inputs: Sequence[LoopInput], destination: Operand, elements: int, target: Target) -> Step:
     operands = {f"input{number}": own.operand for number, own in enumerate(inputs)} | {"destination": destination}
-    cycles = elements / nest.lanes * (len(operands) + len(nest.expression)) * _CYCLES_AN_INSTRUCTION
-    return nest.step(operands, target, cycles)
+    lanes = min(nest.lanes, target.vector_bytes // FLOAT.itemsize) if nest.expression else nest.lanes
+    cycles = elements / lanes * (len(operands) + len(nest.expression)) * _CYCLES_AN_INSTRUCTION
+    return replace(nest, types=tuple([Type.of(own.layout.dtype) for own in operands.values()])).step(
+        operands, target, cycles
+    )

@@ -12,17 +12,18 @@ import numpy as np
 from sash.convolution import bands
 from sash.convolution import planning as convolution_planning
 from sash.copying.reorder import reorder_steps
-from sash.epilogue import Activation
 from sash.geometry.axes import Axis
-from sash.graph.fusion import fuse_epilogues, fuse_loops
+from sash.graph.fusion import dequantise_in_each_loop, fuse_epilogues, fuse_loops
 from sash.graph.loops import Expression, Instruction, LoopInput, map_steps, reduce_steps
 from sash.graph.nodes import (
+    BFLOAT16,
     FLOAT,
     VIEWS,
     Concatenate,
     Constant,
     Elementwise,
     Input,
+    Lookup,
     Node,
     Permute,
     Reduce,
@@ -80,11 +81,13 @@ def lower(
     target: Target,
     *,
     allows_winograd: bool,
+    in_bfloat16: bool = False,
 ) -> Lowered:
     """Compute the results into outputs with these layouts. The graph is changed on the way."""
     fuse_epilogues(results)
+    dequantise_in_each_loop(results)
     outputs = [Operand(inputs + number, layout) for number, layout in enumerate(layouts)]
-    return _Lowering(results, outputs, inputs + len(outputs), store, target, allows_winograd).lowered
+    return _Lowering(results, outputs, inputs + len(outputs), store, target, allows_winograd, in_bfloat16).lowered
 
 
 class _Lowering:
@@ -96,7 +99,9 @@ class _Lowering:
         store: WeightStore,
         target: Target,
         allows_winograd: bool,
+        in_bfloat16: bool,
     ) -> None:
+        self._in_bfloat16 = in_bfloat16
         self._zero, self._store, self._target, self._allows_winograd = zero, store, target, allows_winograd
         self.lowered = Lowered([], [], [])
         self._steps = self.lowered.steps
@@ -159,13 +164,16 @@ class _Lowering:
             problem = node.operator.problem
             activation = problem.epilogue.activation
             kind = "pooling" if isinstance(problem, Pooling) else "convolution"
-            operands = [name for name in problem.epilogue.operands if name != "slopes"]
-            return " + ".join([kind, *operands, *([activation.name] if activation else [])])
+            if problem.dtype != FLOAT or (self._in_bfloat16 and kind == "convolution"):
+                kind += " in bfloat16" if problem.dtype == FLOAT else " of bytes"
+            operands = [name for name in problem.epilogue.operands if name not in ("slopes", "quantisation")]
+            last = [activation.name] if activation else []
+            return " + ".join([kind, *operands, *last, *["quantise"] * bool(problem.epilogue.quantises)])
         words: list[str] = []
         for own in *self._members.get(node, ()), node:
             if isinstance(own.operator, Elementwise | Reduce):
                 function = own.operator.function
-                words.append(function.name if isinstance(function, Activation) else function)
+                words.append("table" if isinstance(function, Lookup) else getattr(function, "name", str(function)))
             elif isinstance(own.operator, Take):
                 words.append("gather")
         return " + ".join(dict.fromkeys(words)) or "copy"
@@ -183,7 +191,8 @@ class _Lowering:
             return view
         if isinstance(operator, Concatenate):
             parts = [self._operands[own] for own in node.inputs]
-            whole = self._placement.destination(node, max(parts, key=_stored_elements).layout.order)
+            largest = max(parts, key=_stored_elements).layout
+            whole = self._placement.destination(node, largest.order, largest.dtype)
             for part, section in zip(parts, sections(node, whole), strict=True):
                 self._copy(part, section)
             return whole
@@ -205,7 +214,7 @@ class _Lowering:
             self._steps += map_steps((), [LoopInput(source)], destination, self._target)
 
     def _copied(self, source: Operand, order: Order) -> Operand:
-        copy = Operand.temporary(Layout.dense(source.layout.shape, FLOAT, order))
+        copy = Operand.temporary(Layout.dense(source.layout.shape, source.layout.dtype, order))
         self._copy(source, copy)
         return copy
 
@@ -218,7 +227,7 @@ class _Lowering:
         leaves = [own for own in dict.fromkeys(read) if own not in computed]
         numbers = {own: number for number, own in enumerate([*leaves, *computed])}
         expression = [
-            Instruction(own.function, tuple([numbers[argument] for argument in own.inputs]))
+            Instruction.of(own.function, tuple([numbers[argument] for argument in own.inputs]), own.dtype)
             for own in computed
             if own.function
         ]
@@ -243,10 +252,11 @@ class _Lowering:
             steps, result = reduce_steps(function, expression, inputs, shape, order, node.shape, self._target)
             self._steps += steps
             return result
-        destination = self._placement.destination(node, order)
+        stays_narrow = node.dtype == FLOAT and any(own.operand.layout.dtype == BFLOAT16 for own in inputs)
+        destination = self._placement.destination(node, order, dtype := BFLOAT16 if stays_narrow else node.dtype)
         own_axis = fastest_axis(destination.layout)
         if own_axis is None or _would_be_transposed(main.operand.layout, own_axis):
-            destination = Operand.temporary(Layout.dense(node.shape, FLOAT, order))
+            destination = Operand.temporary(Layout.dense(node.shape, dtype, order))
         self._steps += map_steps(expression, inputs, destination, self._target)
         return destination
 
@@ -254,6 +264,7 @@ class _Lowering:
 
     def _windows(self, node: Node, problem: Convolution | Pooling) -> Operand:
         names = "source", *(["weights"] if isinstance(problem, Convolution) else []), *problem.epilogue.operands
+        names += ("zero_point",) * (isinstance(problem, Convolution) and problem.types.has_zero_point)
         inputs = dict(zip(names, node.inputs, strict=True))
         operands = {name: self._operands[own] for name, own in inputs.items()}
         for name in problem.epilogue.channel_operands:
@@ -268,19 +279,25 @@ class _Lowering:
         if source_order is None:
             operands["source"], source_order = self._copied(operands["source"], last), last
         order = source_order if isinstance(problem, Pooling) else last
-        destination = self._placement.destination(node, order)
+        source_dtype = operands["source"].layout.dtype
+        is_narrow = source_dtype == BFLOAT16 if isinstance(problem, Pooling) else self._in_bfloat16
+        dtype = BFLOAT16 if is_narrow and problem.dtype == FLOAT else node.dtype
+        destination = self._placement.destination(node, order, dtype)
         if isinstance(problem, Convolution) and rank > 2 and not _follows(destination.layout, order):
             order = first
         if not _follows(destination.layout, order):
-            destination = Operand.temporary(Layout.dense(node.shape, FLOAT, order))
+            destination = Operand.temporary(Layout.dense(node.shape, dtype, order))
         if problem.epilogue.residual and not _follows(operands["residual"].layout, order):
             operands["residual"] = self._copied(operands["residual"], order)
         operands["destination"] = destination
 
         if isinstance(problem, Pooling):
+            problem = replace(problem, dtype=source_dtype, result_dtype=destination.layout.dtype)
             self._steps += pooling_planning.plan(problem, operands, self._target, pooling_planning.Options(order))
         else:
-            self._pending[node] = self._convolve(problem, operands, inputs["weights"].array)
+            types = problem.types._replace(source=source_dtype, destination=destination.layout.dtype)
+            types = types._replace(weights=operands["weights"].layout.dtype, rounds_to_bfloat16=dtype == BFLOAT16)
+            self._pending[node] = self._convolve(replace(problem, types=types), operands, inputs["weights"].array)
         return destination
 
     def _convolve(
@@ -289,11 +306,11 @@ class _Lowering:
         if not problem.windows:  # The rows of a matrix are the cells of one signal.
             problem = replace(problem, batch=1, windows=(Axis(problem.batch, 1),))
             for name in {"source", "residual", "destination"} & operands.keys():
-                (rows, channels), _, (row_pitch, channel_pitch) = operands[name].layout
-                layout = Layout((1, channels, rows), FLOAT, (rows * row_pitch, channel_pitch, row_pitch))
+                (rows, channels), dtype, (row_pitch, channel_pitch) = operands[name].layout
+                layout = Layout((1, channels, rows), dtype, (rows * row_pitch, channel_pitch, row_pitch))
                 operands[name] = operands[name].viewed(layout)
-            shape, _, pitches = operands["weights"].layout
-            operands["weights"] = operands["weights"].viewed(Layout((*shape, 1), FLOAT, (*pitches, 1)))
+            shape, dtype, pitches = operands["weights"].layout
+            operands["weights"] = operands["weights"].viewed(Layout((*shape, 1), dtype, (*pitches, 1)))
             weights = None if weights is None else weights[..., np.newaxis]
         # The packed weights can be made only once a strategy is chosen, so this stands in for them until then.
         stand_in = Operand(self._zero, Layout((0,), FLOAT, (1,)))

@@ -18,7 +18,7 @@ from sash.graph.nodes import (
     Slice,
     Take,
     Unsupported,
-    constant,
+    stored,
 )
 from sash.problems import Array
 from sash.runtime.layout import Order
@@ -38,10 +38,10 @@ def reshape(x: Node, sizes: Sequence[int]) -> Node:
     if prod(shape) != prod(x.shape) or min(shape, default=0) < 0:
         raise SashError(f"the shape {x.shape} cannot become {tuple(map(int, sizes))}.")
     if x.array is not None:
-        return constant(x.array.reshape(shape))
+        return stored(x.array.reshape(shape))
     if shape != x.shape and isinstance(x.operator, Reshape):
         x = x.inputs[0]
-    return x if shape == x.shape else Node(Reshape(), (x,), shape)
+    return x if shape == x.shape else Node(Reshape(), (x,), shape, dtype=x.dtype)
 
 
 def with_rank(x: Node, rank: int) -> Node:
@@ -60,8 +60,8 @@ def broadcast(x: Node, sizes: Sequence[int]) -> Node:
     shape = common_shape(x.shape, tuple(map(int, sizes)))
     x = with_rank(x, len(shape))
     if x.array is not None:
-        return constant(np.broadcast_to(x.array, shape))
-    return x if shape == x.shape else Node(Broadcast(), (x,), shape)
+        return stored(np.broadcast_to(x.array, shape))
+    return x if shape == x.shape else Node(Broadcast(), (x,), shape, dtype=x.dtype)
 
 
 def permute(x: Node, axes: Sequence[int]) -> Node:
@@ -69,12 +69,12 @@ def permute(x: Node, axes: Sequence[int]) -> Node:
     if sorted(order) != [*range(len(x.shape))]:
         raise Unsupported(f"{order} is no permutation of {len(x.shape)} axes")
     if x.array is not None:
-        return constant(x.array.transpose(order))
+        return stored(x.array.transpose(order))
     if isinstance(earlier := x.operator, Permute):
         x, order = x.inputs[0], tuple([earlier.axes[axis] for axis in order])
     if [*order] == sorted(order):
         return x
-    return Node(Permute(order), (x,), tuple([x.shape[axis] for axis in order]))
+    return Node(Permute(order), (x,), tuple([x.shape[axis] for axis in order]), dtype=x.dtype)
 
 
 def swap_axes(x: Node, first: int = -2, second: int = -1) -> Node:
@@ -97,8 +97,8 @@ def slice_axis(x: Node, axis: int, wanted: slice) -> Node:
         return take(x, axis, np.array(own, np.int64))
     cells[axis] = own
     if x.array is not None:
-        return constant(x.array[(slice(None),) * axis + (wanted,)])
-    return Node(Slice(tuple(cells)), (x,), tuple(map(len, cells)))
+        return stored(x.array[(slice(None),) * axis + (wanted,)])
+    return Node(Slice(tuple(cells)), (x,), tuple(map(len, cells)), dtype=x.dtype)
 
 
 def split(x: Node, axis: int, lengths: Sequence[int]) -> list[Node]:
@@ -122,20 +122,23 @@ def take(x: Node, axis: int, indices: Array) -> Node:
     shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
     if isinstance(x.operator, Take):
         earlier = x.operator.indices
-        return Node(Take({**earlier, axis: earlier[axis][indices] if axis in earlier else indices}), x.inputs, shape)
-    return Node(Take({axis: indices}), (x,), shape)
+        both = {**earlier, axis: earlier[axis][indices] if axis in earlier else indices}
+        return Node(Take(both), x.inputs, shape, dtype=x.dtype)
+    return Node(Take({axis: indices}), (x,), shape, dtype=x.dtype)
 
 
 def concatenate(parts: Sequence[Node], axis: int) -> Node:
     axis = axis_of(axis, len(parts[0].shape))
     if len({(len(part.shape), part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         raise Unsupported(f"the shapes {[part.shape for part in parts]} differ beside axis {axis}")
+    if len({part.dtype for part in parts}) > 1:
+        raise Unsupported("its inputs differ in type")
     joined: list[Node] = []
     for part in [part for part in parts if part.shape[axis]] or parts[:1]:
         whole = _rejoined(joined[-1], part, axis) if joined else None
         joined[len(joined) - (whole is not None) :] = [whole or part]
     shape = (*parts[0].shape[:axis], sum([part.shape[axis] for part in parts]), *parts[0].shape[axis + 1 :])
-    return joined[0] if len(joined) == 1 else Node(Concatenate(axis), tuple(joined), shape)
+    return joined[0] if len(joined) == 1 else Node(Concatenate(axis), tuple(joined), shape, dtype=parts[0].dtype)
 
 
 def _rejoined(first: Node, second: Node, axis: int) -> Node | None:
@@ -160,7 +163,10 @@ def pad(x: Node, sides: Sequence[tuple[int, int]], border: Border) -> Node:
         if any(pair) and border.repeats_cells:
             x = take(x, axis, np.pad(np.arange(x.shape[axis]), pair, border.mode))
         elif any(pair):
-            fills = [broadcast(constant(border.value), (*x.shape[:axis], side, *x.shape[axis + 1 :])) for side in pair]
+            fills = [
+                broadcast(stored(np.array(border.value, x.dtype)), (*x.shape[:axis], side, *x.shape[axis + 1 :]))
+                for side in pair
+            ]
             x = concatenate([fills[0], x, fills[1]], axis)
     if x.shape != padding.source.shape and 0 not in padding.source.shape:
         x.padding = padding

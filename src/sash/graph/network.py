@@ -3,8 +3,9 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, cast, get_args
 
+from sash.errors import SashError
 from sash.graph.lowering import Lowered, WeightStore, lower
 from sash.graph.nodes import FLOAT, Input, Node, Unsupported, set_origin
 from sash.graph.partition import ModelNode, Part, Runner, partition
@@ -17,6 +18,17 @@ from sash.runtime.program import Program
 MOST_SIZES = 64  # Each part keeps its programs for so many sizes of input.
 
 PartFunction = Callable[..., Sequence[Any]]
+
+Precision = Literal["float32", "bfloat16"]
+_NO_BFLOAT16 = "It runs in float32, not in bfloat16, because this CPU has no dot product of bfloat16."
+
+
+def checked_precision(precision: Any) -> Precision:
+    if not isinstance(precision, str) or precision not in get_args(Precision):
+        raise SashError(
+            f"precision={precision!r}: pass 'float32' or 'bfloat16'. A quantised model runs in int8 without being asked."
+        )
+    return cast(Precision, precision)
 
 
 class FrontEnd(ABC):
@@ -84,7 +96,8 @@ class _Turn:
 class Network:
     """Many threads may run one network at once."""
 
-    def __init__(self, front_end: FrontEnd) -> None:
+    def __init__(self, front_end: FrontEnd, precision: Precision = "float32") -> None:
+        self._precision = precision
         self._front_end, self._store, self._workspace = front_end, WeightStore(), Workspace()
         self._turns = self._cut(front_end.nodes, front_end.outputs)
 
@@ -130,7 +143,12 @@ class Network:
         runs = [list[ProfiledStep]() for _ in range(repeats)]
         for steps in runs:
             self.run(inputs, allows_winograd, steps)
-        return Profile(tuple(min(same, key=lambda step: step.seconds) for same in zip(*runs, strict=False)))
+        least = tuple(min(same, key=lambda step: step.seconds) for same in zip(*runs, strict=False))
+        return Profile(least, _NO_BFLOAT16 if self._precision == "bfloat16" and not self._in_bfloat16 else None)
+
+    @property
+    def _in_bfloat16(self) -> bool:
+        return self._precision == "bfloat16" and current_target().multiplies_bfloat16
 
     def _run_program(self, built: _Built, inputs: Sequence[Any], steps: list[ProfiledStep] | None) -> dict[str, Any]:
         outputs = {name: allocate() for name, allocate in built.allocators.items()}
@@ -175,7 +193,10 @@ class Network:
         values, arrays = dict(front_end.constants), dict[int, Layout]()
         for number, (name, value, layout) in enumerate(zip(part.inputs, inputs, described, strict=True)):
             if isinstance(layout, Layout):
-                values[name], arrays[number] = Node(Input(len(arrays), layout), (), layout.shape), layout
+                values[name], arrays[number] = (
+                    Node(Input(len(arrays), layout), (), layout.shape, dtype=layout.dtype),
+                    layout,
+                )
             else:
                 values[name] = front_end.copy_of(value)  # The program may keep it, and the caller may change it.
         for node in part.nodes:
@@ -188,12 +209,18 @@ class Network:
 
         computed = {name: values[name] for name in part.outputs if isinstance(values[name], Node)}
         layouts = [
-            Layout.dense(node.shape, FLOAT, front_end.order_of(name, len(node.shape)))
+            Layout.dense(node.shape, node.dtype, front_end.order_of(name, len(node.shape)))
             for name, node in computed.items()
         ]
         target = current_target()
         lowered = lower(
-            [*computed.values()], layouts, len(arrays), self._store, target, allows_winograd=allows_winograd
+            [*computed.values()],
+            layouts,
+            len(arrays),
+            self._store,
+            target,
+            allows_winograd=allows_winograd,
+            in_bfloat16=self._in_bfloat16,
         )
         zero = Layout((0,), FLOAT, (1,))
         program = Program([*arrays.values()], [*layouts, zero], lowered.steps, self._workspace)

@@ -1,20 +1,30 @@
-"""The graph. Each node is one float32 array of a known shape, and says how it comes from other nodes."""
+"""The graph. Each node is one array of a known shape, and says how it comes from other nodes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from sash.epilogue import Activation
 from sash.geometry.axes import Shape
 from sash.geometry.borders import Border
-from sash.problems import Array, Convolution, Pooling
+from sash.problems import Array, Convolution, DType, Pooling
 from sash.runtime.layout import Layout, Order
 
-FLOAT = np.dtype(np.float32)
+FLOAT, BFLOAT16 = np.dtype(np.float32), np.dtype(ml_dtypes.bfloat16)
 
-Function = Literal["add", "subtract", "multiply", "divide", "prelu", "sqrt", "exp", "erf"] | Activation
+
+class Lookup(NamedTuple):
+    """Each byte is replaced by its entry."""
+
+    table: bytes
+
+
+Arithmetic = Literal["add", "subtract", "multiply", "divide", "prelu", "sqrt", "exp", "erf"]
+Conversion = Literal["quantise", "dequantise"]  # The second and third inputs are the scale and the zero point.
+Function = Arithmetic | Conversion | Activation | Lookup
 
 
 class Unsupported(Exception):
@@ -71,7 +81,7 @@ class Reduce(NamedTuple):
 class Windowed(NamedTuple):
     """A convolution or a pooling. The inputs are the source, any weights, and the epilogue's operands in their order.
 
-    A convolution with no axes of windows is a linear layer.
+    A convolution of bytes also has their zero point, last. One with no axes of windows is a linear layer.
     """
 
     problem: Convolution | Pooling
@@ -99,6 +109,7 @@ class Node:
     shape: Shape
     origins: tuple[str, ...] = ()  # These name the model's own nodes that it stands for.
     padding: Padding | None = field(default=None, repr=False)  # A window that reads it takes this into its geometry.
+    dtype: DType = FLOAT  # Quantised values are integers. Floats may be stored as bfloat16, which lowering decides.
 
     @property
     def array(self) -> Array | None:
@@ -111,10 +122,14 @@ class Node:
 
 
 def constant(values: Array | float) -> Node:
-    array = np.require(values, FLOAT, "A")
-    if min(array.strides, default=0) < 0:
+    return stored(np.asarray(values, FLOAT))
+
+
+def stored(array: Array) -> Node:
+    """A constant that keeps its type."""
+    if not array.flags.aligned or min(array.strides, default=0) < 0:
         array = array.copy()
-    return Node(Constant(array), (), array.shape)
+    return Node(Constant(array), (), array.shape, dtype=array.dtype)
 
 
 def in_order(outputs: Iterable[Node]) -> list[Node]:

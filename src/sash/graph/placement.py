@@ -5,8 +5,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from sash.graph.movement import inverse
-from sash.graph.nodes import FLOAT, Concatenate, Node, Permute, Reshape
+from sash.graph.nodes import Concatenate, Node, Permute, Reshape
 from sash.graph.views import reshaped
+from sash.problems import DType
 from sash.runtime.layout import Layout, Order
 from sash.runtime.steps import Operand
 
@@ -34,20 +35,21 @@ class Placement:
                 for number, own in enumerate(node.inputs):
                     self._homes.setdefault(own, _Home(node, number))
 
-    def destination(self, node: Node, order: Order) -> Operand:
-        """Where the node is to be stored. It has this order of axes, unless that has been decided already."""
+    def destination(self, node: Node, order: Order, dtype: DType) -> Operand:
+        """Where the node is to be stored. It has this order of axes and this type, unless those are decided already."""
         if node not in self._places:
-            self._places[node] = self._at_home(node, order) or Operand.temporary(Layout.dense(node.shape, FLOAT, order))
+            home = self._at_home(node, order, dtype)
+            self._places[node] = home or Operand.temporary(Layout.dense(node.shape, dtype, order))
         return self._places[node]
 
-    def _at_home(self, node: Node, order: Order) -> Operand | None:
+    def _at_home(self, node: Node, order: Order, dtype: DType) -> Operand | None:
         if node not in self._homes:
             return None
         user, number = self._homes[node]
         if isinstance(user.operator, Concatenate):
-            return sections(user, self.destination(user, order))[number]
+            return sections(user, self.destination(user, order, dtype))[number]
         if isinstance(user.operator, Permute):
             back = inverse(user.operator.axes)
-            place = self.destination(user, tuple([back[axis] for axis in order]))
+            place = self.destination(user, tuple([back[axis] for axis in order]), dtype)
             return place.viewed(place.layout.transposed(back))
-        return reshaped(self.destination(user, tuple(range(len(user.shape)))), node.shape)
+        return reshaped(self.destination(user, tuple(range(len(user.shape))), dtype), node.shape)

@@ -19,6 +19,7 @@ class ProfiledStep:
 @dataclass(frozen=True, repr=False)
 class Profile:
     steps: tuple[ProfiledStep, ...]
+    note: str | None = None  # This says why the precision is not the one that was asked for.
 
     def __repr__(self) -> str:
         table = [("Runs on", "Step", "Result", "µs", "Nodes", "Outside the engine because")]
@@ -28,7 +29,7 @@ class Profile:
             shape = "x".join(map(str, step.shape or ()))
             table.append((step.runner, step.operation, shape, f"{step.seconds * 1e6:,.0f}", names, step.reason or ""))
         table.append(("Total", "", "", f"{sum(step.seconds for step in self.steps) * 1e6:,.0f}", "", ""))
-        return aligned(table, "<<<><<")
+        return aligned(table, "<<<><<") + (f"\n{self.note}" if self.note else "")
 
 
 def aligned(table: Sequence[Sequence[str]], sides: str) -> str:

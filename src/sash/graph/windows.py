@@ -5,6 +5,7 @@ from dataclasses import replace
 from sash.epilogue import Epilogue
 from sash.geometry.axes import Axis, Windows
 from sash.geometry.borders import Border
+from sash.graph import byte_windows
 from sash.graph.movement import broadcast, permute, reshape
 from sash.graph.nodes import FLOAT, Node, Reshape, Unsupported, Windowed, constant
 from sash.problems import Convolution, ConvolutionTypes, Pooling
@@ -19,9 +20,13 @@ def convolve(problem: Convolution, x: Node, weights: Node, bias: Node | None) ->
         windows = _with_padding(x, dict(enumerate(problem.windows, 2)), zeros_are_empty=True)
         if windows is not None:
             x, problem = x.padding.source, replace(problem, windows=windows)
+    return _convolved(problem, x, reshape(weights, problem.weight_shape), bias)
+
+
+def _convolved(problem: Convolution, x: Node, weights: Node, bias: Node | None) -> Node:
     problem = replace(problem, epilogue=Epilogue(bias=bias is not None))
-    inputs = x, reshape(weights, problem.weight_shape), *([] if bias is None else [bias])
-    return _windowed(problem, inputs)
+    of_floats = _windowed(problem, (x, weights, *([] if bias is None else [bias])))
+    return byte_windows.convolve(problem, x, weights, bias) or of_floats
 
 
 def pool(problem: Pooling, x: Node) -> Node:
@@ -29,13 +34,14 @@ def pool(problem: Pooling, x: Node) -> Node:
         windows = _with_padding(x, dict(zip(problem.axes, problem.windows, strict=True)), zeros_are_empty=False)
         if windows is not None:
             x, problem = padding.source, replace(problem, shape=padding.source.shape, windows=windows)
-    return _windowed(problem, (x,))
+    of_floats = _windowed(problem, (x,))
+    return byte_windows.pool(problem, x) or of_floats
 
 
 def _windowed(problem: Convolution | Pooling, inputs: tuple[Node, ...]) -> Node:
     if 0 not in problem.output_shape and any(0 in node.shape for node in inputs):
         raise Unsupported("an input is empty")
-    return Node(Windowed(problem), inputs, problem.output_shape)
+    return Node(Windowed(problem), inputs, problem.output_shape, dtype=inputs[0].dtype)
 
 
 def _with_padding(x: Node, windows: dict[int, Windows], *, zeros_are_empty: bool) -> tuple[Axis, ...] | None:
@@ -74,7 +80,7 @@ def linear(x: Node, matrix: Node) -> Node:
     windows = tuple([Axis(size, 1) for size in rows.shape[1:-1]])
     problem = Convolution(rows.shape[0], 1, channels, filters, windows, False, ConvolutionTypes.uniform(FLOAT))
     weights = reshape(permute(matrix, (1, 0)), problem.weight_shape)
-    product = _windowed(problem, (permute(rows, (0, last, *range(1, last))), weights))
+    product = _convolved(problem, permute(rows, (0, last, *range(1, last))), weights, None)
     return reshape(permute(product, (0, *range(2, last + 1), 1)), (*x.shape[:-1], filters))
 
 

@@ -6,10 +6,25 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from sash.graph.nodes import FLOAT, Node, Unsupported, constant
+from sash.graph.nodes import FLOAT, Node, Unsupported, stored
 from sash.onnx.nodes import attributes_of, operation_of
 from sash.ops.operation import Operation
+from sash.problems import Array, DType
+from sash.quantisation import BYTES, INT32, centred
 from sash.runtime.lazy import cached_property
+
+# These give bytes for bytes.
+MOVING = frozenset([
+    "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Pad", "Reshape", "Resize", "Slice",
+    "SpaceToDepth", "Split", "Squeeze", "Transpose", "Unsqueeze",
+])  # fmt: skip
+
+
+def dtypes_of(operator: str) -> tuple[DType, ...]:
+    """The types that the engine takes for an operator's data and results."""
+    if operator == "DequantizeLinear":
+        return FLOAT, *BYTES, INT32
+    return (FLOAT, *BYTES) if operator in MOVING or operator == "QuantizeLinear" else (FLOAT,)
 
 
 class ReadNode:
@@ -17,6 +32,7 @@ class ReadNode:
 
     def __init__(self, proto: NodeProto) -> None:
         self.proto = proto
+        self.centred: tuple[object, Array, Array] | None = None
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
@@ -43,11 +59,16 @@ class Arguments:
 
     def tensor(self, place: int) -> Node:
         value = self._inputs.get(place)
-        if isinstance(value, Node):
-            return value
-        if getattr(value, "dtype", None) != FLOAT or value is None:
+        if value is None or getattr(value, "dtype", None) not in dtypes_of(self.node.op_type):
             raise Unsupported(f"its input {place} is not a float32 tensor")
-        return constant(value)
+        return value if isinstance(value, Node) else stored(np.asarray(value))
+
+    def centred(self, weights: Array, zero_point: Array) -> Array:
+        """Every size of input gets the same array, and so shares the packed copy."""
+        key, kept = (id(weights), zero_point.tobytes()), self._read.centred
+        if kept is None or kept[0] != key:
+            kept = self._read.centred = key, weights, centred(weights, zero_point)
+        return kept[2]
 
     def optional_tensor(self, place: int) -> Node | None:
         return self.tensor(place) if place in self._inputs else None

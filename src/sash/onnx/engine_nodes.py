@@ -5,19 +5,23 @@ from functools import partial, reduce
 from math import inf, prod
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from sash.epilogue import Activation, ActivationName
+from sash.errors import SashError
 from sash.geometry.borders import Border
-from sash.graph import arithmetic, movement, windows
+from sash.graph import arithmetic, movement, quantising, windows
 from sash.graph.arithmetic import apply
 from sash.graph.movement import axis_of, permute, reshape
-from sash.graph.nodes import FLOAT, Function, Node, Reshape, Unsupported
+from sash.graph.nodes import FLOAT, Function, Node, Reshape, Unsupported, stored
 from sash.onnx.arguments import Arguments
 from sash.onnx.corrections import python_slice
 from sash.onnx.nodes import WINDOW_OPS
 from sash.onnx.resizing import resize
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
+from sash.problems import Array, DType
+from sash.quantisation import BYTES, checked_scale, checked_zero_point
 
 Translator = Callable[[Arguments], Node | Sequence[Node]]
 
@@ -25,7 +29,7 @@ Translator = Callable[[Arguments], Node | Sequence[Node]]
 SETTINGS = {
     "Clip": (1, 2), "Dropout": (1, 2), "Expand": (1,), "Gather": (1,), "Pad": (1, 2, 3), "Pow": (1,),
     "ReduceMean": (1,), "ReduceSum": (1,), "Reshape": (1,), "Resize": (1, 2, 3), "Slice": (1, 2, 3, 4), "Split": (1,),
-    "Squeeze": (1,), "Unsqueeze": (1,), "Upsample": (1,),
+    "Squeeze": (1,), "Unsqueeze": (1,), "Upsample": (1,), "DequantizeLinear": (1, 2), "QuantizeLinear": (1, 2),
 }  # fmt: skip
 
 
@@ -36,7 +40,7 @@ def _window(given: Arguments) -> Node:
         problem = operation.resolve_shapes(x.shape, weights.shape, bias.shape if bias else None, FLOAT)
         return windows.convolve(problem, x, weights, bias)
     assert isinstance(operation, Pool)
-    return windows.pool(operation.resolve_shape(x.shape, FLOAT), x)
+    return windows.pool(operation.resolve_shape(x.shape, x.dtype), x)
 
 
 def _gemm(given: Arguments) -> Node:
@@ -202,6 +206,41 @@ def _cast(given: Arguments) -> Node:
     return given.tensor(0)
 
 
+def _quantisation(given: Arguments, x: Node, dtype: DType) -> tuple[Array, Array]:
+    """The scale and the zero point, in a shape that broadcasts."""
+    scale, zero_point = np.asarray(given.setting(1)), given.setting(2)
+    if scale.dtype != FLOAT or scale.ndim > 1 or given.get("block_size") or given.get("precision") not in (None, 0, 1):
+        raise Unsupported("it works in blocks, or not in float32")
+    zero_point = np.zeros(scale.shape, dtype) if zero_point is None else np.asarray(zero_point)
+    names = [*given.node.input, "its zero point"]
+    scale, zero_point = checked_scale(repr(names[1]), scale), checked_zero_point(repr(names[2]), zero_point, dtype)
+    if scale.size == zero_point.size == 1:
+        return scale.reshape(()), zero_point.reshape(())
+    axis = axis_of(given.get("axis", 1), len(x.shape))
+    if not {scale.size, zero_point.size} <= {1, x.shape[axis]}:
+        raise SashError(f"{names[1]!r} and its zero point take 1 or {x.shape[axis]} entries each, as axis {axis} has.")
+    shape = x.shape[axis], *[1] * (len(x.shape) - 1 - axis)
+    return np.resize(scale, shape), np.resize(zero_point, shape)
+
+
+def _quantise(given: Arguments) -> Node:
+    x, zero_point, stated = given.tensor(0), given.setting(2), given.get("output_dtype") or TensorProto.UINT8
+    dtype = helper.tensor_dtype_to_np_dtype(stated) if zero_point is None else zero_point.dtype
+    if x.dtype != FLOAT or dtype not in BYTES:
+        raise Unsupported("it does not turn float32 into bytes")
+    return quantising.quantise(x, *_quantisation(given, x, dtype), dtype)
+
+
+def _dequantise(given: Arguments) -> Node:
+    x = given.tensor(0)
+    if x.dtype == FLOAT or given.get("output_dtype") not in (None, 0, TensorProto.FLOAT):
+        raise Unsupported("it does not turn integers into float32")
+    scale, zero_point = _quantisation(given, x, x.dtype)
+    if x.array is not None and x.dtype in BYTES:
+        x, zero_point = stored(given.centred(x.array, zero_point)), np.array(0)
+    return quantising.dequantise(x, scale, zero_point)
+
+
 TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(WINDOW_OPS - {"MaxUnpool"}, _window),
     "Gemm": _gemm,
@@ -250,6 +289,8 @@ TRANSLATORS: dict[str, Translator] = {
     "Identity": lambda given: given.tensor(0),
     "Dropout": _dropout,
     "Cast": _cast,
+    "QuantizeLinear": _quantise,
+    "DequantizeLinear": _dequantise,
     "Resize": resize,
     "Upsample": resize,
     "DepthToSpace": partial(_blocks, movement.depth_to_space),

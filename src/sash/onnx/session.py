@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from sash.errors import SashError
-from sash.graph.network import Network
+from sash.graph.network import Network, Precision, checked_precision
 from sash.graph.profile import Profile
 from sash.onnx.front_end import OnnxFrontEnd
 from sash.onnx.host import RuntimeArguments, require_runtime
@@ -45,8 +45,9 @@ class ModelMetadata:
 class InferenceSession:
     """Runs an ONNX model, given as a path, bytes or a ModelProto. Many threads may share one session.
 
-    Of `sess_options`, sash itself reads `intra_op_num_threads`. Those options and all later arguments are passed on to
-    ONNX Runtime, for the nodes that sash does not have.
+    Of `sess_options`, sash itself reads `intra_op_num_threads`. With `precision="bfloat16"`, it rounds the
+    activations and the weights of a float32 model to that type, if the CPU can multiply it. The options and all other
+    arguments are passed on to ONNX Runtime, for the nodes that sash does not have.
     """
 
     def __init__(
@@ -55,8 +56,11 @@ class InferenceSession:
         sess_options: Any = None,
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Any] | None = None,
+        *,
+        precision: Precision = "float32",
         **kwargs: Any,
     ) -> None:
+        self._precision = checked_precision(precision)
         proto = with_weights(path_or_bytes)
         self._model = model = UnpackedModel(proto)
         self._metadata = _metadata_of(proto)
@@ -107,7 +111,7 @@ class InferenceSession:
 
     def _network(self, fed: frozenset[str]) -> Network:
         if fed not in self._networks:
-            self._networks[fed] = Network(OnnxFrontEnd(self._model, fed, self._runtime))
+            self._networks[fed] = Network(OnnxFrontEnd(self._model, fed, self._runtime), self._precision)
         return self._networks[fed]
 
     def _checked(self, feed: Mapping[str, Any]) -> dict[str, Any]:

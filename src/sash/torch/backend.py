@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, fx
 
 from sash.errors import SashError
+from sash.graph.network import Precision, checked_precision
 from sash.ops.convolution import winograd_setting
 from sash.torch import observing, private
 from sash.torch.interception import replacement_for
@@ -19,12 +20,14 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """PyTorch finds this by its entry point. Inductor's `mode` has no meaning here, and is ignored."""
     options = dict(options or {})
-    is_frozen = options.pop("frozen", False)
+    is_frozen, precision = options.pop("frozen", False), checked_precision(options.pop("precision", "float32"))
     if options or is_frozen not in (True, False):
-        raise SashError(f"options={options or {'frozen': is_frozen}!r}: pass {{'frozen': True}}, or no options.")
+        raise SashError(
+            f"options={options or {'frozen': is_frozen}!r}: pass {{'frozen': True}}, {{'precision': 'bfloat16'}}, both or neither."
+        )
     if _needs_gradients(module):
         return _with_sashs_windows(module)
-    compiler = partial(_CompiledGraph, is_frozen=bool(is_frozen))
+    compiler = partial(_CompiledGraph, is_frozen=bool(is_frozen), precision=precision)
     compiled: Callable[..., Any] = private.functionalising(compiler)(module, example_inputs)
     return compiled
 
@@ -45,10 +48,12 @@ def _with_sashs_windows(module: fx.GraphModule) -> Callable[..., Any]:
 class _CompiledGraph:
     _boxed_call = True  # PyTorch then passes the inputs as one list.
 
-    def __init__(self, module: fx.GraphModule, example_inputs: Sequence[Any], *, is_frozen: bool) -> None:
+    def __init__(
+        self, module: fx.GraphModule, example_inputs: Sequence[Any], *, is_frozen: bool, precision: Precision
+    ) -> None:
         self._result: Any = module.graph.output_node().args[0]
         self._names = [node.name for node in module.graph.output_node().all_input_nodes]
-        self._networks = Networks(module, private.unchanging_inputs() if is_frozen else set())
+        self._networks = Networks(module, private.unchanging_inputs() if is_frozen else set(), precision)
 
     def __call__(self, inputs: list[Any]) -> Any:
         network, named = self._networks.for_inputs(inputs)

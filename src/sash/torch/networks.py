@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
-from sash.graph.network import Network
+from sash.graph.network import Network, Precision
 from sash.torch.freezing import stamps_of
 from sash.torch.front_end import TorchFrontEnd
 
@@ -36,9 +36,9 @@ class _Inputs(NamedTuple):
 
 
 class Networks:
-    def __init__(self, module: fx.GraphModule, frozen: Collection[int]) -> None:
+    def __init__(self, module: fx.GraphModule, frozen: Collection[int], precision: Precision) -> None:
         """`frozen` has the numbers of the inputs that are expected to stay as they are."""
-        self._module, self._states = module, dict[_Key, _ModelState]()
+        self._module, self._precision, self._states = module, precision, dict[_Key, _ModelState]()
         self._stamps_of_last_build: dict[int, object] = {}  # It is empty if the last call built nothing.
         self._freeze(frozen)
         if frozen:
@@ -76,7 +76,9 @@ class Networks:
         # The network holds only the tensors' storage, so it can go when one of them does.
         watchers = [weakref.ref(own, partial(_forget, weakref.ref(self), key)) for own in frozen.values()]
         statistics: list[Any] = [np.from_dlpack(own.detach()).data for own in frozen.values() if _may_be_statistic(own)]
-        network = Network(TorchFrontEnd(self._module, {name: own.detach() for name, own in frozen.items()}))
+        network = Network(
+            TorchFrontEnd(self._module, {name: own.detach() for name, own in frozen.items()}), self._precision
+        )
         return _ModelState(network, stamps, statistics, b"".join(statistics), watchers)
 
 

@@ -10,6 +10,7 @@ import torch
 from sash.errors import SashError
 from sash.geometry.axes import Axis
 from sash.geometry.borders import Border
+from sash.jit.target import current_target
 from sash.ops.arranging import weight_pitches
 from sash.ops.convolution import Convolve
 from sash.programs.convolution import Arrangement
@@ -75,6 +76,8 @@ def prepare(call: Call, allows_winograd: bool, *described: Any) -> Prepared | st
     if 0 in shape:
         return "a tensor is empty"
     if family.startswith("conv"):
+        if dtype == torch.bfloat16 and current_target().has("amx-bf16") and not goes_beyond_pytorch(call):
+            return "PyTorch is faster in bfloat16 on a CPU with AMX"
         return _convolution(call, op, allows_winograd, *described)
     last = answers_channels_last(call, shape, strides)
     if family != "max_unpool":

@@ -34,10 +34,11 @@ class ReportRow:
 class Report:
     rows: tuple[ReportRow, ...]
     steps: tuple[ProfiledStep, ...] = ()  # A model that is compiled for sash has these in place of the rows.
+    note: str | None = None  # This says why the precision is not the one that was asked for.
 
     def __repr__(self) -> str:
         if self.steps:
-            return repr(Profile(self.steps))
+            return repr(Profile(self.steps, self.note))
         if not self.rows:
             return "No window operation ran, and PyTorch gave sash no graph to compile."
         total = ReportRow(
@@ -112,16 +113,16 @@ class _Recorder(TorchFunctionMode):
         return call()
 
 
-def _compiled_steps(model: nn.Module, args: Any, kwargs: Any) -> tuple[ProfiledStep, ...]:
+def _compiled_profiles(model: nn.Module, args: Any, kwargs: Any) -> list[Profile]:
     if not any(map(private.is_compiled, model.modules())):
-        return ()
+        return []
     profiles = list[Profile]()
     with ExitStack() as undo:
         _set_evaluating(model, undo)
         observing.networks.append(profiles.append)
         undo.callback(observing.networks.pop)
         model(*args, **kwargs)
-    return tuple(step for profile in profiles for step in profile.steps)
+    return profiles
 
 
 def report(model: nn.Module, example: Any) -> Report:
@@ -134,8 +135,9 @@ def report(model: nn.Module, example: Any) -> Report:
     recorder, named = _Recorder(), isinstance(example, Mapping)
     args = () if named else example if isinstance(example, tuple) else (example,)
     with torch.no_grad():
-        if steps := _compiled_steps(model, args, example if named else {}):
-            return Report((), steps)
+        profiles = _compiled_profiles(model, args, example if named else {})
+        if steps := tuple(step for profile in profiles for step in profile.steps):
+            return Report((), steps, profiles[0].note)
         with ExitStack() as undo, recorder, Interceptor():
             recorder.attach(model, undo)
             model(*args, **(example if named else {}))
