@@ -16,6 +16,7 @@ _MODULES = {"BatchNormalization": "batch_normalization", "InstanceNormalization"
 
 # The engine leaves these kinds of case to ONNX Runtime, or runs their windows as single operations.
 LEFT = "cubic", "antialias", "tf_crop", "training", "argmax", "mask", "empty_set", "_pow", "_matmul", "_gather"
+NOT_OF_FLOATS = "QuantizeLinear", "DequantizeLinear"  # test_precision.py runs theirs.
 
 
 def float32_cases(operator):
@@ -32,7 +33,7 @@ def float32_cases(operator):
             yield case
 
 
-@pytest.mark.parametrize("operator", sorted(TRANSLATORS.keys() - {"Cast", "GlobalLpPool"}))
+@pytest.mark.parametrize("operator", sorted(TRANSLATORS.keys() - {"Cast", "GlobalLpPool", *NOT_OF_FLOATS}))
 def test_the_node_tests_of_onnx(operator):
     cases = [case for case in float32_cases(operator) if case.name != DISPUTED]
     assert cases

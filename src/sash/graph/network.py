@@ -26,7 +26,7 @@ _NO_BFLOAT16 = "It runs in float32, not in bfloat16, because this CPU has no dot
 def checked_precision(precision: Any) -> Precision:
     if not isinstance(precision, str) or precision not in get_args(Precision):
         raise SashError(
-            f"precision={precision!r}: pass 'float32' or 'bfloat16'. A quantised model runs in int8 without being asked."
+            f"precision={precision!r}: pass 'float32' or 'bfloat16'. A quantised model runs in int8 by itself."
         )
     return cast(Precision, precision)
 

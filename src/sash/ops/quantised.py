@@ -21,6 +21,7 @@ from sash.programs.arrays import ArrayProgram
 from sash.programs.factory import MOST_PROGRAMS
 from sash.quantisation import BYTES, INT32, may_overflow, require_short_window
 from sash.runtime.layout import Layout
+from sash.runtime.lazy import cached_property
 
 if TYPE_CHECKING:
     from sash.explaining.explanation import Explanation
@@ -150,7 +151,7 @@ class QuantisedConvolve(Operation):
     names: tuple[str, ...]
     least: int  # So many of the names are required.
 
-    @functools.cached_property
+    @cached_property
     def convolve(self) -> Convolve:
         """The same windows on floats. It goes by this operation's name, in messages too."""
         object.__setattr__(convolve := replace(self.windows), "call", self.call)

@@ -22,9 +22,8 @@ def compile_graph(
     options = dict(options or {})
     is_frozen, precision = options.pop("frozen", False), checked_precision(options.pop("precision", "float32"))
     if options or is_frozen not in (True, False):
-        raise SashError(
-            f"options={options or {'frozen': is_frozen}!r}: pass {{'frozen': True}}, {{'precision': 'bfloat16'}}, both or neither."
-        )
+        wrong = options or {"frozen": is_frozen}
+        raise SashError(f"options={wrong!r}: pass {{'frozen': True}}, {{'precision': 'bfloat16'}}, both or neither.")
     if _needs_gradients(module):
         return _with_sashs_windows(module)
     compiler = partial(_CompiledGraph, is_frozen=bool(is_frozen), precision=precision)

@@ -40,7 +40,7 @@ def QLinearConv(
     pads: List = None,
     strides: List = None,
 ) -> QuantisedConvolve:
-    """From bytes to bytes. Its inputs are x and w, each with a scale and a zero point, then those of y, and perhaps B."""
+    """From bytes to bytes. Its inputs are x and w, each with a scale and a zero point, then y's, and perhaps B."""
     windows = convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
     names = "x_scale", "x_zero_point", "w", "w_scale", "w_zero_point", "y_scale", "y_zero_point", "B"
     return QuantisedConvolve(windows, _requantised, names, least=7)
