@@ -7,7 +7,7 @@ the pieces take the place of the taps. For a dot product, a row holds a word of 
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, pairwise, product
@@ -19,6 +19,7 @@ import numpy as np
 from sash.codegen.parameters import Address, RunTime, at_run_time
 from sash.codegen.records import Records, table
 from sash.codegen.schedule import Arguments, Schedule, known
+from sash.codegen.sizes import power_of_two_below
 from sash.codegen.vectors import SQUARE_BYTES, transposed
 from sash.convolution.blocking import Blocking
 from sash.convolution.contraction import Contraction
@@ -30,8 +31,8 @@ from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.products import Products, words_of
 from sash.jit.target import Target
-from sash.jit.types import BF16, I64, U16, U32, Type
-from sash.jit.values import Index, Value, constant, divide_up, minimum, pick, select
+from sash.jit.types import I64, Type
+from sash.jit.values import Index, Value, constant, minimum, pick, select
 from sash.problems import Array
 from sash.runtime.layout import Layout
 from sash.runtime.lazy import cached_property
@@ -137,8 +138,9 @@ class _PanelSource(NamedTuple):
 
 class _BlockRecord(NamedTuple):
     first_channel: Index
-    channels: Index
+    channels: Index  # These two count words.
     rows: Index
+    real_channels: Index  # If a word may be partial, this table says how many channels each row's word has.
     row_offsets: Index  # This table says where in the weights each row's first lane lies.
     # Where a lane's weights lie in runs, this table covers them with squares to transpose. Each entry is an offset in
     # the weights, and then the row of each weight from there on.
@@ -160,8 +162,9 @@ class _Walk:
     """Where the matrices lie in both arrays."""
 
     weights: Type
-    packed: Type
-    k: int  # A packed row holds so many of a block's channels.
+    products: Products
+    has_partial_word: bool
+    has_adjacent_words: bool  # The runs that squares cover are then whole words, and otherwise one channel's taps.
     lanes: int  # So many lanes are moved together. It divides every panel's width.
     side: int  # This is the side of the squares, or 0 if there are none.
     groups: Index
@@ -174,6 +177,10 @@ class _Walk:
     blocks: Index
     block_count: Index
 
+    @property
+    def packed(self) -> Type:
+        return self.products.accumulator
+
     def tasks(self) -> Sequence[Index]:
         return self.groups, self.panel_count, self.block_count
 
@@ -183,9 +190,9 @@ class _Walk:
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (group, panel_number, block_number):
             panel = Records(code, _PanelSource, self.panels)[panel_number]
             block = Records(code, _BlockRecord, self.blocks)[block_number]
-            weights += group * self.group_pitch + panel.weights_offset + block.first_channel * self.channel_pitch
-            words = block.first_channel // self.k, (block.channels + (self.k - 1)) // self.k
-            packed += self.packed_pitches.offset(group, *words, panel.first_lane)
+            first_channel = block.first_channel * self.products.k
+            weights += group * self.group_pitch + panel.weights_offset + first_channel * self.channel_pitch
+            packed += self.packed_pitches.offset(group, block.first_channel, block.channels, panel.first_lane)
             yield _Matrix(weights, packed, panel, block)
 
     def each_column(self, code: Builder, matrix: _Matrix) -> Iterator[tuple[_Matrix, Index | None]]:
@@ -195,57 +202,78 @@ class _Walk:
             for is_full in code.cases(lane + self.lanes <= matrix.panel.used):
                 yield column, None if is_full else minimum(matrix.panel.used - lane, self.lanes)
 
-    @staticmethod
     @contextmanager
-    def each_row(code: Builder, column: _Matrix) -> Iterator[tuple[Pointer, Pointer]]:
-        """Loop over the rows, and give the first lane of each in the weights and in the packed matrix."""
+    def each_row(self, code: Builder, column: _Matrix) -> Iterator[tuple[Pointer, Pointer, Index]]:
+        """Loop over the rows. Give the first lane of each in the weights and in the packed matrix, and its channels."""
         with code.loop(0, column.block.rows) as row:
             offset = (code.pointer(column.block.row_offsets, I64) + row).load()
-            yield column.weights + offset, column.packed + row * column.panel.width
+            yield column.weights + offset, column.packed + row * column.panel.width, self._channels(code, column, row)
 
-    def each_square(self, code: Builder, column: _Matrix) -> Iterator[tuple[list[Pointer], list[Pointer]]]:
-        """Loop over the squares, and give the start of each lane's run in the weights and of each packed row."""
+    def _channels(self, code: Builder, column: _Matrix, row: Index) -> Index:
+        return (
+            (code.pointer(column.block.real_channels, I64) + row).load() if self.has_partial_word else self.products.k
+        )
+
+    def each_square(self, code: Builder, column: _Matrix) -> Iterator[tuple[list[Pointer], list[Pointer], Index]]:
+        """Loop over the squares. Give the start of each lane's run and of each packed row, and a word's channels."""
         with code.loop(0, column.block.square_count) as square:
             entry = code.pointer(column.block.squares, I64) + square * (1 + self.side)
             offset, *rows = ((entry + word).load() for word in range(1 + self.side))
             for first in range(0, self.lanes, self.side):
                 lanes = range(first, min(first + self.side, self.lanes))
                 runs = [column.weights + (offset + lane * self.lane_pitch) for lane in lanes]
-                yield runs, [column.packed + (row * column.panel.width + first) for row in rows]
+                places = [column.packed + (row * column.panel.width + first) for row in rows]
+                yield runs, places, self._channels(code, column, rows[0])
 
     def gather(self, code: Builder, matrix: _Matrix) -> None:
         """Copy the weights into the packed matrix."""
         for column, used in self.each_column(code, matrix):
             if used is None and self.side:
-                for runs, rows in self.each_square(code, column):
-                    vectors = transposed([convert(run.load(self.side), self.packed) for run in runs], self.side)
+                for runs, rows, channels in self.each_square(code, column):
+                    vectors = transposed([self._read_run(run, self.side, channels) for run in runs], self.side)
                     for row, vector in zip(rows, vectors, strict=True):
                         row.store(vector.shuffle(range(len(runs))))
                 continue
-            with self.each_row(code, column) as (weights, row):
+            with self.each_row(code, column) as (weights, row, channels):
                 if used is None:
-                    row.store(convert(self._read_lanes(weights), self.packed))
+                    row.store(self._read_lanes(weights, channels))
                     continue
                 row.store(constant(code, self.packed.by(self.lanes), 0))
                 with code.loop(0, used) as lane:
-                    (row + lane).store(convert((weights + lane * self.lane_pitch).load(), self.packed))
+                    (row + lane).store(self._read_run(weights + lane * self.lane_pitch, 1, channels))
 
-    def _read_lanes(self, weights: Pointer) -> Value:
-        if isinstance(self.lane_pitch, int):
-            return weights.load(self.lanes)
-        return pick([(weights + lane * self.lane_pitch).load(1) for lane in range(self.lanes)], range(self.lanes))
+    def _read_run(self, start: Pointer, count: int, channels: Index) -> Value:
+        if self.has_adjacent_words:
+            return convert(start.load(count * self.products.k), self.products.weight).bits_as(self.packed)
+        return self._words(start, channels, lambda own: own.load(count))
+
+    def _read_lanes(self, weights: Pointer, channels: Index) -> Value:
+        def read(start: Pointer) -> Value:
+            if isinstance(self.lane_pitch, int):
+                return start.load(self.lanes)
+            return pick([(start + lane * self.lane_pitch).load(1) for lane in range(self.lanes)], range(self.lanes))
+
+        return self._words(weights, channels, read)
+
+    def _words(self, start: Pointer, channels: Index, read: Callable[[Pointer], Value]) -> Value:
+        """Read a vector for each channel of a word, and join them. Past the real channels come zeros."""
+        parts = []
+        for number in range(self.products.k):
+            factors = convert(read(start + minimum(channels - 1, number) * self.channel_pitch), self.products.weight)
+            parts.append(select(channels > number, factors, factors.like(0)))
+        return words_of(parts, self.packed)
 
     def scatter(self, code: Builder, matrix: _Matrix) -> None:
         """Copy the packed matrix out into the weights."""
         for column, used in self.each_column(code, matrix):
             if used is None and self.side:
-                for runs, rows in self.each_square(code, column):
+                for runs, rows, _ in self.each_square(code, column):
                     order = [min(lane, len(runs) - 1) for lane in range(self.side)]
                     vectors = transposed([row.load(len(runs)).shuffle(order) for row in rows], self.side)
                     for run, vector in zip(runs, vectors, strict=False):
                         run.store(convert(vector, self.weights))
                 continue
-            with self.each_row(code, column) as (weights, row):
+            with self.each_row(code, column) as (weights, row, _):
                 if used is None and isinstance(self.lane_pitch, int):
                     weights.store(convert(row.load(self.lanes), self.weights))
                     continue
@@ -263,37 +291,6 @@ class Pack(Schedule):
     def emit(self, code: Builder, arguments: Arguments) -> None:
         with self.walk.each_matrix(code, arguments) as matrix:
             self.walk.gather(code, matrix)
-
-
-@dataclass(frozen=True)
-class PackWords(Pack):
-    """Gathers each matrix in scratch with a row for each channel, and joins every k rows of a tap."""
-
-    weight: Type
-    lanes: int
-    largest_matrix: Index
-
-    def scratch_bytes(self) -> Index:
-        return self.largest_matrix * self.walk.packed.bytes
-
-    def emit(self, code: Builder, arguments: Arguments) -> None:
-        walk, gathered = self.walk, arguments.scratch.of(self.walk.packed)
-        with walk.each_matrix(code, arguments) as matrix:
-            walk.gather(code, matrix._replace(packed=gathered))
-            channels, width = matrix.block.channels, matrix.panel.width
-            words = divide_up(channels, walk.k)
-            with code.loop(0, walk.packed_pitches.taps) as tap, code.loop(0, words) as word:
-                numbers = [word * walk.k + number for number in range(walk.k)]
-                rows = [gathered + (tap * channels + minimum(own, channels - 1)) * width for own in numbers]
-                with code.loop(0, width, self.lanes) as lane:
-                    vectors = [self._narrowed((row + lane).load(self.lanes)) for row in rows]
-                    parts = [select(n < channels, own, own.like(0)) for n, own in zip(numbers, vectors, strict=True)]
-                    (matrix.packed + ((tap * words + word) * width + lane)).store(words_of(parts, walk.packed))
-
-    def _narrowed(self, weights: Value) -> Value:
-        if self.walk.weights == BF16:  # There is nothing to round.
-            return (weights.bits_as(U32) >> 16).to(U16)
-        return convert(weights, self.weight)
 
 
 @dataclass(frozen=True)
@@ -396,9 +393,6 @@ def _step(packing: Packing, weights: Layout, target: Target, *, unpacks: bool) -
         forms, pieces = tuple([cut.form for cut in packing.cuts if cut.is_transformed]), _list_pieces(packing)
         sizes = len(pieces), prod(packing.kernel), blocking.most_channels * max(own.width for own in blocking.panels)
         schedule = PackTransformed(walk, forms, blocking.lanes, table(pieces), *map(RunTime, sizes))
-    elif walk.k > 1:
-        largest = packing.taps * blocking.most_channels * walk.k * max(own.width for own in blocking.panels)
-        schedule = PackWords(walk, packing.products.weight, blocking.lanes, RunTime(largest))
     operands = {"weights": Operand(Buffer(0), weights), "packed": Operand(Buffer(0), packing.layout)}
     return schedule.step(operands, target, cycles=packing.layout.shape[0])
 
@@ -414,29 +408,38 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
         taps = np.add.outer(taps, np.arange(size)[:: -1 if packing.transposed else 1] * pitch)
     k, channels = packing.products.k, range(weights.shape[1 if packing.transposed else 2])
     channel_blocks = [channels[block.start * k : block.stop * k] for block in blocking.channel_blocks]
-    lengths = set(map(len, channel_blocks))
-    rows = {length: np.add.outer(taps, np.arange(length) * channel_pitch).ravel() for length in lengths}
+    lengths, has_partial_word = set(map(len, channel_blocks)), len(channels) % k > 0
+    rows = {length: np.add.outer(taps, np.arange(0, length, k) * channel_pitch).ravel() for length in lengths}
+    has_adjacent_words = k > 1 and channel_pitch == 1 and not has_partial_word
 
     side, lanes = SQUARE_BYTES // packing.element.bytes, gcd(*(panel.width for panel in blocking.panels))
     lanes = gcd(lanes, 2 * side) if lane_pitch == 1 and lanes > side else side if lanes % side == 0 else lanes
-    squares = {length: _squares(rows[length], side) if lane_pitch != 1 and lanes > 2 else None for length in lengths}
+    if k > 1 and not has_adjacent_words:  # A run is then no longer than the kernel.
+        side = min(side, max(power_of_two_below(taps.size), 2))
+    step = k if has_adjacent_words else 1
+    mixes_words = has_partial_word and channel_pitch < max(taps.size, 2)  # All of a square's words must be as full.
+    may_transpose = lane_pitch != 1 and lanes > 2 and not mixes_words
+    squares = {length: _squares(rows[length], side, step) if may_transpose else None for length in lengths}
     transposes = all(entries is not None for entries in squares.values())
 
-    def tables(length: int) -> tuple[int, Address, int, int]:
+    def tables(length: int) -> tuple[int, Address, Address, int, int]:
         entries = squares[length]
         own_squares = (0, 0) if entries is None else (table(entries), len(entries))
-        return len(rows[length]), table(rows[length]), *own_squares
+        real = np.tile(np.minimum(np.arange(length, 0, -k), k), taps.size) if has_partial_word else [k]
+        return len(rows[length]), table(real), table(rows[length]), *own_squares
 
     by_length = {length: tables(length) for length in lengths}
-    blocks = [_BlockRecord(block.start, len(block), *by_length[len(block)]) for block in channel_blocks]
+    pairs = zip(blocking.channel_blocks, channel_blocks, strict=True)
+    blocks = [_BlockRecord(words.start, len(words), *by_length[len(own)]) for words, own in pairs]
     panels = [
         _PanelSource(panel.group * group_pitch + panel.filter * filter_pitch, lane, panel.used, panel.width)
         for panel, lane in zip(blocking.panels, packing.first_lanes, strict=True)
     ]
     return _Walk(
         weights=Type.of(weights.dtype),
-        packed=packing.element,
-        k=k,
+        products=packing.products,
+        has_partial_word=has_partial_word,
+        has_adjacent_words=has_adjacent_words,
         lanes=lanes,
         side=side * transposes,
         groups=RunTime(blocking.looped_groups),
@@ -451,10 +454,10 @@ def _walk(packing: Packing, weights: Layout) -> _Walk:
     )
 
 
-def _squares(offsets: Array, side: int) -> Array | None:
-    """Cover the runs of consecutive offsets with squares, if every run is at least a side long."""
+def _squares(offsets: Array, side: int, step: int) -> Array | None:
+    """Cover the runs of offsets that are a step apart with squares, if every run is at least a side long."""
     rows = np.argsort(offsets, kind="stable")
-    edges = [0, *(np.flatnonzero(np.diff(offsets[rows]) != 1) + 1).tolist(), len(rows)]
+    edges = [0, *(np.flatnonzero(np.diff(offsets[rows]) != step) + 1).tolist(), len(rows)]
     if np.diff(edges).min() < side:
         return None
     starts = np.array([min(start, end - side) for begin, end in pairwise(edges) for start in range(begin, end, side)])

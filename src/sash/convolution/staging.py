@@ -229,7 +229,7 @@ class StageSheet(Routine):
             place = cells + (minimum(real - 1, channel) if may_be_spare else channel) * pitch
             values = self.factors.made_from(place.load(lanes, mask), zero_point)
             parts.append(select(real > channel, values, values.like(0)) if may_be_spare else values)
-        return words_of(parts, self.transfer.scratch) if k > 1 else parts[0]
+        return words_of(parts, self.transfer.scratch)
 
     def _write_cells(
         self, code: Builder, vectors: list[Value], first: Pointer, cell: CellLayout, wanted: Index

@@ -1,8 +1,8 @@
 """Elementwise nodes and reductions, and the norms, softmax and interpolation that are made of them."""
 
 import math
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,13 @@ from sash.problems import Array
 from sash.reference.epilogue import activate
 
 EXPONENTS = (1, 2, 3)
-IN_NUMPY = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide, "sqrt": np.sqrt}
+IN_NUMPY: dict[Any, Callable[..., Array]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "sqrt": np.sqrt,
+}
 
 
 def apply(function: Function, *operands: Node | float) -> Node:

@@ -10,7 +10,7 @@ None of this changes a rounding that the model asks for, except that a table tak
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 

@@ -68,6 +68,8 @@ def dot_products(source: Type, factors: Type | None, target: Target) -> Products
 
 def words_of(factors: Sequence[Value], accumulator: Type) -> Value:
     """Put lane i of each vector into word i. The first vector goes into the lowest bits."""
+    if len(factors) == 1:
+        return factors[0]
     bits, unsigned = factors[0].type.bits, Type("uint", factors[0].type.bits)
     words, *others = (own.bits_as(unsigned).to(U32) for own in factors)
     for number, own in enumerate(others, 1):
