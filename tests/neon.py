@@ -20,6 +20,7 @@ PYTHON = FOLDER / "python"
 WHEELS = ["numpy", "llvmlite", "ml_dtypes", "platformdirs", "pytest"]
 # Unless they are set. Emulated floats are slow, so convolutions are small.
 SETTINGS = {"SASH_TEST_SEEDS": "6", "SASH_TEST_SIZES": "2", "SASH_TEST_TARGETS": "neon", "SASH_TEST_PRODUCTS": "1e6"}
+SETTINGS["QEMU_CPU"] = "max"  # It has every dot product. "neoverse-n1" has only sdot, and "cortex-a72" none.
 TESTS = "tests/strategies/test_*strategies.py tests/jit/test_jit.py"  # unless the arguments name others
 
 
@@ -55,7 +56,7 @@ def fetch():
     pip = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:", *platforms]
     pip += [f"--python-version={python.name.removeprefix('python')}", f"--target={root}/usr/lib/python3/dist-packages"]
     subprocess.run([*pip, *(f"{name}=={version(name)}" for name in WHEELS)], check=True)
-    command = shlex.join(map(str, [qemu, "-cpu", "neoverse-n1", "-L", root, python]))
+    command = shlex.join(map(str, [qemu, "-L", root, python]))
     PYTHON.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     PYTHON.chmod(0o755)
 

@@ -3,6 +3,9 @@
 A quantised integer q stands for (q - zero point) * scale.
 """
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 
 from sash.errors import SashError
@@ -10,6 +13,16 @@ from sash.problems import Array, Convolution, DType, is_float
 
 BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
 INT32 = np.dtype(np.int32)
+
+
+class QuantisedCall(NamedTuple):
+    """A convolution of bytes with its arrays, as kernels and the reference take them."""
+
+    problem: Convolution
+    x: Array
+    zero_point: int
+    weights: Array  # They are in the dialect's order, and their zero point is taken off.
+    operands: Mapping[str, Array]  # These are the epilogue's.
 
 
 def checked_scale(name: str, scale: Array) -> Array:

@@ -1,15 +1,18 @@
 """The engine's own nodes between guard pages, in random layouts and on every schedule, against NumPy in float64."""
 
 import random as randomness
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from sash.epilogue import Activation
 from sash.geometry.borders import Border
-from sash.graph import arithmetic, movement, windows
+from sash.graph import arithmetic, movement, quantising, windows
 from sash.graph.lowering import WeightStore, lower
 from sash.graph.nodes import FLOAT, Input, Node, constant
+from sash.quantisation import dequantised, quantised
 from sash.reference.epilogue import activate
 from sash.runtime.layout import Layout
 from sash.runtime.program import Program
@@ -152,6 +155,38 @@ def random_layout(random, shape):
     order = tuple(random.sample(range(len(shape)), len(shape)))
     larger = [size + (random.random() < 0.15) for size in shape]
     return Layout(tuple(shape), FLOAT, Layout.dense(tuple(larger), FLOAT, order).pitches)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_loops_over_bytes(seed):
+    """A table, a sum of two arrays and a scale for each channel, with exactly ONNX's roundings."""
+    random, numbers = randomness.Random(seed), np.random.default_rng(seed)
+    shape = [random.choice([1, 2, 5]), random.choice([1, 3, 16, 70]), random.choice([1, 9, 33, 300])]
+    dtypes, target = [np.dtype(random.choice("Bb")) for _ in range(3)], random.choice(TARGETS)
+    if random.random() < 0.3:  # Without VBMI, a table takes another way.
+        target = replace(target, features=target.features.replace("+avx512vbmi", "-avx512vbmi"))
+    layouts = [random_layout(random, shape)._replace(dtype=own) for own in dtypes[:2]]
+    arrays = [numbers.integers(0, 256, shape).astype(own) for own in dtypes[:2]]
+    output = Layout.dense(tuple(shape), dtypes[2], random_layout(random, shape).order)
+    scale, scales, zero = np.array(0.03, FLOAT), numbers.uniform(0.01, 0.1, (shape[1], 1)).astype(FLOAT), np.array(40)
+
+    def network(x, y, quantise, dequantise, function, add):
+        squashed = quantise(function(dequantise(x, scale, zero)), scale / 3, zero, dtypes[2])
+        if seed % 4 == 0:
+            return squashed
+        return quantise(add(dequantise(squashed, scale, zero), dequantise(y, scales, zero)), scale * 2, zero, dtypes[2])
+
+    def run():
+        inputs = [Node(Input(n, own), (), own.shape, dtype=own.dtype) for n, own in enumerate(layouts)]
+        tanh = partial(arithmetic.apply, Activation("tanh"))
+        result = network(*inputs, quantising.quantise, quantising.dequantise, tanh, arithmetic.add)
+        lowered = lower([result], [output], 2, WeightStore(), target, allows_winograd=True)
+        given = [guarded(*pair, writable=False)[0] for pair in zip(layouts, arrays, strict=True)]
+        Program(layouts, [output, output], lowered.steps)(*given, y := guarded(output)[0], 0)
+        return [y]
+
+    expected = network(*arrays, quantised, dequantised, lambda x: np.tanh(x, dtype=float).astype(FLOAT), np.add)
+    np.testing.assert_array_equal(on_every_side(random, run)[0], expected, strict=True)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -74,10 +74,10 @@ def test_activations_stay_in_bytes(form, activations, weights, per_channel, tmp_
     feed, types = {"x": torch.randn(2, 3, 20, 22).numpy()}, quantization.QuantType
     model = exported(Mixed(), torch.from_numpy(feed["x"]))
     settings = {"activation_type": types[activations], "weight_type": types[weights], "per_channel": per_channel}
-    expected = unoptimised(quantised(model, feed, tmp_path, **settings)).run(None, feed)[0]
-    session = InferenceSession(
-        quantised(model, feed, tmp_path, quant_format=quantization.QuantFormat[form], **settings)
-    )
+    given = quantised(model, feed, tmp_path, quant_format=quantization.QuantFormat[form], **settings)
+    # Without VNNI, ONNX Runtime's QLinearConv saturates on signed weights. For those, both forms have the same numbers.
+    reference = quantised(model, feed, tmp_path, **settings) if weights == "QInt8" else given
+    session, expected = InferenceSession(given), unoptimised(reference).run(None, feed)[0]
     # A sum that lands on a tie may round the other way, which moves a result by one of its 255 steps.
     np.testing.assert_allclose(session.run(None, feed)[0], expected, rtol=0, atol=1.01 * np.ptp(expected) / 255)
     first, *between, last = session.report(feed).steps
@@ -165,6 +165,30 @@ def test_bad_quantisation_is_refused_by_name(change, message):
     model = model_of(QLINEAR, "(uint8[n, 40, h, w] x) => (y)", **qlinear_constants() | change)
     with pytest.raises(SashError, match=message):
         InferenceSession(model).run(None, {"x": np.ones((1, 40, 41, 41), U8)})
+
+
+def test_layers_after_a_node_of_the_host_still_see_bytes():
+    body = """
+        u = DequantizeLinear<axis = 0>(q, qs)
+        d = DequantizeLinear(x, xs, xz)
+        a = Conv(d, u)
+        h = Softplus(d)
+        r = QuantizeLinear(h, ys, yz)
+        e = DequantizeLinear(r, ys, yz)
+        g = Conv(e, u)
+        y = Add(a, g)"""
+    model = model_of(body, "(uint8[1, 40, 9, 9] x) => (float[1, 16, 7, 7] y)", **qlinear_constants())
+    session, feed = InferenceSession(model), {"x": np.random.default_rng(0).integers(0, 256, (1, 40, 9, 9), U8)}
+    np.testing.assert_allclose(session.run(None, feed)[0], unoptimised(model).run(None, feed)[0], atol=1e-3)
+    steps = [step.operation for step in session.report(feed).steps]
+    assert [own for own in steps if "convolution" in own] == ["convolution of bytes + scale"] * 2
+    assert "DequantizeLinear, Softplus" in steps
+
+
+def test_int32_that_is_fed_is_read_on_every_call():
+    session = InferenceSession(model_of("y = DequantizeLinear(x, s)", "(int32[3] x) => (y)", s=FLOAT(0.5)))
+    for value in 2, 6:
+        assert session.run(None, {"x": np.full(3, value, np.int32)})[0].tolist() == [value / 2] * 3
 
 
 def test_a_dynamically_quantised_model(tmp_path):

@@ -3,14 +3,17 @@
 import pickle
 from random import Random
 
+import dask.array as da
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from click.testing import CliRunner
 from onnx import helper, numpy_helper
 
 import sash
 from sash import SashError
+from sash.cli import main
 from sash.dialects import onednn, onnx
 from sash.dialects import torch as torch_dialect
 
@@ -69,7 +72,7 @@ def test_onnxs_operators_follow_their_definitions(seed):
     limits = np.iinfo(y_zero.dtype)
     expected = np.clip(np.rint(scaled) + y_zero, limits.min, limits.max).astype(y_zero.dtype)
     op, rest = onnx.QLinearConv(**attributes), (x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias)
-    for got in op(x, *rest), pickle.loads(pickle.dumps(op.bind(*rest)))(x):
+    for got in op(x, *rest), sash.reference.evaluate(op, x, *rest), pickle.loads(pickle.dumps(op.bind(*rest)))(x):
         np.testing.assert_array_equal(got, expected, strict=True)
 
 
@@ -148,6 +151,27 @@ def test_the_longest_window_is_exact_and_a_longer_one_is_refused(weight, zero_po
 def test_a_bias_near_the_end_of_int32_does_not_wrap_around():
     bias = np.full(6, -(2**31) + 5, np.int32)
     assert (onnx.QLinearConv()(X, **QLINEAR | {"y_scale": 2**31 / 1000}, B=bias) == 150).all()
+
+
+def test_the_command_line(tmp_path, monkeypatch):
+    def sash_command(*arguments):
+        return CliRunner().invoke(main, arguments)
+
+    monkeypatch.chdir(tmp_path)
+    np.save("x", X), np.save("w", W)
+    for number, call in enumerate(["onnx.ConvInteger()", "onednn.convolution([1, 1], [0, 0], [0, 0], [0, 0])"]):
+        assert sash_command("run", call, "x.npy", "w.npy", "-o", f"y{number}.npy").exit_code == 0
+        assert (np.load(f"y{number}.npy") == -36 * 600).all()
+    call, shapes = "onnx.QLinearConv(strides=[2, 2])", ("--shape", "1,4,9,9", "--shape", "6,4,3,3")
+    assert "(1, 6, 4, 4)" in sash_command("explain", call, *shapes).output
+    for arguments in ("compare", "onnx.Conv()", call), ("translate", call, "--to", "torch"):
+        assert "pass onnx.Conv with the same attributes" in sash_command(*arguments, *shapes).output
+
+
+def test_int64_streams_through_dask():
+    x, w = (np.random.default_rng(0).integers(-(2**40), 2**40, own) for own in ((1, 6, 30), (4, 6, 3)))
+    op = torch_dialect.conv1d(padding=1)
+    np.testing.assert_array_equal(op(da.from_array(x, (1, 2, 7)), w).compute(), op(x, w), strict=True)
 
 
 def test_out_and_accumulate():

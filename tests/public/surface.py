@@ -15,6 +15,7 @@ import sash.onnx
 import sash.torch
 from sash import cli, dialects
 from sash.dialects import plain
+from sash.dialects.onnx import ConvInteger
 
 MODULES = [
     "sash",
@@ -59,7 +60,12 @@ def objects():
     """What the functions return, by the names that docs/api.md gives them."""
     x, model = np.ones((1, 1, 4, 4), np.float32), onnx.parser.parse_model(MODEL)
     pool, convolution = plain.avg_pool(2), plain.conv()
-    for name, op in {"pool": pool, "unpool": plain.max_unpool(2), "convolution": convolution}.items():
+    for name, op in {
+        "pool": pool,
+        "unpool": plain.max_unpool(2),
+        "convolution": convolution,
+        "quantised": ConvInteger(),
+    }.items():
         yield from members(name, op, OF_OPERATIONS)
     explanation, fixed = pool.explain(x.shape), sash.onnx.fix(model)
     results = {

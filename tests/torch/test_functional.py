@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -13,9 +14,10 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves
 
 import sash
+from sash.jit.target import current_target
 from sash.runtime.layout import Layout
 from sash.torch import functional as ours
-from sash.torch import stock
+from sash.torch import preparing, stock
 from sash.torch.tensors import is_channels_last
 
 ENTRIES = [op for op in op_db if op.name.removeprefix("nn.functional.") in ours.__all__]
@@ -309,3 +311,14 @@ def test_an_input_in_another_format_than_the_answer_is_read_where_it_lies(source
     torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-5)
     for mine, its in zip(tree_leaves(got), tree_leaves(expected), strict=True):
         assert mine.squeeze().stride() == its.squeeze().stride()  # An axis of one cell may have any stride.
+
+
+def test_with_amx_bfloat16_convolutions_are_left_to_pytorch(monkeypatch, request):
+    monkeypatch.setattr(preparing, "current_target", lambda: replace(current_target(), expanded=("amx-bf16",)))
+    preparing.prepare.cache_clear()
+    request.addfinalizer(preparing.prepare.cache_clear)
+    model, x = torch.nn.Sequential(torch.nn.Conv2d(16, 16, 5), torch.nn.MaxPool2d(2)), torch.randn(4, 16, 64, 64)
+    with torch.autocast("cpu"):
+        reasons = [row.reason for row in sash.torch.report(sash.torch.accelerate(model), x).rows]
+    assert reasons == ["PyTorch is faster in bfloat16 on a CPU with AMX", None]
+    assert [row.reason for row in sash.torch.report(model, x).rows] == [None, None]

@@ -119,7 +119,7 @@ def _convolve(
 
 @np.errstate(all="ignore")
 def _add(first: Array, *others: Array) -> Array:
-    total = first.astype(np.float64)
+    total = first.astype(np.int64 if first.dtype.kind == "i" else np.float64)
     for other in others:
         total += other
     return total
@@ -128,6 +128,6 @@ def _add(first: Array, *others: Array) -> Array:
 @np.errstate(all="ignore")
 def _finish(job: Convolving, channels: range, total: Array, bias: Array | None = None) -> Array:
     if bias is not None:
-        offsets = bias[channels.start : channels.stop].astype(np.float64)
+        offsets = bias[channels.start : channels.stop].astype(np.int64 if total.dtype.kind == "i" else np.float64)
         total = total + along(offsets, job.channel_axis(total.ndim), total.ndim)
     return total.astype(job.problem.types.destination)

@@ -17,6 +17,7 @@ from sash.geometry.axes import Shape
 from sash.ops.convolution import Convolve
 from sash.ops.operation import blaming
 from sash.ops.pooling import Pool, Unpool
+from sash.ops.quantised import QuantisedConvolve
 from sash.porting.input_pad import InputPad
 
 # What may stand before a function's name, besides the dialect's own.
@@ -80,11 +81,12 @@ def parse_layer(call_text: str, shape_texts: Sequence[str]) -> Layer:
         raise SashError("the input's shape is missing. Pass it, as in --shape 1,64,112,112.")
     read = [read_shape(text) for text in shape_texts]
     shapes = tuple(shape for shape, _ in read)
+    windows = op.convolve if isinstance(op, QuantisedConvolve) else op
     with blaming(op):
-        if isinstance(op, Convolve) and any(is_open for _, is_open in read[1:]):
+        if isinstance(windows, Convolve) and any(is_open for _, is_open in read[1:]):
             raise SashError("a weight or a bias has no batch. Give each of its sizes as a number.")
-        shapes = _completed(op, shapes, parameters)
-        if read[0][1] and not _has_batch(op, (pad.applied_to(shapes[0]) if pad else shapes[0], *shapes[1:])):
+        shapes = _completed(windows, shapes, parameters)
+        if read[0][1] and not _has_batch(windows, (pad.applied_to(shapes[0]) if pad else shapes[0], *shapes[1:])):
             raise SashError(f"the first axis of {shape_texts[0]!r:.80} is no batch here. Give its size as a number.")
     return Layer(op, shapes, pad, notes)
 
@@ -105,7 +107,7 @@ def _completed(op: Runnable, shapes: tuple[Shape, ...], parameters: tuple[Shape,
     return (shapes * most)[:most]
 
 
-def _has_batch(op: Runnable, shapes: tuple[Shape, ...]) -> bool:
+def _has_batch(op: Pool | Unpool | Convolve, shapes: tuple[Shape, ...]) -> bool:
     if isinstance(op, Convolve):
         return len(shapes[0]) >= len(shapes[1])
     roomy = (2**20, *shapes[0][1:])  # so that a window on that axis fits

@@ -12,8 +12,9 @@ from sash.geometry.axes import Shape
 from sash.ops.convolution import Convolve
 from sash.ops.operation import blaming
 from sash.ops.pooling import Pool, Unpool
+from sash.ops.quantised import QuantisedConvolve
 
-Runnable = Pool | Unpool | Convolve
+Runnable = Pool | Unpool | Convolve | QuantisedConvolve
 
 _SIZES = ("in_channels", "out_channels", "kernel_size")
 _PLACEMENT = ("padding_mode", "device", "dtype")

@@ -166,7 +166,7 @@ class Network:
     def _outside_step(self, part: Part, seconds: float) -> ProfiledStep:
         runner = self._front_end.host if part.runner == Runner.HOST else "sash"
         kinds = ", ".join(dict.fromkeys(node.kind for node in part.nodes))
-        reasons = "; ".join(dict.fromkeys(f"{node.kind}: {node.reason}" for node in part.nodes))
+        reasons = "; ".join(dict.fromkeys(f"{node.kind}: {node.reason}" for node in part.nodes if node.reason))
         return ProfiledStep(runner, kinds, tuple(node.name for node in part.nodes), None, seconds, reasons)
 
     def _built(self, turn: _Turn, inputs: Sequence[Any], allows_winograd: bool) -> _Built | list[_Turn]:

@@ -1,6 +1,6 @@
 """Cutting a model into parts that sash and its host run in turn."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -24,6 +24,9 @@ class ModelNode(NamedTuple):
     runner: Runner = Runner.ENGINE
     reason: str = ""  # This says why the engine does not run it.
     is_heavy: bool = False  # A part pays for the way in and out of it only if it has such a node.
+    is_repeated: bool = (
+        False  # Each part that reads its result runs it again, so that a layer sees the bytes before it.
+    )
 
 
 class Part(NamedTuple):
@@ -35,7 +38,7 @@ class Part(NamedTuple):
 
 def partition(nodes: Sequence[ModelNode], outputs: Collection[str], constants: Collection[str]) -> list[Part]:
     """The nodes come after those that they read. Each goes into the earliest part that can take it."""
-    nodes = _needed(nodes, outputs)
+    nodes, repeated = _without_repeated(_needed(nodes, outputs), outputs)
     turns = _turns(nodes)
     while any(node.runner == Runner.HOST for node in nodes) and (light := _too_light(nodes, turns)):
         for number in light:
@@ -46,11 +49,12 @@ def partition(nodes: Sequence[ModelNode], outputs: Collection[str], constants: C
     for node, turn in zip(nodes, turns, strict=True):
         groups.setdefault(turn, []).append(node)
     parts, wanted = list[Part](), set(outputs)
-    for _, group in sorted(groups.items(), reverse=True):
+    for _, own in sorted(groups.items(), reverse=True):
+        runner, group = own[0].runner, _with_repeated(own, repeated)
         made = dict.fromkeys(name for node in group for name in node.outputs)
         read = dict.fromkeys(name for node in group for name in node.inputs)
         inputs = [name for name in read if name not in made and name not in constants]
-        parts.append(Part(group[0].runner, group, inputs, [name for name in made if name in wanted]))
+        parts.append(Part(runner, group, inputs, [name for name in made if name in wanted]))
         wanted.update(inputs)
     return parts[::-1]
 
@@ -62,6 +66,27 @@ def _needed(nodes: Sequence[ModelNode], outputs: Collection[str]) -> list[ModelN
             kept.append(node)
             wanted.update(node.inputs)
     return kept[::-1]
+
+
+def _without_repeated(
+    nodes: Sequence[ModelNode], outputs: Collection[str]
+) -> tuple[list[ModelNode], dict[str, ModelNode]]:
+    """Take the repeated nodes out, by their results. Their readers also read their inputs, and so come after those."""
+    others, repeated = [], dict[str, ModelNode]()
+    for node in nodes:
+        behind = [name for own in node.inputs if own in repeated for name in repeated[own].inputs]
+        if node.is_repeated and node.runner == Runner.ENGINE and node.outputs[0] not in outputs and not behind:
+            repeated[node.outputs[0]] = node
+        else:
+            others.append(node._replace(inputs=tuple(dict.fromkeys([*node.inputs, *behind]))) if behind else node)
+    return others, repeated
+
+
+def _with_repeated(nodes: Sequence[ModelNode], repeated: Mapping[str, ModelNode]) -> list[ModelNode]:
+    found, waiting = list[ModelNode](), dict(repeated)
+    for node in nodes:
+        found += *(waiting.pop(name) for name in node.inputs if name in waiting), node
+    return found
 
 
 def _turns(nodes: Sequence[ModelNode]) -> list[int]:

@@ -137,7 +137,7 @@ def flushed(values: Value) -> Value:
 
 
 def _as_x86_adds_pairs(inputs: Sequence[Value], weights: Sequence[Value], total: Value) -> Value:
-    """Two fused multiply-adds, the odd one first. A product of 16 bits is exact, so they need not really be fused."""
+    """Two multiply-adds, the odd one first. Within float32's range the products are exact, so they need no fusing."""
     for half in 1, 0:
         total = flushed(inputs[half].intrinsic("fmuladd", weights[half], flushed(total)))
     return total

@@ -22,7 +22,7 @@ from sash.onnx.nodes import DEFAULT_DOMAINS, attributes_of, has_indices, is_inte
 from sash.onnx.qlinear import PRODUCTS, spelled_out
 from sash.onnx.resizing import is_nearest_or_linear
 from sash.onnx.unpacking import UnpackedModel, infer_types, names_read
-from sash.quantisation import BYTES
+from sash.quantisation import BYTES, INT32
 from sash.runtime.layout import ArrayForm, Layout, Order
 from sash.runtime.memory import Memory
 
@@ -87,7 +87,7 @@ class OnnxFrontEnd(FrontEnd):
         if reason := self._refusal(proto, settings):
             return node._replace(runner=self.fallback_for(node), reason=reason)
         self._by_value |= settings
-        return node
+        return node._replace(is_repeated=node.kind == "DequantizeLinear")
 
     def _refusal(self, node: NodeProto, settings: set[str]) -> str | None:
         """What can be told without the sizes. A translator refuses the rest when it meets them."""
@@ -128,7 +128,7 @@ class OnnxFrontEnd(FrontEnd):
             return type(value).__name__
         if name in self._by_value:
             return value.shape, value.dtype, value.tobytes()
-        return Layout.of(value) if value.dtype in (FLOAT, *BYTES) else (value.shape, value.dtype)
+        return Layout.of(value) if value.dtype in (FLOAT, *BYTES, INT32) else (value.shape, value.dtype)
 
     def translate(self, node: ModelNode, values: Mapping[str, Any]) -> Sequence[Any]:
         proto = node.native.proto

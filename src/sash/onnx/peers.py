@@ -1,4 +1,4 @@
-"""The other runtimes, set up as `sash bench` and the benchmarks race them: float32, on sash's number of threads."""
+"""The other runtimes, set up as `sash bench` and the benchmarks race them: on sash's number of threads."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -20,12 +20,12 @@ def onnxruntime(model: Path) -> Run:
     return lambda feed: session.run(None, feed)
 
 
-def openvino(model: Path) -> Run:
+def openvino(model: Path, *, in_bfloat16: bool = False) -> Run:
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]  # Importing it would send telemetry.
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if in_bfloat16 else "f32",
         "INFERENCE_NUM_THREADS": get_num_threads(),
         "ENABLE_CPU_PINNING": False,
     }
@@ -34,5 +34,5 @@ def openvino(model: Path) -> Run:
 
 
 def installed() -> dict[str, Callable[[Path], Run]]:
-    peers = {"ONNX Runtime": onnxruntime, "OpenVINO": openvino}
+    peers: dict[str, Callable[[Path], Run]] = {"ONNX Runtime": onnxruntime, "OpenVINO": openvino}
     return {name: load for name, load in peers.items() if find_spec(load.__name__)}

@@ -11,6 +11,7 @@ from onnx import NodeProto, helper
 
 from sash.onnx.graphs import label
 from sash.onnx.nodes import DEFAULT_DOMAINS, attributes_of
+from sash.quantisation import BYTES
 
 _CONTRIBUTED = ("com.microsoft",)
 
@@ -49,6 +50,8 @@ def spelled_out(node: NodeProto, constants: Mapping[str, Any]) -> list[NodeProto
     fixed += [place for place in (form.bias, *(own + 2 for own in tensors)) if place and inputs.get(place)]
     fixed += [3] * (form.operator in PRODUCTS)
     if not all(inputs.get(place) in constants for place in fixed) or not _is_usual(form, attributes, node, constants):
+        return [node]
+    if constants[inputs[form.result]].dtype != np.float32 or constants[inputs[form.result + 1]].dtype not in BYTES:
         return [node]
 
     nodes, name = list[NodeProto](), label(node)

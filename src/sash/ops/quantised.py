@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,12 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.jit.binding import lock
 from sash.ops.checks import as_array
-from sash.ops.convolution import Convolve, Layer
+from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation, Out, blaming
 from sash.problems import Array, Convolution, ConvolutionTypes, DType
 from sash.programs.arrays import ArrayProgram
 from sash.programs.factory import MOST_PROGRAMS
-from sash.quantisation import BYTES, INT32, may_overflow, require_short_window
+from sash.quantisation import BYTES, INT32, QuantisedCall, may_overflow, require_short_window
 from sash.runtime.layout import Layout
 from sash.runtime.lazy import cached_property
 
@@ -62,30 +62,36 @@ def for_each(name: str, values: Array, channels: int = 1) -> Array:
 class QuantisedLayer:
     """A convolution of bytes with all but its input. It pickles as the call of `bind` that made it."""
 
-    def __init__(self, op: "QuantisedConvolve | ConvolveFloatsOrBytes", given: Given, *, is_frozen: bool) -> None:
+    def __init__(self, op: "TakesBytes", given: Given, *, is_frozen: bool) -> None:
         self._op, self._is_frozen = op, is_frozen
         self._given = {name: np.array(array) for name, array in given.items()} if is_frozen else given
         self._read: dict[DType, Parameters] = {}
         self._packed: PackedWeights | None = None
 
-    def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
+    def resolved(self, x: ArrayLike) -> QuantisedCall:
         op = self._op
         with blaming(op):
             x = as_array(x)
             require_bytes("the input", x.dtype)
             if x.dtype not in self._read:
                 self._read[x.dtype] = op.read(op.convolve, x.dtype, self._given)
-            own = self._read[x.dtype]
-            if accumulate and own.destination in BYTES:
-                raise SashError(f"accumulate=True would wrap around in {own.destination}. Add the results in int32.")
-        weights, types = Layout.of(own.weights), ConvolutionTypes(x.dtype, own.weights.dtype, INT32, own.destination)
-        problem = _problem(op.convolve, x.shape, weights.shape, types)
-        epilogue, operands = _without_overflow(problem, own.epilogue, own.operands)
-        program = _forward(op.convolve, problem, epilogue, x.strides, weights, self._is_frozen)
-        arrays = [x, own.weights, *map(operands.__getitem__, epilogue.operands), np.array([own.zero_point], INT32)]
+        own = self._read[x.dtype]
+        types = ConvolutionTypes(x.dtype, own.weights.dtype, INT32, own.destination)
+        problem, operands = _problem(op.convolve, x.shape, own.weights.shape, types, own.epilogue), own.operands
+        if own.epilogue.bias and may_overflow(problem, operands["bias"]):  # It is then added in float32.
+            problem = replace(problem, epilogue=own.epilogue._replace(bias=False, shift=True))
+            operands = {**operands, "shift": operands["bias"].astype(_FLOAT) * operands.get("scale", _FLOAT.type(1))}
+        return QuantisedCall(problem, x, own.zero_point, own.weights, operands)
+
+    def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
+        (problem, x, zero_point, weights, operands), op = self.resolved(x), self._op.convolve
+        if accumulate and (dtype := problem.types.destination) in BYTES:
+            raise SashError(f"{op}: accumulate=True would wrap around in {dtype}. Add the results in int32.")
+        program = _forward(op, problem, x.strides, Layout.of(weights), self._is_frozen)
+        arrays = [x, weights, *map(operands.__getitem__, problem.epilogue.operands), np.array([zero_point], INT32)]
         if self._is_frozen:
-            arrays.append(self._packed_for(program, own.weights))
-        return op.convolve._run(program, arrays, out, accumulate)
+            arrays.append(self._packed_for(program, weights))
+        return op._run(program, arrays, out, accumulate)
 
     def _packed_for(self, program: "ArrayProgram[ForwardProgram]", weights: Array) -> Array:
         from sash.programs.convolution import PackedWeights  # Making the program has loaded it.
@@ -103,69 +109,76 @@ class QuantisedLayer:
 
 
 @functools.lru_cache(maxsize=MOST_PROGRAMS)
-def _problem(op: Convolve, shape: Shape, weight_shape: Shape, types: ConvolutionTypes) -> Convolution:
-    problem = replace(op.resolve_shapes(shape, weight_shape, None, _FLOAT), types=types)
+def _problem(
+    op: Convolve, shape: Shape, weight_shape: Shape, types: ConvolutionTypes, epilogue: Epilogue
+) -> Convolution:
+    problem = replace(op.resolve_shapes(shape, weight_shape, None, _FLOAT), types=types, epilogue=epilogue)
     with blaming(op):
         require_short_window(problem)
     return problem
 
 
-def _without_overflow(problem: Convolution, epilogue: Epilogue, operands: Given) -> tuple[Epilogue, Given]:
-    """A bias that could take a sum out of int32 is added in float32."""
-    if not epilogue.bias or not may_overflow(problem, operands["bias"]):
-        return epilogue, operands
-    shift = operands["bias"].astype(_FLOAT) * operands.get("scale", _FLOAT.type(1))
-    return epilogue._replace(bias=False, shift=True), {**operands, "shift": shift}
-
-
 @functools.lru_cache(maxsize=MOST_PROGRAMS)
 def _forward(
-    op: Convolve, problem: Convolution, epilogue: Epilogue, strides: Shape, weights: Layout, is_frozen: bool
+    op: Convolve, problem: Convolution, strides: Shape, weights: Layout, is_frozen: bool
 ) -> "ArrayProgram[ForwardProgram]":
     with lock:  # Planners and generators are imported when first needed, and the lock keeps a fork out of that.
         from sash.ops.arranging import ArrangedConvolution
-    arranged = ArrangedConvolution(
-        replace(problem, epilogue=epilogue), strides, op.weights, weights, channels_last=False, allows_winograd=False
-    )
+    arranged = ArrangedConvolution(problem, strides, op.weights, weights, channels_last=False, allows_winograd=False)
     return arranged.forward(is_frozen=is_frozen)
 
 
-def _named(op: Operation, names: Sequence[str], least: int, inputs: Sequence[Any], keywords: Any) -> Given:
-    """Give the arrays after the input by name. The first `least` must be there."""
-    given = dict(zip(names, inputs, strict=False))
-    with blaming(op):
-        if len(inputs) > len(names) or not keywords.keys() <= set(names) - given.keys():
-            raise SashError(f"after the input it takes {', '.join(names)}, each at most once.")
-        given = {name: as_array(value, name) for name, value in (given | keywords).items() if value is not None}
-        if missing := [name for name in names[:least] if name not in given]:
-            raise SashError(f"{missing[0]} is missing. After the input it takes {', '.join(names)}.")
-    return given
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TakesBytes(Operation):
+    """What the two kinds below share. Their inputs after the first may also be given by name."""
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class QuantisedConvolve(Operation):
-    """A convolution that takes only bytes. Its inputs after the first may also be given by name."""
-
-    windows: Convolve
     read: Reader
     names: tuple[str, ...]
     least: int  # So many of the names are required.
 
+    @property
+    def convolve(self) -> Convolve:
+        """The same windows on floats."""
+        raise NotImplementedError
+
+    def resolve_bytes(self, *inputs: ArrayLike | None) -> QuantisedCall | None:
+        """None says that the inputs are floats."""
+        return self._layer(inputs[1:], {}, is_frozen=False).resolved(self._arrays(inputs[:1], 1)[0])
+
+    def _layer(self, inputs: Sequence[Any], keywords: Mapping[str, Any], *, is_frozen: bool) -> QuantisedLayer:
+        given, names = dict(zip(self.names, inputs, strict=False)), ", ".join(self.names)
+        with blaming(self):
+            if len(inputs) > len(self.names) or not keywords.keys() <= set(self.names) - given.keys():
+                raise SashError(f"after the input it takes {names}, each at most once.")
+            arrays = {name: as_array(own, name) for name, own in {**given, **keywords}.items() if own is not None}
+            if missing := [name for name in self.names[: self.least] if name not in arrays]:
+                raise SashError(f"{missing[0]} is missing. After the input it takes {names}.")
+        return QuantisedLayer(self, arrays, is_frozen=is_frozen)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class QuantisedConvolve(TakesBytes):
+    """A convolution that takes only bytes."""
+
+    windows: Convolve
+
     @cached_property
     def convolve(self) -> Convolve:
-        """The same windows on floats. It goes by this operation's name, in messages too."""
+        """It goes by this operation's name in messages."""
         object.__setattr__(convolve := replace(self.windows), "call", self.call)
         return convolve
 
     def __call__(
         self, x: ArrayLike, /, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False, **named: Any
     ) -> Array:
-        given = _named(self, self.names, self.least, inputs, named)
-        return QuantisedLayer(self, given, is_frozen=False)(x, out=out, accumulate=accumulate)
+        return self._layer(inputs, named, is_frozen=False)(x, out=out, accumulate=accumulate)
 
     def bind(self, *inputs: ArrayLike | None, **named: Any) -> QuantisedLayer:
         """A function of the input alone, which keeps a copy of all the rest and packs the weights once."""
-        return QuantisedLayer(self, _named(self, self.names, self.least, inputs, named), is_frozen=True)
+        return self._layer(inputs, named, is_frozen=True)
+
+    def resolve(self, *inputs: ArrayLike | None) -> Convolution:
+        return cast(QuantisedCall, self.resolve_bytes(*inputs)).problem
 
     def output_shape(self, x_shape: Sequence[int], weight_shape: Sequence[int]) -> Shape:
         return self.convolve.output_shape(x_shape, weight_shape)
@@ -177,31 +190,39 @@ class QuantisedConvolve(Operation):
         return replace(self.convolve._explanation(shapes), strategy=None)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ConvolveFloatsOrBytes(Convolve):
-    """With weights of bytes, it takes the dialect's scales and zero points as keywords."""
-
-    read: Reader
-    keywords: tuple[str, ...]
+@dataclass(frozen=True, eq=False, repr=False)
+class ConvolveFloatsOrBytes(TakesBytes, Convolve):
+    """With weights of bytes, it also takes the dialect's scales and zero points."""
 
     @property
     def convolve(self) -> Convolve:
         return self
 
-    def __call__(self, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False, **named: Any) -> Array:
-        if not named and not (len(inputs) > 1 and _is_bytes(inputs[1])):
+    def __call__(self, *inputs: Any, out: Out = None, accumulate: bool = False, **named: Any) -> Array:
+        if not named and not _has_bytes(inputs[1:2]):
             return super().__call__(*inputs, out=out, accumulate=accumulate)
-        given = _named(self, ("weight", "bias", *self.keywords), 1, inputs[1:], named)
-        return QuantisedLayer(self, given, is_frozen=False)(inputs[0], out=out, accumulate=accumulate)  # type: ignore[arg-type]
+        layer = self._layer(inputs[1:], named, is_frozen=False)
+        return layer(self._arrays(inputs[:1], 1)[0], out=out, accumulate=accumulate)
 
-    def bind(self, weight: ArrayLike, bias: ArrayLike | None = None, **named: Any) -> Layer | QuantisedLayer:  # type: ignore[override]
-        if not named and not _is_bytes(weight):
+    def bind(self, weight: ArrayLike, bias: ArrayLike | None = None, **named: Any) -> Any:
+        if not named and not _has_bytes([weight]):
             return super().bind(weight, bias)
-        given = _named(self, ("weight", "bias", *self.keywords), 1, (weight, bias), named)
-        return QuantisedLayer(self, given, is_frozen=True)
+        return self._layer((weight, bias), named, is_frozen=True)
+
+    def resolve_bytes(self, *inputs: ArrayLike | None) -> QuantisedCall | None:
+        return super().resolve_bytes(*inputs) if _has_bytes(inputs[1:2]) else None
+
+    def resolve(self, *inputs: ArrayLike | None) -> Convolution:
+        return call.problem if (call := self.resolve_bytes(*inputs)) else super().resolve(*inputs)
 
 
-def _is_bytes(value: Any) -> bool:
-    """The tensors of other libraries spell their types in their own ways, as `torch.int8` is."""
-    dtype = getattr(value, "dtype", None)
-    return dtype.char in "bB" if isinstance(dtype, np.dtype) else str(dtype).endswith("int8")
+def require_floats(op: object) -> None:
+    """For porting, which knows windows and not roundings."""
+    if isinstance(op, QuantisedConvolve):
+        raise SashError(f"{op} works on bytes. To port its windows, pass onnx.Conv with the same attributes.")
+
+
+def _has_bytes(arrays: Sequence[Any]) -> bool:
+    """The tensors of other libraries spell their types in their own ways, as in `torch.int8`."""
+    dtypes = [getattr(own, "dtype", None) for own in arrays]
+    return any(own.char in "bB" if isinstance(own, np.dtype) else str(own).endswith("int8") for own in dtypes)

@@ -11,6 +11,7 @@ from sash.geometry.policies import Extremum
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool, Unpool
+from sash.ops.quantised import require_floats
 from sash.ops.weights import Depthwise, GroupsFirst, KernelFirst, KernelLast, WeightSizes
 from sash.porting.compare_sides import Side, paired, sliding_axes
 from sash.porting.compare_sizes import AxisAgreement, sizes
@@ -81,6 +82,8 @@ def compare(
 
     A second convolution with a weight and a bias of its own has their shapes in `second_parameters`.
     """
+    require_floats(first)
+    require_floats(second)
     if _kind(first) != _kind(second):
         raise SashError(f"{first} is {_kind(first)}, but {second} is {_kind(second)}. Compare two of one kind.")
     shape, *rest = first.checked_shapes(shapes)

@@ -16,6 +16,7 @@ from sash.ops.checks import as_shape
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
+from sash.ops.quantised import require_floats
 from sash.porting import convolution, layouts, pooling
 from sash.porting.input_pad import AxisPad, InputPad
 from sash.porting.sizes import ANY, NONEMPTY, Recipe, Sizes, only
@@ -76,6 +77,7 @@ def translate_padded(
         raise SashError(f"to={to!r:.40} is not a target. Pass one of {', '.join(NAMES)}.")
     if isinstance(op, Unpool):
         raise SashError(f"{op}: unpooling has no translation, as each framework numbers its indices in its own way.")
+    require_floats(op)
     if not isinstance(op, Pool | Convolve):
         raise SashError(
             f"translate takes an operation, not a {type(op).__name__}. "

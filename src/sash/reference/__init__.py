@@ -1,12 +1,13 @@
 """The oracle: every operation in plain NumPy, one window at a time. Slow, and written to be read."""
 
-from typing import Protocol, cast
+from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sash.problems import Array, Convolution, Pooling, Problem
-from sash.reference.convolution import Arranged, convolve
+from sash.quantisation import QuantisedCall
+from sash.reference.convolution import Arranged, convolve, convolve_bytes
 from sash.reference.pooling import pool, unpool
 
 __all__ = ["evaluate"]
@@ -16,8 +17,17 @@ class Resolvable(Protocol):
     def resolve(self, *inputs: Array) -> Problem: ...
 
 
+@runtime_checkable
+class MayTakeBytes(Protocol):
+    convolve: Arranged
+
+    def resolve_bytes(self, *inputs: ArrayLike | None) -> QuantisedCall | None: ...
+
+
 def evaluate(op: Resolvable, *inputs: ArrayLike | None) -> Array | tuple[Array, Array]:
-    """What `op(*inputs)` returns, computed without generated code. Sums are taken in float64."""
+    """What `op(*inputs)` returns, computed without generated code. Sums are taken in float64 or int64."""
+    if isinstance(op, MayTakeBytes) and (call := op.resolve_bytes(*inputs)):
+        return convolve_bytes(op.convolve, call)
     arrays = [np.asanyarray(value) for value in inputs if value is not None]
     problem = op.resolve(*arrays)
     if isinstance(problem, Convolution):

@@ -13,6 +13,7 @@ import numpy as np
 from sash.geometry.axes import Axis, inside
 from sash.geometry.borders import Border
 from sash.problems import Array, Convolution
+from sash.quantisation import QuantisedCall
 from sash.reference.borders import border_widths, folded, with_borders
 from sash.reference.epilogue import apply_epilogue, apply_to_integers
 
@@ -38,6 +39,13 @@ def convolve(op: Arranged, problem: Convolution, x: Array, weight: Array, bias: 
     else:
         result = apply_epilogue(problem.epilogue, result, operands)
     return op.from_canonical(result.astype(problem.types.destination), x.ndim)
+
+
+def convolve_bytes(op: Arranged, call: QuantisedCall) -> Array:
+    problem = call.problem
+    contract = transposed if problem.transposed else forward
+    sums = contract(problem, call.x.astype(np.int64) - call.zero_point, op.canonical_weight(call.weights, problem))
+    return apply_to_integers(problem.epilogue, sums, call.operands, problem.types.destination)
 
 
 @np.errstate(all="ignore")

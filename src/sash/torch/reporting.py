@@ -56,6 +56,10 @@ def _seconds(function: Callable[[], Any]) -> float:
     return min(timeit.repeat(function, number=1, repeat=5))
 
 
+def _look_up(call: Call, tensors: tuple[Any, ...]) -> object:
+    return eager.look_up(call, eager.autocast(call, tensors) if torch.is_autocast_enabled("cpu") else tensors)
+
+
 def _set_evaluating(model: nn.Module, undo: ExitStack) -> None:
     for module in model.modules():
         undo.callback(setattr, module, "training", module.training)
@@ -92,7 +96,7 @@ class _Recorder(TorchFunctionMode):
         left = "it is too small for any kernel to win" if self.is_small else None
 
         def measure(module: str) -> ReportRow:
-            prepared = None if obstacle(tensors) is OPAQUE else obstacle(tensors) or eager.look_up(call, tensors)
+            prepared = None if obstacle(tensors) is OPAQUE else obstacle(tensors) or _look_up(call, tensors)
             dense = tuple(tensor.to_dense() if getattr(tensor, "is_mkldnn", False) else tensor for tensor in tensors)
             times = _seconds(lambda: stock.run(call, dense)), _seconds(lambda: eager.run(call, tensors))
             reason = prepared if isinstance(prepared, str) else left

@@ -14,7 +14,7 @@ from sash.ops.quantised import Given, Parameters, for_each, require_bytes
 from sash.problems import Array, DType, is_float
 from sash.quantisation import BYTES, INT32, checked_scale, checked_zero_point
 
-KEYWORDS = "src_scale", "weights_scale", "dst_scale", "src_zero_point", "dst_zero_point", "dst_type"
+NAMES = "weight", "bias", "src_scale", "weights_scale", "dst_scale", "src_zero_point", "dst_zero_point", "dst_type"
 _DESTINATIONS = {"u8": "uint8", "s8": "int8", "s32": "int32", "f32": "float32"}
 
 

@@ -7,7 +7,7 @@ from sash.dialects._arguments import listed, refusal
 from sash.dialects._convolving import KERNEL, lengthened, sliding, spreading
 from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Window
-from sash.dialects.onednn._quantisation import KEYWORDS, read
+from sash.dialects.onednn._quantisation import NAMES, read
 from sash.dialects.onednn._spelling import read_window
 from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
@@ -38,7 +38,7 @@ def deconvolution(
 
 def _operation(place: Place, rank: int, *, transposed: bool) -> Convolve:
     weights = GroupsFirst(rank, transposed)
-    return ConvolveFloatsOrBytes(place, weights, transposed, rank=rank, read=read, keywords=KEYWORDS)
+    return ConvolveFloatsOrBytes(place, weights, transposed, rank=rank, read=read, names=NAMES, least=1)
 
 
 def _open_window(strides: object, dilations: object, padding_l: object, padding_r: object) -> Window:

@@ -27,7 +27,7 @@ def ConvInteger(
 ) -> QuantisedConvolve:
     """Exact int32 sums of bytes. Its inputs are x, w, and perhaps x_zero_point and w_zero_point."""
     windows = convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
-    return QuantisedConvolve(windows, _sums, ("w", "x_zero_point", "w_zero_point"), least=1)
+    return QuantisedConvolve(windows, read=_sums, names=("w", "x_zero_point", "w_zero_point"), least=1)
 
 
 @operation
@@ -43,7 +43,7 @@ def QLinearConv(
     """From bytes to bytes. Its inputs are x and w, each with a scale and a zero point, then y's, and perhaps B."""
     windows = convolution(auto_pad, dilations, group, kernel_shape, pads, strides)
     names = "x_scale", "x_zero_point", "w", "w_scale", "w_zero_point", "y_scale", "y_zero_point", "B"
-    return QuantisedConvolve(windows, _requantised, names, least=7)
+    return QuantisedConvolve(windows, read=_requantised, names=names, least=7)
 
 
 def _sums(op: Convolve, source: DType, given: Given) -> Parameters:
