@@ -19,6 +19,7 @@ from . import (
     overhead,
     planning,
     pooling,
+    precision,
     race,
     scaling,
     variants,
@@ -61,6 +62,7 @@ def main() -> int | None:
     command.set_defaults(run=large.run)
 
     for module in (
+        precision,
         epilogue,
         awkward,
         planning,
