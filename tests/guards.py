@@ -35,7 +35,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _place = SimpleNamespace(at_end=True, gap=0)  # the gap is in elements
 
 # These hold tables, which must be made anew in each placement.
-_CACHES = (packing._step, planning._direct_candidates, planning._weight_gradient_strategy, fused._zeros)
+_CACHES = (packing._step, planning._candidates_without_winograd, planning._weight_gradient_strategy, fused._zeros)
 
 
 def _protect(start, size, access):

@@ -80,6 +80,14 @@ def starting_value(extremum: Extremum, dtype: DType) -> float:
     return float(np.finfo(np.float32 if extremum.floor == "float32" and dtype.itemsize > 4 else dtype).min)
 
 
+LARGEST_EXACT_FLOAT32 = 2**24  # Every whole number up to it is a float32.
+
+
+def largest_product(weights: DType) -> int:
+    """Less its zero point, a byte lies within 255 of zero. So do weights of 16 bits."""
+    return 255 * (128 if weights.itemsize == 1 else 255)
+
+
 class ConvolutionTypes(NamedTuple):
     source: DType
     weights: DType
@@ -146,8 +154,8 @@ class Convolution:
 
     @property
     def largest_sum(self) -> int:
-        """No sum of bytes can be larger. Less its zero point, a byte lies within 255 of zero."""
-        return self.terms * 255 * (128 if self.types.weights.itemsize == 1 else 255)
+        """No sum of bytes can be larger."""
+        return self.terms * largest_product(self.types.weights)
 
     @property
     def input_shape(self) -> Shape:

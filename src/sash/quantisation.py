@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sash.errors import SashError
-from sash.problems import Array, Convolution, DType, is_float
+from sash.problems import Array, Convolution, DType, is_float, largest_product
 
 BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
 INT32 = np.dtype(np.int32)
@@ -34,6 +34,13 @@ def checked_scale(name: str, scale: Array) -> Array:
     if not (is_right := np.isfinite(single) & (single > 0)).all():
         raise SashError(f"{name} has the value {scale[~is_right][0]}, but a scale is a finite, positive float32.")
     return single
+
+
+def checked_factor(name: str, factor: Array) -> Array:
+    """A product of scales, which may underflow."""
+    if not np.isfinite(factor).all():
+        raise SashError(f"{name} has the value inf in float32. Pass scales that lie closer together.")
+    return factor
 
 
 def checked_zero_point(name: str, zero_point: Array, dtype: DType) -> Array:
@@ -61,9 +68,13 @@ def may_overflow(problem: Convolution, bias: Array | None = None) -> bool:
     return problem.largest_sum + largest_bias >= 2**31
 
 
+def most_terms(weights: DType) -> int:
+    return (2**31 - 1) // largest_product(weights)
+
+
 def require_short_window(problem: Convolution) -> None:
     if may_overflow(problem):
-        most = (2**31 - 1) // (problem.largest_sum // problem.terms)
+        most = most_terms(problem.types.weights)
         raise SashError(
             f"a window of {problem.terms} products could overflow int32, which holds {most} of them. "
             "Split the channels, and add the results up in int64."

@@ -9,7 +9,7 @@ import pytest
 
 from sash.epilogue import Activation
 from sash.geometry.borders import Border
-from sash.graph import arithmetic, movement, quantising, windows
+from sash.graph import arithmetic, conversions, movement, windows
 from sash.graph.lowering import WeightStore, lower
 from sash.graph.nodes import FLOAT, Input, Node, constant
 from sash.quantisation import dequantised, quantised
@@ -179,7 +179,7 @@ def test_loops_over_bytes(seed):
     def run():
         inputs = [Node(Input(n, own), (), own.shape, dtype=own.dtype) for n, own in enumerate(layouts)]
         tanh = partial(arithmetic.apply, Activation("tanh"))
-        result = network(*inputs, quantising.quantise, quantising.dequantise, tanh, arithmetic.add)
+        result = network(*inputs, conversions.quantise, conversions.dequantise, tanh, arithmetic.add)
         lowered = lower([result], [output], 2, WeightStore(), target, allows_winograd=True)
         given = [guarded(*pair, writable=False)[0] for pair in zip(layouts, arrays, strict=True)]
         Program(layouts, [output, output], lowered.steps)(*given, y := guarded(output)[0], 0)

@@ -185,6 +185,55 @@ def test_layers_after_a_node_of_the_host_still_see_bytes():
     assert "DequantizeLinear, Softplus" in steps
 
 
+SMALL = {"s": FLOAT(0.05), "z": U8(120), "t": FLOAT(0.4), "tiny": FLOAT(1e-30), "zs": U8([0, 9, 100, 255])}
+SMALL |= {"k": np.arange(16, dtype=U8).reshape(4, 4, 1, 1) * 9, "m": np.arange(16, dtype=U8).reshape(4, 4) * 9}
+SMALL |= {"one": np.int32([70]), "four": np.int32([1, 2, 3, 4]), "ss": FLOAT([0.01, 0.02, 0.03, 0.04])}
+SMALL |= {"rows": np.int64([0, 0, 1, 0, 0, 0, 0, 0]), "matrix": np.int64([16, 4]), "five": np.int64([1, 4, 2, 2, 2, 2])}
+SMALL |= {"k4": SMALL["k"].reshape(4, 4, 1, 1, 1, 1), "ss2": SMALL["ss"][None], "zs2": SMALL["zs"][None]}
+SMALL |= {"f": FLOAT(SMALL["m"]) / 9 - 8, "low": I8(-127), "high": I8(127), "zero": I8(0)}
+POOL = "com.microsoft.QLinearAveragePool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1, count_include_pad = 1>"
+DEQUANTISED = "d = DequantizeLinear(x, s, z) "
+
+
+@pytest.mark.parametrize(
+    ("body", "sums_bytes"),
+    [
+        ("[add] a = com.microsoft.QLinearAdd(x, s, z, x, t, z, t, z) d = DequantizeLinear(a, t, z) y = Sin(d)", False),
+        ("p = Pad(x, rows) y = QLinearConv<pads = [0, 1, 0, 1]>(p, s, z, k, s, z, t, z)", False),
+        ("y = QLinearConv(x, s, z, k, s, zs, t, z)", True),
+        ("y = QLinearConv(x, tiny, z, k, tiny, z, t, z, four)", False),
+        ("r = Reshape(x, five) y = QLinearConv(r, s, z, k4, s, z, t, z)", False),
+        (f"y = {POOL}(x, s, z, s, z)", False),
+        ("y = QLinearMatMul(x, s, z, m, ss2, zs2, t, z)", False),
+        ("r = Reshape(x, matrix) y = com.microsoft.QGemm(r, s, z, m, ss, zs, one, t, z)", False),
+        ("r = Reshape(x, matrix) y = com.microsoft.QGemm(r, s, z, m, ss, zs, four, t, z)", True),
+        (DEQUANTISED + "u = DequantizeLinear<axis = 0>(m, ss, zs) g = Transpose(u) y = MatMul(d, g)", True),
+        (
+            DEQUANTISED
+            + "q = QuantizeLinear(f, s, zero) c = Clip(q, low, high) u = DequantizeLinear(c, s) y = MatMul(d, u)",
+            True,
+        ),
+        (DEQUANTISED + "c = Concat<axis = 2>(d, d) u = DequantizeLinear(k, s, z) y = Conv(c, u)", True),
+    ],
+)
+def test_other_exporters_spellings(body, sums_bytes):
+    model = model_of(body, "(uint8[1, 4, 4, 4] x) => (y)", **SMALL)
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    session, feed = InferenceSession(model), {"x": np.random.default_rng(0).integers(0, 256, (1, 4, 4, 4), U8)}
+    (got,), (expected,) = session.run(None, feed), unoptimised(model).run(None, feed)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4, strict=True)
+    assert any("convolution of bytes" in step.operation for step in session.report(feed).steps) == sums_bytes
+
+
+def test_what_follows_the_last_convolution_keeps_float32(in_bfloat16):
+    body = "c = Conv(x, w) s = Sigmoid(c) p = Add(s, far) j = Concat<axis = 1>(p, p) y = Sub(j, far)"
+    model = model_of(body, far=FLOAT(600))
+    (got,), (expected,) = (
+        InferenceSession(model, precision=own).run(None, {"x": X}) for own in ("bfloat16", "float32")
+    )
+    np.testing.assert_allclose(got, expected, atol=0.01)
+
+
 def test_int32_that_is_fed_is_read_on_every_call():
     session = InferenceSession(model_of("y = DequantizeLinear(x, s)", "(int32[3] x) => (y)", s=FLOAT(0.5)))
     for value in 2, 6:

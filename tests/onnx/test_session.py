@@ -287,3 +287,8 @@ def test_an_optional_input_may_be_left_out():
     model = model_of("y = OptionalHasElement(o)", "(optional(float[2]) o) => (bool y)", 18)
     session = InferenceSession(model)
     assert [session.run(None, feed)[0] for feed in ({}, {"o": np.float32([1, 2])}, {})] == [False, True, False]
+
+
+def test_a_convolutions_own_padding_fills_the_corners_of_a_constant_pad():
+    body = "p = Pad(x, rows, seven) y = Conv<pads = [0, 1, 0, 1]>(p, w)"
+    steps_of(model_of(body, rows=np.int64([0, 0, 1, 0, 0, 0, 2, 0]), seven=np.float32(7)), {"x": X})

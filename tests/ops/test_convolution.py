@@ -314,9 +314,9 @@ def test_the_inner_loop_keeps_its_vectors_in_registers(name, weight, groups, cha
     arrangement = convolution.Arrangement(
         not channels_first, Layout.dense(problem.weight_shape, problem.dtype).pitches, False
     )
-    planning._direct_candidates.cache_clear()  # They would remember what they have linked.
+    planning._candidates_without_winograd.cache_clear()  # They would remember what they have linked.
     texts = assemblies(lambda: convolution.forward(problem, arrangement, True, target))
-    planning._direct_candidates.cache_clear()
+    planning._candidates_without_winograd.cache_clear()
     multiplying = [
         loop for text in texts.values() for loop in innermost_loops(text) if re.search(r"vfmadd|mulps|fmla", loop)
     ]

@@ -195,15 +195,34 @@ def test_out_and_accumulate():
         ({"w_zero_point": 128}, "w_zero_point has the value 128, outside the -128 to 127 of int8"),
         ({"y_zero_point": -1}, "y_zero_point has the value -1"),
         ({"x_zero_point": 1.5}, "x_zero_point is float64"),
-        ({"w": W.astype(np.float32)}, "w is float32, but takes uint8 or int8"),
+        ({"w": W.astype(np.float32)}, "w is float32, but .* in uint8 or int8"),
         ({"B": np.ones(6, np.float32)}, "B is .* float32"),
         ({"y_scale": None}, "y_scale is missing"),
-        ({"bias": 1}, "after the input it takes x_scale"),
+        ({"bias": 1}, "bias is unknown"),
     ],
 )
 def test_bad_arguments_are_refused_by_name(change, message):
     with pytest.raises(SashError, match=r"onnx\.QLinearConv\(\): " + message):
         onnx.QLinearConv()(X, **QLINEAR | change)
+    if "y_zero_point" not in change:  # That one would suit a signed input.
+        with pytest.raises(SashError, match=message):
+            onnx.QLinearConv().bind(**QLINEAR | change)
+
+
+def test_onednn_without_scales_is_exact_however_it_is_spelled():
+    op, x, w = (
+        onednn.convolution([1], [0], [0], [0]),
+        np.full((1, 601, 1), 255, np.uint8),
+        np.full((1, 601, 1), 127, np.int8),
+    )
+    for got in (
+        op(x, w, [2]),
+        op(x, w, dst_zero_point=2),
+        op(x, weight=w, bias=[3], dst_zero_point=-1, dst_type=np.dtype("i4")),
+    ):
+        assert got.item() == 601 * 255 * 127 + 2
+    assert op.bind(w, None, 0.5)(x).item() == op(x, w, None, 0.5).item()
+    assert op(x / 255, weight=w / 127, bias=[2.0], src_scale=None).item() == 603
 
 
 @pytest.mark.parametrize(
@@ -213,9 +232,12 @@ def test_bad_arguments_are_refused_by_name(change, message):
         ((X, W), {"src_zero_point": -1}, "src_zero_point has the value -1"),
         ((X, W), {"dst_type": "s8", "dst_zero_point": 128}, "dst_zero_point has the value 128"),
         ((X, W), {"dst_type": "f64"}, "dst_type='f64' is unknown"),
-        ((X, W.view(np.uint8)), {}, "the weight is uint8, but takes int8"),
-        ((X.astype(np.float32), W), {}, "the input is float32, but takes uint8 or int8"),
-        ((), {"dst_scale": 1}, "weight is missing"),
+        ((X, W.view(np.uint8)), {}, "the weight is uint8, but .* in int8"),
+        ((X.astype(np.float32), W), {}, "the input is float32, but .* in uint8 or int8"),
+        ((X,), {"dst_scale": 1}, "weight is missing"),
+        ((X, W.astype(np.float32)), {}, "the weight is float32"),
+        ((X / 2, W / 2), {"src_scale": 1}, "src_scale goes with int8 weights"),
+        ((X, W), {"dst_type": np.integer}, "is unknown"),
     ],
 )
 def test_onednns_bad_arguments_are_refused_by_name(inputs, settings, message):

@@ -21,7 +21,13 @@ from sash.runtime.threads import pool
 
 
 def forget_programs():
-    for cache in convolution._forward, pooling._forward, factory._cached, packing._step, planning._direct_candidates:
+    for cache in (
+        convolution._forward,
+        pooling._forward,
+        factory._cached,
+        packing._step,
+        planning._candidates_without_winograd,
+    ):
         cache.cache_clear()
 
 

@@ -55,7 +55,9 @@ def chooser(seed):
     """Any strategy that takes the sizes, but mostly one with a dot product."""
 
     def choose(problem, contraction, sizes, target, options):
-        found = [own for own in planning._direct_candidates(contraction, target) if own.cycles(sizes) < np.inf]
+        found = [
+            own for own in planning._candidates_without_winograd(contraction, target) if own.cycles(sizes) < np.inf
+        ]
         packed = [own for own in found if own.packing.products.k > 1]
         return Random(seed).choice(packed if packed and seed % 3 else found)
 
@@ -266,7 +268,7 @@ def test_the_inner_loops_do_not_spill(name, features, types, instruction, filter
     inputs = {"source": Layout.dense(problem.input_shape, types.source, (0, 2, 3, 1))}
     inputs |= dict.fromkeys(epilogue.operands, Layout.dense((filters,), F32))
     operands = numbered(inputs, {"destination": Layout.dense(problem.output_shape, types.destination, (0, 2, 3, 1))})
-    strategy = planning._direct_candidates(describe(problem, operands)[0], target)[-1]
+    strategy = planning._candidates_without_winograd(describe(problem, operands)[0], target)[-1]
     texts = assemblies(lambda: strategy.linked(strategy.most_filters), "Microkernel").values()
     blocks = [block for text in texts for block in re.split(r"\n(?=\.LBB)", text)]
     loops = [found[0] for block in blocks if (found := re.match(r"(?s)(\.LBB\w+):.*?\1\n", block))]

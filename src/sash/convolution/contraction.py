@@ -19,7 +19,7 @@ from sash.geometry.axes import Shape
 from sash.geometry.borders import Border
 from sash.jit.products import Products
 from sash.jit.types import BF16, Type
-from sash.problems import Convolution
+from sash.problems import LARGEST_EXACT_FLOAT32, Convolution
 from sash.runtime.layout import Layout
 from sash.runtime.steps import Operand
 
@@ -189,7 +189,7 @@ def describe(problem: Convolution, operands: Mapping[str, Operand]) -> tuple[Con
     types, orders = (Type.of(source.dtype), products, epilogue), (source_last, destination_last)
     contraction = Contraction(problem.groups, written, read, tuple(axes), *types, *orders)
     if problem.types.has_zero_point:
-        is_exact = problem.largest_sum <= 2**24
+        is_exact = problem.largest_sum <= LARGEST_EXACT_FLOAT32
         contraction = contraction._replace(factors=Type.of(problem.types.weights), sums_exactly_in_float32=is_exact)
     elif problem.types.rounds_to_bfloat16 and not any(axis.border and axis.border.value for axis in problem.windows):
         contraction = contraction._replace(factors=BF16)

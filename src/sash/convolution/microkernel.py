@@ -107,7 +107,7 @@ class MicrokernelCall(NamedTuple):
     run_count: Index
     runs: Pointer
     run_offsets: Pointer  # This says where each run starts, from the row's own place in the input.
-    channels: Index  # Each tap has so many steps.
+    steps: Index  # Each tap has so many.
     input_pitch: Index  # These two lead from step to step. Only a strided microkernel reads them.
     weights_pitch: Index
     adds: Index  # If this is 0, the accumulators in memory are overwritten. Otherwise they are added to.
@@ -171,7 +171,7 @@ class Microkernel(Routine):
                 inputs = [call.input.of(self.products.input) + own for own in entries(call.input_rows, first, height)]
                 with code.loop(0, call.run_count) as number:
                     run = Records(code, Run, call.runs)[number]
-                    skipped = (run.first_tap * panel_bytes + part.get() * run.taps) * call.channels
+                    skipped = (run.first_tap * panel_bytes + part.get() * run.taps) * call.steps
                     upcoming = Upcoming(code.variable(call.upcoming_weights.as_integer() + skipped), share)
                     self.multiply_run(code, call, accumulators, inputs, run, _entry(call.run_offsets, number), upcoming)
                 part.set(part.get() + share)
@@ -186,7 +186,7 @@ class Microkernel(Routine):
         sums, weights = Accumulators(code, self.products, 1, tile.vectors, tile.lanes), call.weights.of(self.element)
         with code.when(call.padding > 0), code.loop(0, call.run_count) as number:
             run = Records(code, Run, call.runs)[number]
-            with code.loop(run.first_tap * call.channels, (run.first_tap + run.taps) * call.channels) as step:
+            with code.loop(run.first_tap * call.steps, (run.first_tap + run.taps) * call.steps) as step:
                 vectors = [(weights + (step * tile.width + lane)).load(tile.lanes) for lane in tile.starts]
                 sums.add_products(0, as_value(code, call.padding, I32), vectors)
         room = code.stack(tile.width // 2).of(self.element)  # The tile leaves no register for them.
@@ -221,8 +221,8 @@ class Microkernel(Routine):
         packed_pitch = 1 if self.lanes_hold == "cells" else self.tile.width
         k = self.products.k
         input_pitch, weights_pitch = (call.input_pitch, call.weights_pitch) if self.strided else (k, packed_pitch)
-        steps, unroll = run.taps * call.channels, 1 if self.strided else steps_unrolled(self.products, code.target)
-        weights = call.weights.of(self.element) + run.first_tap * call.channels * weights_pitch
+        steps, unroll = run.taps * call.steps, 1 if self.strided else steps_unrolled(self.products, code.target)
+        weights = call.weights.of(self.element) + run.first_tap * call.steps * weights_pitch
         has_remainder = self.has_remainder and unroll > 1
         steady = steps // unroll * unroll if has_remainder else steps
         for count, begin, end in [(unroll, 0, steady), (1, steady, steps)][: 1 + has_remainder]:

@@ -64,26 +64,29 @@ class Planned(NamedTuple):
 
 
 @functools.lru_cache(maxsize=_MOST_LAYERS)
-def _direct_candidates(contraction: Contraction, target: Target) -> Sequence[Strategy]:
+def _candidates_without_winograd(contraction: Contraction, target: Target) -> Sequence[Strategy]:
     """A dot product sums over channels. Layers that have few of those keep the strategies that multiply one by one."""
     if contraction.accumulator not in (F32, F64, I32, I64):
         raise ValueError(f"products are summed in 32 or 64 bits, not in {contraction.accumulator}")
     if contraction.epilogue.destination == contraction.factors == BF16 and target.multiplies_bfloat16:
+        # Such a CPU also has a quick way to round the results, and every strategy takes it.
         contraction = contraction._replace(epilogue=contraction.epilogue._replace(flushes=True))
     plain = contraction._replace(products=Products.plain(F32)) if contraction.sums_exactly_in_float32 else contraction
-    found, products = _plain_candidates(plain, target), dot_products(contraction.source, contraction.factors, target)
+    found, products = _one_by_one(plain, target), dot_products(contraction.source, contraction.factors, target)
     if products is None or contraction.channels == 1:
         return found
     packed = contraction._replace(products=products)
-    replaced = ("direct", "clipped") if contraction.channels >= 2 * products.k else ()
+    if contraction.channels >= 2 * products.k:  # The same strategies without the dot product could not win.
+        blocking = filters_in_lanes(plain, target)
+        found = [own for own in found if own.packing.blocking != blocking]
     return [
-        *(own for own in found if own.name not in replaced or own.packing.blocking.lanes_hold != "filters"),
+        *found,
         *clipped.candidates(packed, filters_in_lanes(packed, target), target),
         *direct.candidates(packed, target),
     ]
 
 
-def _plain_candidates(contraction: Contraction, target: Target) -> list[Strategy]:
+def _one_by_one(contraction: Contraction, target: Target) -> list[Strategy]:
     found: list[Strategy] = [*depthwise.candidates(contraction, target)]
     is_thin = has_thin_groups(contraction, target)
     if is_thin or may_have_groups_in_lanes(contraction, target):
@@ -97,12 +100,12 @@ def _plain_candidates(contraction: Contraction, target: Target) -> list[Strategy
 
 @functools.lru_cache(maxsize=_MOST_LAYERS)
 def _all_candidates(contraction: Contraction, target: Target, most_kept_bytes: int | None) -> Sequence[Strategy]:
-    plain = _direct_candidates(contraction, target)
+    others = _candidates_without_winograd(contraction, target)
     if most_kept_bytes is None:
-        return [*plain, *winograd.candidates(contraction, target)]
+        return [*others, *winograd.candidates(contraction, target)]
     # Sizes that took turns would evict each other's copy, so all the copies must fit together.
-    room = most_kept_bytes - sum(packing.layout.size for packing in {strategy.packing for strategy in plain})
-    both = [*plain, *_fitting(winograd.candidates(contraction, target, room), room)]
+    room = most_kept_bytes - sum(packing.layout.size for packing in {strategy.packing for strategy in others})
+    both = [*others, *_fitting(winograd.candidates(contraction, target, room), room)]
     alone = _fitting(winograd.candidates(contraction, target, most_kept_bytes), most_kept_bytes)
     is_much_faster = alone and _GAIN_FOR_ONE_KIND * _cycles_a_position(alone[0]) < min(map(_cycles_a_position, both))
     return alone if is_much_faster else both
@@ -141,7 +144,7 @@ def choose(
     """The strategy with the least estimate. Choosing compiles nothing."""
     # Winograd may have to be done again without it, and what was accumulated cannot be taken back.
     if not options.allows_winograd or problem.epilogue.accumulate:
-        return _cheapest(_direct_candidates(contraction, target), sizes)
+        return _cheapest(_candidates_without_winograd(contraction, target), sizes)
     most_kept_bytes = None
     if options.keeps_packed_weights:
         most_kept_bytes = room_for_packing(prod(problem.weight_shape) * problem.types.weights.itemsize)
@@ -192,7 +195,9 @@ def step_like(
 ) -> Step | None:
     """Plan a section of an image with the strategy and the packed weights of the whole, unless that declines."""
     contraction, sizes = describe(problem, operands)
-    alike = [own for own in _direct_candidates(contraction, target) if (own.name, own.packing) == (name, packing)]
+    alike = [
+        own for own in _candidates_without_winograd(contraction, target) if (own.name, own.packing) == (name, packing)
+    ]
     return (
         strategy.step(sizes, operands) if alike and (strategy := _cheapest(alike, sizes)).cycles(sizes) < inf else None
     )
@@ -244,7 +249,9 @@ def _steps(
 def _without_winograd(problem: Convolution, operands: Mapping[str, Operand], target: Target) -> list[Step]:
     """These steps pack the weights into a buffer, so a rare NaN does not leave a layer with another kept copy."""
     contraction, sizes = describe(problem, operands)
-    return _steps(_cheapest(_direct_candidates(contraction, target), sizes), sizes, operands, target, is_packed=False)
+    return _steps(
+        _cheapest(_candidates_without_winograd(contraction, target), sizes), sizes, operands, target, is_packed=False
+    )
 
 
 def _folding_steps(problem: Convolution, operands: Mapping[str, Operand], target: Target) -> list[Step]:
@@ -265,7 +272,7 @@ def _folding_steps(problem: Convolution, operands: Mapping[str, Operand], target
         }
         windows = tuple(section.windows for section in sections if isinstance(section.windows, Axis))
         contraction, sizes = describe(replace(problem, windows=windows), own)
-        strategy = _cheapest(_direct_candidates(contraction, target), sizes)
+        strategy = _cheapest(_candidates_without_winograd(contraction, target), sizes)
         if strategy.packing not in packed:
             packed[strategy.packing] = Operand.temporary(strategy.packing.layout)
             steps.append(pack_step(strategy.packing, operands["weights"], packed[strategy.packing], target))

@@ -372,7 +372,7 @@ class TileLoopWriter:
                     run_count=chain.end_run - chain.first_run,
                     runs=code.pointer(loop.runs, I64) + chain.first_run * len(Run._fields),
                     run_offsets=self.scratch["run_offsets"].of(I64) + chain.first_run,
-                    channels=channels.width,
+                    steps=channels.width,
                     input_pitch=select(channels.width > 1, step_pitch, indirection.input_taps[-1]),
                     weights_pitch=panel.width,
                     adds=chain.continues + channels.first,

@@ -9,14 +9,12 @@ from sash.geometry.axes import Axis
 from sash.geometry.borders import Border
 from sash.geometry.policies import Extremum, Total
 from sash.graph.arithmetic import add, number_in, per_channel
+from sash.graph.conversions import as_bytes, as_constant_integers, constant_in, dequantise
 from sash.graph.movement import inverse, permute
 from sash.graph.nodes import FLOAT, Node, Windowed, constant, stored
-from sash.graph.quantising import as_bytes, as_constant_integers, constant_in, dequantise
-from sash.problems import Array, Convolution, ConvolutionTypes, DType, Pooling
+from sash.problems import LARGEST_EXACT_FLOAT32, Array, Convolution, ConvolutionTypes, DType, Pooling
 from sash.quantisation import INT32, may_overflow, quantised
 from sash.runtime.layout import Order
-
-_LARGEST_EXACT_FLOAT = 2**24
 
 
 def convolve(problem: Convolution, x: Node, weights: Node, bias: Node | None) -> Node | None:
@@ -147,7 +145,7 @@ class ByteEpilogue:
         epilogue = Epilogue(self.bias is not None, True, activation=self.activation, shift=self.shift is not None)
         vectors, dtype = {"bias": self.bias, "scale": self.scale, "shift": self.shift}, FLOAT
         if self.bias is not None:  # In float32 a small bias gives the same bits, and may save two conversions.
-            is_small = problem.largest_sum + np.abs(self.bias, dtype=np.int64).max() <= _LARGEST_EXACT_FLOAT
+            is_small = problem.largest_sum + np.abs(self.bias, dtype=np.int64).max() <= LARGEST_EXACT_FLOAT32
             vectors["bias"] = self.bias.astype(FLOAT if is_small else INT32)
         shape = self.window.shape[1:2]
         operands = {name: stored(np.broadcast_to(own, shape)) for name, own in vectors.items() if own is not None}

@@ -8,9 +8,9 @@ import numpy as np
 from sash.epilogue import Activation, Epilogue
 from sash.graph.arithmetic import add, divide, multiply
 from sash.graph.byte_windows import ByteEpilogue
+from sash.graph.conversions import as_bytes
 from sash.graph.movement import broadcast, inverse, permute, reshape
 from sash.graph.nodes import FLOAT, Elementwise, Node, Permute, Reduce, Take, Windowed, in_order, users_of
-from sash.graph.quantising import as_bytes
 from sash.problems import Pooling
 from sash.runtime.layout import Order
 

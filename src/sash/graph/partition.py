@@ -74,18 +74,19 @@ def _without_repeated(
     """Take the repeated nodes out, by their results. Their readers also read their inputs, and so come after those."""
     others, repeated = [], dict[str, ModelNode]()
     for node in nodes:
-        behind = [name for own in node.inputs if own in repeated for name in repeated[own].inputs]
-        if node.is_repeated and node.runner == Runner.ENGINE and node.outputs[0] not in outputs and not behind:
+        if behind := [name for own in node.inputs if own in repeated for name in repeated[own].inputs]:
+            node = node._replace(inputs=tuple(dict.fromkeys([*node.inputs, *behind])))
+        if node.is_repeated and node.runner == Runner.ENGINE and node.outputs[0] not in outputs:
             repeated[node.outputs[0]] = node
         else:
-            others.append(node._replace(inputs=tuple(dict.fromkeys([*node.inputs, *behind]))) if behind else node)
+            others.append(node)
     return others, repeated
 
 
 def _with_repeated(nodes: Sequence[ModelNode], repeated: Mapping[str, ModelNode]) -> list[ModelNode]:
-    found, waiting = list[ModelNode](), dict(repeated)
+    found, waiting, places = list[ModelNode](), dict(repeated), {name: n for n, name in enumerate(repeated)}
     for node in nodes:
-        found += *(waiting.pop(name) for name in node.inputs if name in waiting), node
+        found += *map(waiting.pop, sorted(waiting.keys() & set(node.inputs), key=places.__getitem__)), node
     return found
 
 

@@ -5,9 +5,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from sash.graph.movement import inverse
-from sash.graph.nodes import Concatenate, Node, Permute, Reshape
+from sash.graph.nodes import Concatenate, Node, Permute, Reshape, Windowed
 from sash.graph.views import reshaped
-from sash.problems import DType
+from sash.problems import Convolution, DType
 from sash.runtime.layout import Layout, Order
 from sash.runtime.steps import Operand
 
@@ -29,15 +29,23 @@ def sections(concatenation: Node, whole: Operand) -> list[Operand]:
 class Placement:
     def __init__(self, nodes: Sequence[Node], outputs: Mapping[Node, Operand]) -> None:
         self._places, self._homes = dict(outputs), dict[Node, _Home]()
+        self._before_convolutions = set[Node]()
         for node in reversed(nodes):
+            is_convolution = isinstance(node.operator, Windowed) and isinstance(node.operator.problem, Convolution)
+            if is_convolution or node in self._before_convolutions:
+                self._before_convolutions.update(node.inputs)
             is_bound = node in outputs or node in self._homes
             if isinstance(node.operator, Concatenate) or (is_bound and isinstance(node.operator, Permute | Reshape)):
                 for number, own in enumerate(node.inputs):
                     self._homes.setdefault(own, _Home(node, number))
 
     def destination(self, node: Node, order: Order, dtype: DType) -> Operand:
-        """Where the node is to be stored. It has this order of axes and this type, unless those are decided already."""
+        """Where the node is to be stored. It has this order of axes and this type, unless those are decided already.
+
+        What follows the last convolutions, such as a detector's boxes, would gain little from a narrower type.
+        """
         if node not in self._places:
+            dtype = dtype if node in self._before_convolutions else node.dtype
             home = self._at_home(node, order, dtype)
             self._places[node] = home or Operand.temporary(Layout.dense(node.shape, dtype, order))
         return self._places[node]

@@ -49,6 +49,12 @@ def _with_padding(x: Node, windows: dict[int, Windows], *, zeros_are_empty: bool
     assert x.padding
     source, sides, border = x.padding
     found, is_empty = [], zeros_are_empty and border == _ZEROS
+    if (
+        zeros_are_empty
+        and border.value
+        and any(isinstance(own, Axis) and (own.left or own.right) for own in windows.values())
+    ):
+        return None  # A convolution would fill the corners with the border, where its own padding has zeros.
     for number, (left, right) in enumerate(sides):
         axis = windows.get(number)
         if axis is None and not left and not right:

@@ -78,11 +78,14 @@ class Target:
     @property
     def fuses(self) -> bool:
         """Whether a multiply-add is one instruction, and needs no register for the product."""
-        return self.is_arm or "+fma" in self.features.split(",")
+        return self.is_arm or self._runs("fma")
 
     def has(self, feature: str) -> bool:
-        """The feature goes by LLVM's name."""
-        return feature in self.expanded if self.expanded else f",+{feature}," in f",{self.features},"
+        """Whether to plan for a feature, by LLVM's name. A target with expansions plans for those alone."""
+        return feature in self.expanded if self.expanded else self._runs(feature)
+
+    def _runs(self, feature: str) -> bool:
+        return f",+{feature}," in f",{self.features},"
 
     @property
     def has_vnni(self) -> bool:
@@ -94,7 +97,7 @@ class Target:
 
     @property
     def converts_half(self) -> bool:
-        return self.is_arm or "+f16c" in self.features
+        return self.is_arm or self._runs("f16c")
 
 
 def host_target(name: str | None = None) -> Target:

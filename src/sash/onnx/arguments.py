@@ -14,7 +14,7 @@ from sash.quantisation import BYTES, INT32, centred
 from sash.runtime.lazy import cached_property
 
 # These give bytes for bytes.
-MOVING = frozenset([
+KEEPING_BYTES = frozenset([
     "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Pad", "Reshape", "Resize", "Slice",
     "SpaceToDepth", "Split", "Squeeze", "Transpose", "Unsqueeze",
 ])  # fmt: skip
@@ -24,7 +24,7 @@ def dtypes_of(operator: str) -> tuple[DType, ...]:
     """The types that the engine takes for an operator's data and results."""
     if operator == "DequantizeLinear":
         return FLOAT, *BYTES, INT32
-    return (FLOAT, *BYTES) if operator in MOVING or operator == "QuantizeLinear" else (FLOAT,)
+    return (FLOAT, *BYTES) if operator in KEEPING_BYTES or operator == "QuantizeLinear" else (FLOAT,)
 
 
 class ReadNode:
@@ -60,7 +60,7 @@ class Arguments:
     def tensor(self, place: int) -> Node:
         value = self._inputs.get(place)
         if value is None or getattr(value, "dtype", None) not in dtypes_of(self.node.op_type):
-            raise Unsupported(f"its input {place} is not a float32 tensor")
+            raise Unsupported(f"its input {place} is not a tensor of a type that the engine takes")
         return value if isinstance(value, Node) else stored(np.asarray(value))
 
     def centred(self, weights: Array, zero_point: Array) -> Array:

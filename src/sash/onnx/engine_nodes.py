@@ -1,8 +1,9 @@
 """ONNX's operators, from opset 9 on, as nodes of sash's graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from math import inf, prod
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -10,12 +11,13 @@ from onnx import TensorProto, helper
 from sash.epilogue import Activation, ActivationName
 from sash.errors import SashError
 from sash.geometry.borders import Border
-from sash.graph import arithmetic, movement, quantising, windows
+from sash.graph import arithmetic, conversions, movement, windows
 from sash.graph.arithmetic import apply
 from sash.graph.movement import axis_of, permute, reshape
 from sash.graph.nodes import FLOAT, Function, Node, Reshape, Unsupported, stored
-from sash.onnx.arguments import Arguments
+from sash.onnx.arguments import Arguments, ReadNode
 from sash.onnx.corrections import python_slice
+from sash.onnx.graphs import label
 from sash.onnx.nodes import WINDOW_OPS
 from sash.onnx.resizing import resize
 from sash.ops.convolution import Convolve
@@ -228,7 +230,7 @@ def _quantise(given: Arguments) -> Node:
     dtype = helper.tensor_dtype_to_np_dtype(stated) if zero_point is None else zero_point.dtype
     if x.dtype != FLOAT or dtype not in BYTES:
         raise Unsupported("it does not turn float32 into bytes")
-    return quantising.quantise(x, *_quantisation(given, x, dtype), dtype)
+    return conversions.quantise(x, *_quantisation(given, x, dtype), dtype)
 
 
 def _dequantise(given: Arguments) -> Node:
@@ -238,7 +240,7 @@ def _dequantise(given: Arguments) -> Node:
     scale, zero_point = _quantisation(given, x, x.dtype)
     if x.array is not None and x.dtype in BYTES:
         x, zero_point = stored(given.centred(x.array, zero_point)), np.array(0)
-    return quantising.dequantise(x, scale, zero_point)
+    return conversions.dequantise(x, scale, zero_point)
 
 
 TRANSLATORS: dict[str, Translator] = {
@@ -296,3 +298,10 @@ TRANSLATORS: dict[str, Translator] = {
     "DepthToSpace": partial(_blocks, movement.depth_to_space),
     "SpaceToDepth": partial(_blocks, movement.space_to_depth),
 }
+
+
+def translated(node: ReadNode, opset: int, values: Mapping[str, Any]) -> Any:
+    try:
+        return TRANSLATORS[node.proto.op_type](Arguments(node, opset, values))
+    except SashError as error:
+        raise SashError(f"node {label(node.proto)!r}: {error}") from None

@@ -1,25 +1,30 @@
 """An ONNX model as a network: which nodes the engine takes, and how each becomes part of its graph."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, helper
 
-from sash.errors import SashError
 from sash.graph.arithmetic import EXPONENTS
 from sash.graph.network import FrontEnd, PartFunction
 from sash.graph.nodes import FLOAT, Node, Unsupported
 from sash.graph.partition import ModelNode, Part, Runner
-from sash.graph.quantising import constant_in
-from sash.onnx.arguments import MOVING, Arguments, ReadNode, dtypes_of
-from sash.onnx.engine_nodes import SETTINGS, TRANSLATORS
+from sash.onnx.arguments import ReadNode, dtypes_of
+from sash.onnx.constants import FoldedModel
+from sash.onnx.engine_nodes import SETTINGS, TRANSLATORS, translated
 from sash.onnx.graphs import label
 from sash.onnx.host import Host, HostedPart, RuntimeArguments
 from sash.onnx.known import SHAPE_OPS, KnownNode, can_evaluate
-from sash.onnx.nodes import DEFAULT_DOMAINS, attributes_of, has_indices, is_integer_convolution, is_window
-from sash.onnx.qlinear import PRODUCTS, spelled_out
+from sash.onnx.nodes import (
+    DEFAULT_DOMAINS,
+    INTEGER_CONVOLUTIONS,
+    attributes_of,
+    has_indices,
+    is_integer_convolution,
+    is_window,
+)
+from sash.onnx.qlinear import reason_to_keep
 from sash.onnx.resizing import is_nearest_or_linear
 from sash.onnx.unpacking import UnpackedModel, infer_types, names_read
 from sash.quantisation import BYTES, INT32
@@ -33,14 +38,9 @@ class OnnxFrontEnd(FrontEnd):
     def __init__(self, model: UnpackedModel, fed: Collection[str], runtime: RuntimeArguments) -> None:
         """Those initialisers that are `fed` are not constants."""
         self._opset, self.outputs = model.opset, [value.name for value in model.outputs]
-        self.constants = {name: array for name, array in model.initializers.items() if name not in fed}
-        spelled = (own for node in model.nodes for own in spelled_out(node, self.constants))
-        protos = [node for node in spelled if not self._folds(node)]
-        wanted_as_integers = _factors_of_bytes(protos)
-        protos = [node for node in protos if not self._folds(node, wanted_as_integers)]
-        self._weights = {
-            node.output[0] for node in protos if _is(node, "DequantizeLinear") and node.input[0] in self.constants
-        }
+        given = {name: array for name, array in model.initializers.items() if name not in fed}
+        folded = FoldedModel(model.nodes, given, self._opset)
+        protos, self.constants, self._weights = folded.nodes, folded.constants, folded.weights
         self._types = infer_types(model, protos, self.constants)
         self._fed = {value.name for value in model.inputs} - self.constants.keys()
         self._known = set(self.constants)  # These depend on the inputs' sizes at most.
@@ -49,31 +49,6 @@ class OnnxFrontEnd(FrontEnd):
         self.nodes = [*map(self._classified, protos)]
         self.constants = {name: array for name, array in self.constants.items() if name in self._read}
         self._host = Host(model.header, self.constants, self._types, runtime)
-
-    def _folds(self, node: NodeProto, wanted_as_integers: Collection[str] | None = None) -> bool:
-        """Until it is known which are wanted as integers, no constants are dequantised."""
-        if not all(name in self.constants for name in names_read(node)):
-            return False
-        converts = _is(node, "QuantizeLinear") or (
-            _is(node, "DequantizeLinear")
-            and wanted_as_integers is not None
-            and node.output[0] not in wanted_as_integers
-        )
-        with suppress(Unsupported):
-            if converts:
-                self.constants[node.output[0]] = constant_in(self._translated(ReadNode(node), self.constants))  # type: ignore[index]
-                return True
-            if can_evaluate(node):
-                results = KnownNode(node, self._opset).evaluate(self.constants)
-                self.constants |= dict(zip(node.output, results, strict=False))  # type: ignore[operator]
-                return True
-        return False
-
-    def _translated(self, node: ReadNode, values: Mapping[str, Any]) -> Any:
-        try:
-            return TRANSLATORS[node.proto.op_type](Arguments(node, self._opset, values))
-        except SashError as error:
-            raise SashError(f"node {label(node.proto)!r}: {error}") from None
 
     def _classified(self, proto: NodeProto) -> ModelNode:
         inputs, outputs = tuple(names_read(proto)), tuple(name for name in proto.output if name and name in self._read)
@@ -87,12 +62,12 @@ class OnnxFrontEnd(FrontEnd):
         if reason := self._refusal(proto, settings):
             return node._replace(runner=self.fallback_for(node), reason=reason)
         self._by_value |= settings
-        return node._replace(is_repeated=node.kind == "DequantizeLinear")
+        return node._replace(is_repeated=node.kind == "DequantizeLinear" or not self._weights.isdisjoint(outputs))
 
     def _refusal(self, node: NodeProto, settings: set[str]) -> str | None:
         """What can be told without the sizes. A translator refuses the rest when it meets them."""
         if is_integer_convolution(node):
-            return "its result is int32" if node.op_type == "ConvInteger" else "it is not all constant, or very long"
+            return "its result is int32" if node.op_type == "ConvInteger" else reason_to_keep(node, self.constants)
         if node.op_type not in TRANSLATORS or node.domain not in DEFAULT_DOMAINS:
             return "the engine does not have it"
         if has_indices(node) and node.output[1] in self._read:
@@ -101,7 +76,7 @@ class OnnxFrontEnd(FrontEnd):
         for name in *node.input, *self._read.intersection(node.output):
             kind = None if name in settings else self._types.get(name)
             if kind is not None and kind.tensor_type.elem_type not in taken:
-                return "its data is not float32"
+                return "its data is not float32" + " or bytes" * (len(taken) > 1)
         # Each new value of a setting costs a program, and indices that are fed are new on every call.
         if not settings <= self._known | (set() if node.op_type == "Gather" else self._fed):
             return "its settings are computed from the data"
@@ -118,7 +93,10 @@ class OnnxFrontEnd(FrontEnd):
 
     def fallback_for(self, node: ModelNode) -> Runner:
         proto = node.native.proto
-        return Runner.OPERATION if is_window(proto) or is_integer_convolution(proto) else Runner.HOST
+        if is_integer_convolution(proto):  # ONNX Runtime takes more spatial axes than sash does.
+            weights = self.constants.get("".join(proto.input[INTEGER_CONVOLUTIONS[proto.op_type] :][:1]))
+            return Runner.HOST if np.ndim(weights) > 5 else Runner.OPERATION
+        return Runner.OPERATION if is_window(proto) else Runner.HOST
 
     def function_of(self, part: Part) -> PartFunction:
         return HostedPart(self._host, part)
@@ -135,7 +113,7 @@ class OnnxFrontEnd(FrontEnd):
         if isinstance(node.native, KnownNode):
             results: Any = node.native.evaluate(values)
         else:
-            results = self._translated(node.native, values)
+            results = translated(node.native, self._opset, values)
         named = dict(zip(proto.output, [results] if isinstance(results, Node) else results, strict=False))
         if not named.keys() >= set(node.outputs):
             raise Unsupported("one of its optional outputs is used")
@@ -152,17 +130,3 @@ class OnnxFrontEnd(FrontEnd):
 
     def copy_of(self, value: Any) -> Any:
         return value.copy() if isinstance(value, np.ndarray) else value
-
-
-def _is(node: NodeProto, *operators: str) -> bool:
-    return node.op_type in operators and node.domain in DEFAULT_DOMAINS
-
-
-def _factors_of_bytes(nodes: Sequence[NodeProto]) -> set[str]:
-    """The weights and biases of products whose input is dequantised, though perhaps moved or padded since."""
-    dequantised = set[str]()
-    for node in nodes:
-        if _is(node, "DequantizeLinear") or (node.op_type in MOVING and not dequantised.isdisjoint(node.input[:1])):
-            dequantised.update(node.output)
-    products = [node for node in nodes if _is(node, *PRODUCTS) and not dequantised.isdisjoint(node.input[:1])]
-    return {name for node in products for name in node.input[1:]}

@@ -16,10 +16,10 @@ SHAPE_OPS = frozenset(["Shape", "Size"])
 
 # `onnx.reference` is right about these from opset 9 on, or is corrected. The host runs other nodes over constants.
 _EVALUATED = frozenset([
-    "Abs", "Add", "And", "Cast", "CastLike", "Ceil", "Concat", "Constant", "ConstantOfShape", "Div", "Equal", "Expand",
-    "Flatten", "Floor", "Gather", "Greater", "Identity", "Less", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow",
-    "Range", "Reciprocal", "ReduceL2", "ReduceProd", "Reshape", "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Tile",
-    "Transpose", "Unsqueeze", "Where", *SHAPE_OPS,
+    "Abs", "Add", "And", "Cast", "CastLike", "Ceil", "Clip", "Concat", "Constant", "ConstantOfShape", "Div", "Equal",
+    "Expand", "Flatten", "Floor", "Gather", "Greater", "Identity", "Less", "Max", "Min", "Mod", "Mul", "Neg", "Not",
+    "Or", "Pow", "Range", "Reciprocal", "ReduceL2", "ReduceProd", "Reshape", "Slice", "Split", "Sqrt", "Squeeze", "Sub",
+    "Tile", "Transpose", "Unsqueeze", "Where", *SHAPE_OPS,
 ])  # fmt: skip
 
 

@@ -48,10 +48,10 @@ Reader = Callable[[Convolve, DType, Given], Parameters]
 
 def require_bytes(name: str, dtype: DType, kinds: Sequence[DType] = BYTES) -> None:
     if dtype not in kinds:
-        raise SashError(f"{name} is {dtype}, but takes {' or '.join(map(str, kinds))}. Quantise it first.")
+        raise SashError(f"{name} is {dtype}, but a convolution of bytes needs it in {' or '.join(map(str, kinds))}.")
 
 
-def for_each(name: str, values: Array, channels: int = 1) -> Array:
+def as_vector(name: str, values: Array, channels: int = 1) -> Array:
     """A vector with an entry for each channel, from that or from one number for all."""
     if values.ndim > 1 or values.size not in (1, channels):
         wanted = "one number" + f", or one for each of the {channels} output channels" * (channels > 1)
@@ -62,20 +62,31 @@ def for_each(name: str, values: Array, channels: int = 1) -> Array:
 class QuantisedLayer:
     """A convolution of bytes with all but its input. It pickles as the call of `bind` that made it."""
 
-    def __init__(self, op: "TakesBytes", given: Given, *, is_frozen: bool) -> None:
-        self._op, self._is_frozen = op, is_frozen
-        self._given = {name: np.array(array) for name, array in given.items()} if is_frozen else given
+    def __init__(self, op: "TakesBytes", given: Given, *, is_bound: bool) -> None:
+        self._op, self._is_bound = op, is_bound
+        self._given = {name: np.array(array) for name, array in given.items()} if is_bound else given
         self._read: dict[DType, Parameters] = {}
         self._packed: PackedWeights | None = None
+        if is_bound:  # What would suit neither type of input is refused now.
+            try:
+                own = self._parameters(BYTES[0])
+            except SashError as error:
+                try:
+                    own = self._parameters(BYTES[1])
+                except SashError:
+                    raise error from None
+            op.convolve.check_weights(own.weights.shape, None)
 
-    def resolved(self, x: ArrayLike) -> QuantisedCall:
-        op = self._op
-        with blaming(op):
-            x = as_array(x)
-            require_bytes("the input", x.dtype)
-            if x.dtype not in self._read:
-                self._read[x.dtype] = op.read(op.convolve, x.dtype, self._given)
-        own = self._read[x.dtype]
+    def _parameters(self, source: DType) -> Parameters:
+        if source not in self._read:
+            with blaming(self._op):
+                require_bytes("the input", source)
+                self._read[source] = self._op.read(self._op.convolve, source, self._given)
+        return self._read[source]
+
+    def _resolved(self, x: ArrayLike) -> QuantisedCall:
+        (x,), op = self._op._arrays([x], 1), self._op
+        own = self._parameters(x.dtype)
         types = ConvolutionTypes(x.dtype, own.weights.dtype, INT32, own.destination)
         problem, operands = _problem(op.convolve, x.shape, own.weights.shape, types, own.epilogue), own.operands
         if own.epilogue.bias and may_overflow(problem, operands["bias"]):  # It is then added in float32.
@@ -84,12 +95,12 @@ class QuantisedLayer:
         return QuantisedCall(problem, x, own.zero_point, own.weights, operands)
 
     def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
-        (problem, x, zero_point, weights, operands), op = self.resolved(x), self._op.convolve
+        (problem, x, zero_point, weights, operands), op = self._resolved(x), self._op.convolve
         if accumulate and (dtype := problem.types.destination) in BYTES:
             raise SashError(f"{op}: accumulate=True would wrap around in {dtype}. Add the results in int32.")
-        program = _forward(op, problem, x.strides, Layout.of(weights), self._is_frozen)
+        program = _forward(op, problem, x.strides, Layout.of(weights), self._is_bound)
         arrays = [x, weights, *map(operands.__getitem__, problem.epilogue.operands), np.array([zero_point], INT32)]
-        if self._is_frozen:
+        if self._is_bound:
             arrays.append(self._packed_for(program, weights))
         return op._run(program, arrays, out, accumulate)
 
@@ -143,17 +154,20 @@ class TakesBytes(Operation):
 
     def resolve_bytes(self, *inputs: ArrayLike | None) -> QuantisedCall | None:
         """None says that the inputs are floats."""
-        return self._layer(inputs[1:], {}, is_frozen=False).resolved(self._arrays(inputs[:1], 1)[0])
+        return QuantisedLayer(self, self._named(inputs[1:], {}), is_bound=False)._resolved(*self._arrays(inputs[:1], 1))
 
-    def _layer(self, inputs: Sequence[Any], keywords: Mapping[str, Any], *, is_frozen: bool) -> QuantisedLayer:
+    def _named(self, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Given:
         given, names = dict(zip(self.names, inputs, strict=False)), ", ".join(self.names)
         with blaming(self):
-            if len(inputs) > len(self.names) or not keywords.keys() <= set(self.names) - given.keys():
-                raise SashError(f"after the input it takes {names}, each at most once.")
+            for name in keywords:
+                if name in given or name not in self.names:
+                    raise SashError(f"{name} is unknown, or given twice. After the input it takes {names}.")
+            if len(inputs) > len(self.names):
+                raise SashError(f"there are too many inputs. After the first it takes {names}.")
             arrays = {name: as_array(own, name) for name, own in {**given, **keywords}.items() if own is not None}
             if missing := [name for name in self.names[: self.least] if name not in arrays]:
                 raise SashError(f"{missing[0]} is missing. After the input it takes {names}.")
-        return QuantisedLayer(self, arrays, is_frozen=is_frozen)
+        return arrays
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,11 +185,11 @@ class QuantisedConvolve(TakesBytes):
     def __call__(
         self, x: ArrayLike, /, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False, **named: Any
     ) -> Array:
-        return self._layer(inputs, named, is_frozen=False)(x, out=out, accumulate=accumulate)
+        return QuantisedLayer(self, self._named(inputs, named), is_bound=False)(x, out=out, accumulate=accumulate)
 
     def bind(self, *inputs: ArrayLike | None, **named: Any) -> QuantisedLayer:
         """A function of the input alone, which keeps a copy of all the rest and packs the weights once."""
-        return self._layer(inputs, named, is_frozen=True)
+        return QuantisedLayer(self, self._named(inputs, named), is_bound=True)
 
     def resolve(self, *inputs: ArrayLike | None) -> Convolution:
         return cast(QuantisedCall, self.resolve_bytes(*inputs)).problem
@@ -199,18 +213,28 @@ class ConvolveFloatsOrBytes(TakesBytes, Convolve):
         return self
 
     def __call__(self, *inputs: Any, out: Out = None, accumulate: bool = False, **named: Any) -> Array:
-        if not named and not _has_bytes(inputs[1:2]):
+        if not named and not _has_bytes(inputs[:2]):
             return super().__call__(*inputs, out=out, accumulate=accumulate)
-        layer = self._layer(inputs[1:], named, is_frozen=False)
-        return layer(self._arrays(inputs[:1], 1)[0], out=out, accumulate=accumulate)
+        (x,), given = self._arrays(inputs[:1], 1), self._named(inputs[1:], named)
+        if _has_bytes([x, given["weight"]]):
+            return QuantisedLayer(self, given, is_bound=False)(x, out=out, accumulate=accumulate)
+        return super().__call__(x, *self._of_floats(given), out=out, accumulate=accumulate)
 
-    def bind(self, weight: ArrayLike, bias: ArrayLike | None = None, **named: Any) -> Any:
-        if not named and not _has_bytes([weight]):
+    def bind(self, weight: ArrayLike, bias: ArrayLike | None = None, *inputs: ArrayLike | None, **named: Any) -> Any:
+        if not inputs and not named and not _has_bytes([weight]):
             return super().bind(weight, bias)
-        return self._layer((weight, bias), named, is_frozen=True)
+        given = self._named((weight, bias, *inputs), named)
+        if _has_bytes([given["weight"]]):
+            return QuantisedLayer(self, given, is_bound=True)
+        return super().bind(*self._of_floats(given))
+
+    def _of_floats(self, given: Given) -> tuple[Array, Array | None]:
+        if others := [name for name in given if name not in ("weight", "bias")]:
+            raise SashError(f"{self}: {others[0]} goes with int8 weights, but these are {given['weight'].dtype}.")
+        return given["weight"], given.get("bias")
 
     def resolve_bytes(self, *inputs: ArrayLike | None) -> QuantisedCall | None:
-        return super().resolve_bytes(*inputs) if _has_bytes(inputs[1:2]) else None
+        return super().resolve_bytes(*inputs) if _has_bytes(inputs[:2]) else None
 
     def resolve(self, *inputs: ArrayLike | None) -> Convolution:
         return call.problem if (call := self.resolve_bytes(*inputs)) else super().resolve(*inputs)

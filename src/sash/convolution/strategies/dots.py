@@ -104,14 +104,14 @@ class DotsMicrokernel(Microkernel):
     ) -> None:
         assert self.vector_pitches
         lanes, start, pitch = self.tile.lanes, call.weights.of(self.element), self.vector_pitches[0]
-        weights = [start + (run.first_tap + vector * pitch) * call.channels for vector in range(self.tile.vectors)]
+        weights = [start + (run.first_tap + vector * pitch) * call.steps for vector in range(self.tile.vectors)]
 
         def step(channel: Index, cleared: Callable[[Value], Value]) -> None:
             vectors = [cleared((own + channel).load(lanes)) for own in weights]
             for row, place in enumerate(inputs):
                 accumulators.add_products(row, cleared((place + (offset + channel)).load(lanes)), vectors)
 
-        steady, last = call.channels // lanes * lanes, call.channels - lanes
+        steady, last = call.steps // lanes * lanes, call.steps - lanes
         with code.loop(0, steady, lanes) as channel:
             step(channel, lambda vector: vector)
         if self.has_remainder:  # The last vector is moved back. Both factors are cleared, since either may be infinite.

@@ -116,7 +116,7 @@ class SlidingMicrokernel(Microkernel):
         upcoming: Upcoming,
     ) -> None:
         lanes, start = self.tile.lanes, inputs[0] + offset
-        packed = call.weights.of(self.element) + run.first_tap * call.channels * lanes
+        packed = call.weights.of(self.element) + run.first_tap * call.steps * lanes
         uses = sorted(
             (row * self.row_pitch + own, row, step) for row in range(len(inputs)) for step, own in enumerate(self.steps)
         )

@@ -290,7 +290,7 @@ class WeightGradient(Kernel):
                 run_count=runs,
                 runs=code.pointer(self.runs),
                 run_offsets=scratch["run_offsets"],
-                channels=row.turns,
+                steps=row.turns,
                 input_pitch=row.pitch,
                 weights_pitch=self.features_cell_pitch,
                 adds=adds,
@@ -316,7 +316,7 @@ def _pair_up(code: Builder, start: Pointer, elements: Index, distance: Index) ->
 
 @dataclass(frozen=True)
 class PairedMicrokernel(Microkernel):
-    """Each step takes two positions. The last of an odd row has a stranger beside it, which may be infinite."""
+    """It takes two positions at once. The last of an odd row has a stranger beside it, which may be infinite."""
 
     def multiply_run(
         self,
@@ -328,7 +328,7 @@ class PairedMicrokernel(Microkernel):
         offset: Index,
         upcoming: Upcoming,
     ) -> None:
-        features, lanes = call.weights.of(U32) + run.first_tap * call.channels * call.weights_pitch, self.tile.lanes
+        features, lanes = call.weights.of(U32) + run.first_tap * call.steps * call.weights_pitch, self.tile.lanes
 
         def step(position: Index, kept: int) -> None:
             own = features + position * call.weights_pitch
@@ -337,7 +337,7 @@ class PairedMicrokernel(Microkernel):
                 word = (place + (offset + position * call.input_pitch)).of(U32).load() & kept
                 accumulators.add_products(row, word, vectors)
 
-        with code.loop(0, call.channels - 1, 2) as position:
+        with code.loop(0, call.steps - 1, 2) as position:
             step(position, -1)
-        with code.when(call.channels % 2 > 0):
-            step(call.channels - 1, -(2**16))
+        with code.when(call.steps % 2 > 0):
+            step(call.steps - 1, -(2**16))

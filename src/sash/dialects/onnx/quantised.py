@@ -8,9 +8,9 @@ from sash.epilogue import PLAIN, Epilogue
 from sash.errors import SashError
 from sash.ops.convolution import Convolve
 from sash.ops.operation import operation
-from sash.ops.quantised import Given, Parameters, QuantisedConvolve, for_each, require_bytes
+from sash.ops.quantised import Given, Parameters, QuantisedConvolve, as_vector, require_bytes
 from sash.problems import DType
-from sash.quantisation import BYTES, INT32, centred, checked_scale, checked_zero_point
+from sash.quantisation import BYTES, INT32, centred, checked_factor, checked_scale, checked_zero_point
 
 _NO_ZERO_POINT = np.array(0)
 
@@ -51,7 +51,7 @@ def _sums(op: Convolve, source: DType, given: Given) -> Parameters:
     require_bytes("w", w.dtype)
     op.weights.read(w.shape, None)
     x_zero_point, w_zero_point = (
-        for_each(name, checked_zero_point(name, given.get(name, _NO_ZERO_POINT), dtype), channels)
+        as_vector(name, checked_zero_point(name, given.get(name, _NO_ZERO_POINT), dtype), channels)
         for name, dtype, channels in (("x_zero_point", source, 1), ("w_zero_point", w.dtype, len(w)))
     )
     return Parameters(centred(w, w_zero_point.reshape(-1, *[1] * (w.ndim - 1))), x_zero_point.item(), INT32, PLAIN, {})
@@ -61,13 +61,13 @@ def _requantised(op: Convolve, source: DType, given: Given) -> Parameters:
     """The result has the type of its zero point, or the input's if that is a plain number."""
     sums, filters, y_zero_point = _sums(op, source, given), len(given["w"]), given["y_zero_point"]
     destination = y_zero_point.dtype if y_zero_point.dtype in BYTES else source
-    y_zero_point = for_each("y_zero_point", checked_zero_point("y_zero_point", y_zero_point, destination))
+    y_zero_point = as_vector("y_zero_point", checked_zero_point("y_zero_point", y_zero_point, destination))
     x_scale, w_scale, y_scale = (
-        for_each(name, checked_scale(name, given[name]), channels)
+        as_vector(name, checked_scale(name, given[name]), channels)
         for name, channels in (("x_scale", 1), ("w_scale", filters), ("y_scale", 1))
     )
     with np.errstate(all="ignore"):
-        scale = checked_scale("x_scale * w_scale / y_scale", x_scale * w_scale / y_scale)
+        scale = checked_factor("x_scale * w_scale / y_scale", x_scale * w_scale / y_scale)
     operands = {"scale": scale, "quantisation": np.array([1, y_zero_point.item()], np.float32)}
     if (bias := given.get("B")) is not None:
         if bias.dtype.name != "int32" or bias.shape != (filters,):

@@ -98,11 +98,12 @@ def _moves(x: Node) -> bool:
 
 def as_bytes(x: Node) -> Quantised | None:
     """If x is dequantised bytes that are not constant, or only moves those, give the bytes after the same moves."""
-    if _moves(x):
-        found = as_bytes(x.inputs[0])
-        return found and found._replace(
-            integers=Node(x.operator, (found.integers,), x.shape, x.origins, dtype=found.integers.dtype)
-        )
+    if _moves(x) or isinstance(x.operator, Concatenate):
+        found = [*filter(None, map(as_bytes, x.inputs))]
+        if len(found) < len(x.inputs) or len({(own.integers.dtype, *own[1:]) for own in found}) > 1:
+            return None
+        inputs = tuple([own.integers for own in found])
+        return found[0]._replace(integers=Node(x.operator, inputs, x.shape, x.origins, dtype=inputs[0].dtype))
     if x.function != "dequantise" or x.inputs[0].dtype not in BYTES or x.inputs[0].array is not None:
         return None
     scale, zero_point = map(number_in, x.inputs[1:])
