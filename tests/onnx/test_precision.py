@@ -199,7 +199,7 @@ DEQUANTISED = "d = DequantizeLinear(x, s, z) "
     ("body", "sums_bytes"),
     [
         ("[add] a = com.microsoft.QLinearAdd(x, s, z, x, t, z, t, z) d = DequantizeLinear(a, t, z) y = Sin(d)", False),
-        ("p = Pad(x, rows) y = QLinearConv<pads = [0, 1, 0, 1]>(p, s, z, k, s, z, t, z)", False),
+        ("p = Pad(x, rows) y = QLinearConv<pads = [0, 1, 0, 1]>(p, s, z, k, s, z, t, z)", True),
         ("y = QLinearConv(x, s, z, k, s, zs, t, z)", True),
         ("y = QLinearConv(x, tiny, z, k, tiny, z, t, z, four)", False),
         ("r = Reshape(x, five) y = QLinearConv(r, s, z, k4, s, z, t, z)", False),

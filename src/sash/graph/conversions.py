@@ -33,6 +33,7 @@ from sash.problems import Array, DType
 from sash.quantisation import BYTES, dequantised, quantised
 from sash.reference.epilogue import activate
 
+_MOST_MOVES = 6  # So many moves are looked through. Every float window asks, so the search must stay short.
 _DEEPEST_TABLE = 12  # A longer chain of floats is left to a loop.
 _FUNCTIONS: dict[object, Callable[..., Array]] = {
     **IN_NUMPY,
@@ -96,10 +97,10 @@ def _moves(x: Node) -> bool:
     return isinstance(x.operator, (*VIEWS, Take))
 
 
-def as_bytes(x: Node) -> Quantised | None:
+def as_bytes(x: Node, depth: int = _MOST_MOVES) -> Quantised | None:
     """If x is dequantised bytes that are not constant, or only moves those, give the bytes after the same moves."""
-    if _moves(x) or isinstance(x.operator, Concatenate):
-        found = [*filter(None, map(as_bytes, x.inputs))]
+    if depth and (_moves(x) or isinstance(x.operator, Concatenate)):
+        found = [part for own in x.inputs if (part := as_bytes(own, depth - 1))]
         if len(found) < len(x.inputs) or len({(own.integers.dtype, *own[1:]) for own in found}) > 1:
             return None
         inputs = tuple([own.integers for own in found])

@@ -15,6 +15,7 @@ from sash.onnx.nodes import DEFAULT_DOMAINS
 from sash.onnx.qlinear import PRODUCTS, spelled_out
 from sash.onnx.unpacking import names_read
 
+_FIRST_QUANTISED_OPSET = 10
 _VIEWS_OF_WEIGHTS = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
@@ -22,7 +23,7 @@ class FoldedModel:
     def __init__(self, nodes: Sequence[NodeProto], constants: dict[str, Any], opset: int) -> None:
         self.constants, self._opset, left = constants, opset, []
         for given in nodes:
-            for node in spelled_out(given, constants):
+            for node in spelled_out(given, constants) if opset >= _FIRST_QUANTISED_OPSET else [given]:
                 if _is(node, "DequantizeLinear") or not self._fold(node):
                     left.append(node)
         factors = _factors_of_bytes(left)

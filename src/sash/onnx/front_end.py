@@ -94,7 +94,7 @@ class OnnxFrontEnd(FrontEnd):
     def fallback_for(self, node: ModelNode) -> Runner:
         proto = node.native.proto
         if is_integer_convolution(proto):  # ONNX Runtime takes more spatial axes than sash does.
-            weights = self.constants.get("".join(proto.input[INTEGER_CONVOLUTIONS[proto.op_type] :][:1]))
+            weights = self.constants.get("".join(proto.input[INTEGER_CONVOLUTIONS[proto.op_type] :][:1]), ())
             return Runner.HOST if np.ndim(weights) > 5 else Runner.OPERATION
         return Runner.OPERATION if is_window(proto) else Runner.HOST
 
