@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 
 from sash.codegen import records, schedule
-from sash.convolution import packing, planning
+from sash.convolution import packers, planning
 from sash.jit.target import SCHEDULES, host_target
 from sash.pooling.strategies.fused import schedule as fused
 from sash.programs.factory import numbered
@@ -35,7 +35,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _place = SimpleNamespace(at_end=True, gap=0)  # the gap is in elements
 
 # These hold tables, which must be made anew in each placement.
-_CACHES = (packing._step, planning._candidates_without_winograd, planning._weight_gradient_strategy, fused._zeros)
+_CACHES = (packers._step, planning._candidates_without_winograd, planning._weight_gradient_strategy, fused._zeros)
 
 
 def _protect(start, size, access):

@@ -102,7 +102,7 @@ class MicrokernelCall(NamedTuple):
     weights: Pointer
     accumulators: Pointer
     rows: Index
-    input_rows: Pointer  # These two are indirection buffers, with an offset for each row. The input's count factors.
+    input_rows: Pointer  # These two are indirection buffers, with an offset for each row, in elements.
     accumulator_rows: Pointer
     run_count: Index
     runs: Pointer

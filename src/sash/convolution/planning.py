@@ -12,7 +12,8 @@ from typing import NamedTuple
 from sash.codegen.vectors import SQUARE_BYTES
 from sash.convolution.blocking import filters_in_lanes, groups_in_lanes, has_thin_groups, may_have_groups_in_lanes
 from sash.convolution.contraction import Contraction, ImageSizes, channels_last_in, describe
-from sash.convolution.packing import Packing, pack_step
+from sash.convolution.packers import pack_step
+from sash.convolution.packing import Packing
 from sash.convolution.strategies import (
     clipped,
     depthwise,

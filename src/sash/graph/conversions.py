@@ -1,8 +1,8 @@
 """Nodes between floats and bytes. They are rearranged as they are built, so that large arrays are stored as bytes.
 
-    quantise(dequantise(q))         q, if both have one scale and zero point
+    quantise(dequantise(q))             q, if both have one scale and zero point
     quantise(function(dequantise(q)))   a table of 256 entries
-    quantise(move(dequantise(q)))   move(quantise(dequantise(q))), for views, gathers, pads and concatenations
+    quantise(move(dequantise(q)))       move(quantise(dequantise(q))), for views, gathers, pads and concatenations
 
 None of this changes a rounding that the model asks for, except that a table takes its function in float64.
 """
@@ -18,8 +18,10 @@ from sash.epilogue import Activation
 from sash.graph.arithmetic import IN_NUMPY, number_in
 from sash.graph.movement import broadcast, pad, with_rank
 from sash.graph.nodes import (
+    FLOAT,
     VIEWS,
     Concatenate,
+    Conversion,
     Elementwise,
     Lookup,
     Node,
@@ -87,10 +89,10 @@ def quantise(x: Node, scale: Array, zero_point: Array, dtype: DType) -> Node:
 
 
 def _converting(
-    function: str, x: Node, scale: Array | np.float32, zero_point: Array | np.int32, dtype: DType | None = None
+    function: Conversion, x: Node, scale: Array | np.float32, zero_point: Array | np.int32, dtype: DType = FLOAT
 ) -> Node:
     parameters = [with_rank(constant(np.asarray(own)), len(x.shape)) for own in (scale, zero_point)]
-    return Node(Elementwise(function), (x, *parameters), x.shape, dtype=dtype or parameters[0].dtype)  # type: ignore[arg-type]
+    return Node(Elementwise(function), (x, *parameters), x.shape, dtype=dtype)
 
 
 def _moves(x: Node) -> bool:
@@ -115,11 +117,9 @@ def as_constant_integers(x: Node) -> tuple[Array, Array] | None:
     """If x is dequantised constants with no zero point, give those and their scales, both in the shape of x."""
     if x.function == "dequantise":
         integers, scales, zero_points = x.inputs[0].array, broadcast(x.inputs[1], x.shape).array, x.inputs[2].array
-        return (
-            None
-            if integers is None or scales is None or zero_points is None or zero_points.any()
-            else (integers, scales)
-        )
+        if integers is None or scales is None or zero_points is None or zero_points.any():
+            return None
+        return integers, scales
     if not isinstance(x.operator, Permute | Reshape) or (found := as_constant_integers(x.inputs[0])) is None:
         return None
     integers, scales = found

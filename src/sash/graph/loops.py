@@ -294,9 +294,8 @@ def _lanes(width: int, expression: Expression, target: Target, itemsize: int = F
     itemsize = max(itemsize, 2) if has_floats and target.registers < 32 else itemsize
     functions = [Activation("sigmoid") if own in ("exp", "erf") else own for own in functions]  # They are as long.
     vectors = max([vectors_together(own, target) for own in functions if isinstance(own, Activation)], default=1)
-    return min(
-        max(vectors, FLOAT.itemsize // itemsize) * target.vector_bytes // FLOAT.itemsize, power_of_two_below(width)
-    )
+    vectors = max(vectors, FLOAT.itemsize // itemsize)
+    return min(vectors * target.vector_bytes // FLOAT.itemsize, power_of_two_below(width))
 
 
 def _unit_loop(inputs: Sequence[LoopInput]) -> _Loop:
@@ -331,6 +330,5 @@ def _step(nest: _LoopNest, inputs: Sequence[LoopInput], destination: Operand, el
     operands = {f"input{number}": own.operand for number, own in enumerate(inputs)} | {"destination": destination}
     lanes = min(nest.lanes, target.vector_bytes // FLOAT.itemsize) if nest.expression else nest.lanes
     cycles = elements / lanes * (len(operands) + len(nest.expression)) * _CYCLES_AN_INSTRUCTION
-    return replace(nest, types=tuple([Type.of(own.layout.dtype) for own in operands.values()])).step(
-        operands, target, cycles
-    )
+    types = tuple([Type.of(own.layout.dtype) for own in operands.values()])
+    return replace(nest, types=types).step(operands, target, cycles)

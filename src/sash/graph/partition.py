@@ -24,9 +24,7 @@ class ModelNode(NamedTuple):
     runner: Runner = Runner.ENGINE
     reason: str = ""  # This says why the engine does not run it.
     is_heavy: bool = False  # A part pays for the way in and out of it only if it has such a node.
-    is_repeated: bool = (
-        False  # Each part that reads its result runs it again, so that a layer sees the bytes before it.
-    )
+    is_repeated: bool = False  # Each part that reads it runs it again, so that a layer sees the bytes before it.
 
 
 class Part(NamedTuple):

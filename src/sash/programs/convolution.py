@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sash.convolution import planning
-from sash.convolution.packing import Packing, pack_step
+from sash.convolution.packers import pack_step
+from sash.convolution.packing import Packing
 from sash.copying.reorder import reorder_steps
 from sash.epilogue import Epilogue
 from sash.geometry.axes import Shape, adaptive

@@ -26,7 +26,8 @@ from sash.convolution.contraction import Contraction, ImageSizes
 from sash.convolution.factors import Factors
 from sash.convolution.indirection import SPARE_ENTRIES, ListOffsets, Loop, list_offsets
 from sash.convolution.microkernel import Accumulators, Microkernel, MicrokernelCall, Run, Upcoming, register_tiles
-from sash.convolution.packing import PackedPitches, Packing, unpack_step
+from sash.convolution.packers import unpack_step
+from sash.convolution.packing import PackedPitches, Packing
 from sash.convolution.staging import SPARE_CELLS, CellLayout, SourceChannels, Span, SpanKind, Stager, patch_pitches
 from sash.convolution.tile_loop import ChannelBlock, FilterBlock, PanelRecord, carve, panel_table, scratch_bytes
 from sash.convolution.tiling import Footprint, TileExtent, Tiler, footprints_of, read_sizes
