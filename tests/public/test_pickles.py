@@ -25,6 +25,11 @@ OPERATIONS = {
     "plain": plain.lp_pool(2, p=3, axes=(2, 3), padding=((0, 1), (1, 0)), dtype=np.float64),
 }
 CONVOLUTION = torch_dialect.conv2d(stride=2, padding=1)
+BYTES = (WEIGHT * 90).astype(np.int8)
+BYTE_LAYERS = {
+    "onnx": onnx.QLinearConv(pads=[1] * 4).bind(0.1, 128, BYTES, [0.1, 0.2], 0, 3, np.int8(5), np.int32([9, -9])),
+    "onednn": onednn.deconvolution((2, 2), (0, 0), (0, 0), (0, 0)).bind(BYTES, BIAS, dst_scale=99, dst_type="u8"),
+}
 
 
 def stored(name):
@@ -53,3 +58,9 @@ def test_an_accelerated_model():
         sash.torch.restore(model)
         assert not any("forward" in vars(module) for module in model.modules())
         torch.testing.assert_close(accelerated, model(x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dialect", BYTE_LAYERS)
+def test_a_bound_layer_of_bytes(dialect):
+    x = (X * 40 + 128).astype(np.uint8)
+    np.testing.assert_array_equal(stored(f"{dialect}-bytes")(x), BYTE_LAYERS[dialect](x), strict=True)
