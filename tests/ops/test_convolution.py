@@ -4,6 +4,7 @@ import pickle
 import re
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -330,3 +331,13 @@ def test_long_sums_of_equal_terms_stay_within_the_bound():
     np.testing.assert_allclose(blurred, 0.1, rtol=1e-5)
     x, grad = np.full((64, 3, 224, 224), 0.7, np.float32), np.full((64, 4, 224, 224), 0.1, np.float32)
     np.testing.assert_allclose(plain.conv().backward(grad, x, normal(4, 3, 1, 1))[1], 0.07 * 64 * 224**2, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_very_long_filters_on_a_tiny_plane_are_read_where_they_lie(dtype):
+    numbers, op = np.random.default_rng(0), sash.dialects.torch.conv2d(3, 2)
+    x, weight = (numbers.standard_normal(shape).astype(dtype) for shape in ((1, 1001, 4, 4), (40, 1001, 5, 5)))
+    assert op.explain(x.shape, weight.shape).strategy == "unfolded"
+    expected = sash.reference.evaluate(op, x, weight).astype(float)
+    bound = (1e-5 if dtype == np.float32 else 2**-7) * abs(expected).max()
+    np.testing.assert_allclose(op(x, weight).astype(float), expected, rtol=0, atol=bound)

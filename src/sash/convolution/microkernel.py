@@ -76,6 +76,11 @@ class Accumulators:
         self._products, zero = products, constant(code, products.accumulator.by(lanes), 0)
         self.rows: list[list[Variable]] = [[code.variable(zero) for _ in range(vectors)] for _ in range(rows)]
 
+    def add(self, other: "Accumulators") -> None:
+        for totals, parts in zip(self.rows, other.rows, strict=True):
+            for total, part in zip(totals, parts, strict=True):
+                total.set(total.get() + part.get())
+
     def add_products(self, row: int, factor: Value, vectors: Sequence[Value]) -> None:
         """Add factor * vector to each accumulator of the row. A scalar factor is broadcast."""
         factor = factor.splat(vectors[0].lanes)

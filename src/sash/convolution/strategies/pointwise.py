@@ -184,10 +184,7 @@ class Pointwise(Kernel):
             return self._sum(code, product, copies, 0, self.channels)
         totals = self._zeros(code)
         with code.loop(0, self.channels, self.chain) as start:
-            sums = self._sum(code, product, copies, start, minimum(start + self.chain, self.channels))
-            for own, parts in zip(totals.rows, sums.rows, strict=True):
-                for total, part in zip(own, parts, strict=True):
-                    total.set(total.get() + part.get())
+            totals.add(self._sum(code, product, copies, start, minimum(start + self.chain, self.channels)))
         return totals
 
     def _sum(self, code: Builder, product: _Product, copies: Index, start: Index, stop: Index) -> Accumulators:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from math import inf, prod
 
-from sash.convolution.microkernel import LONGEST_CHAIN
 from sash.convolution.strategies.unfolded import columns
 from sash.convolution.strategies.unfolded.products import Shapes, times, times_transposed
 from sash.copying.reorder import reorder_steps
@@ -15,6 +14,7 @@ from sash.runtime.steps import Operand, Step
 
 _FEWEST_WEIGHTS = 2**14  # Packing fewer takes no longer than this strategy's further steps.
 _MOST_POSITIONS = 256
+_LONG_VECTORS = 640
 _MOST_LINKS = 2**17  # The planner lists every tap of every window.
 
 
@@ -23,13 +23,16 @@ def cycles(problem: Convolution, weights: Layout, target: Target) -> float:
     positions = problem.batch * prod([axis.outputs for axis in problem.windows])
     if positions > min(_MOST_POSITIONS, problem.filters) or prod(weights.shape) < _FEWEST_WEIGHTS:
         return inf
-    lanes, length = target.vector_bytes // problem.types.accumulator.itemsize, prod(weights.shape[2:])
+    itemsize = problem.types.accumulator.itemsize
+    lanes, length = target.vector_bytes // itemsize, prod(weights.shape[2:])
     a_filter = Layout(weights.shape[2:], weights.dtype, weights.pitches[2:])
     dense = Layout.dense(a_filter.shape, a_filter.dtype, a_filter.order)
     applies = (
         not problem.types.has_zero_point
         and a_filter.has_pitches(dense.pitches)
-        and lanes <= length <= lanes * LONGEST_CHAIN
+        and length >= lanes
+        # Every few filters read all the columns again, so long ones must stay near the core.
+        and (length <= _LONG_VECTORS * lanes or positions * length * itemsize <= 2 * target.l2_bytes)
         and positions * length // problem.channels <= _MOST_LINKS
         and prod(problem.image_shape) // (problem.groups * problem.channels) <= _MOST_LINKS
         and not any(axis.border for axis in problem.windows)

@@ -118,8 +118,11 @@ class _TimesTransposed(_Product):
                 lefts = [left + (first + row) * left_pitch for row in range(self.height)]
                 rights = [right + (column + own) * right_pitch for own in range(self.breadth)]
                 steady = terms // lanes * lanes
-                with code.loop(0, steady, lanes) as term:
-                    self._add(totals, *([self.read(own + term) for own in side] for side in (lefts, rights)))
+                with code.loop(0, steady, lanes * LONGEST_CHAIN) as start:
+                    sums = self.zeros(code)
+                    with code.loop(start, minimum(start + lanes * LONGEST_CHAIN, steady), lanes) as term:
+                        self._add(sums, *([self.read(own + term) for own in side] for side in (lefts, rights)))
+                    totals.add(sums)
                 with code.when(steady < terms):  # The last vector is moved back, and its repeated lanes are cleared.
                     is_fresh = code.between(code.iota(lanes), steady - (terms - lanes), lanes)
                     last = ([self.read(own + (terms - lanes)) for own in side] for side in (lefts, rights))
@@ -170,9 +173,7 @@ class _Times(_Product):
                     vectors = [self.read(strip + lane) for lane in range(0, width, lanes)]
                     for row, own in enumerate(lefts):
                         sums.add_products(row, (own + term * term_pitch).load(), vectors)
-                for own_totals, own_sums in zip(totals.rows, sums.rows, strict=True):
-                    for total, part in zip(own_totals, own_sums, strict=True):
-                        total.set(total.get() + part.get())
+                totals.add(sums)
             for row, own_totals in enumerate(totals.rows):
                 for number, total in enumerate(own_totals):
                     place = result + ((first + row) * result_pitch + column + number * lanes)
