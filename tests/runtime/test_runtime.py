@@ -11,7 +11,7 @@ import pytest
 
 import sash
 from sash.codegen import schedule
-from sash.convolution import packing, planning
+from sash.convolution import packers, planning
 from sash.jit.compiler import Library
 from sash.jit.target import current_target
 from sash.ops import convolution, pooling
@@ -25,7 +25,7 @@ def forget_programs():
         convolution._forward,
         pooling._forward,
         factory._cached,
-        packing._step,
+        packers._step,
         planning._candidates_without_winograd,
     ):
         cache.cache_clear()
