@@ -62,10 +62,13 @@ def centred(weights: Array, zero_point: Array) -> Array:
     return wide.astype(np.int8) if wide.min(initial=0) >= -128 and wide.max(initial=0) <= 127 else wide
 
 
+def largest_biased_sum(problem: Convolution, bias: Array | None) -> int:
+    return problem.largest_sum + (0 if bias is None else int(np.abs(bias, dtype=np.int64).max(initial=0)))
+
+
 def may_overflow(problem: Convolution, bias: Array | None = None) -> bool:
     """Whether any input and weights of the problem's types could take a sum out of int32."""
-    largest_bias = 0 if bias is None else int(np.abs(bias, dtype=np.int64).max(initial=0))
-    return problem.largest_sum + largest_bias >= 2**31
+    return largest_biased_sum(problem, bias) >= 2**31
 
 
 def most_terms(weights: DType) -> int:

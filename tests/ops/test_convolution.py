@@ -247,7 +247,7 @@ def test_packed_weights_stay_within_five_times_the_weights_at_any_sizes(channels
         expected, strategy = OP(x, weight), OP.explain(x.shape, weight.shape).strategy
         rounding = 0 if channels == (128, 128) and strategy != "unfolded" else 1e-5 * abs(expected).max()
         np.testing.assert_allclose(layer(x), expected, atol=0.2 if dtype is np.float16 else rounding)
-        (packed,) = layer._packed.values()
+        (packed,) = layer._packings._packed.values()
         assert sum(copy.nbytes for copy in packed.copies.values()) <= 5 * weight.nbytes
         strategies.add(strategy)
     assert "winograd" in strategies and strategies & {"direct", "clipped", "unfolded"}
@@ -258,7 +258,7 @@ def test_sizes_that_take_turns_do_not_pack_again(channels, dtype):
     layer, seen = OP.bind(normal(*channels, 3, 3).astype(dtype)), {}
     for size in [2, 28] * 3:
         layer(np.ones((1, channels[1], size, size), dtype))
-        (packed,) = layer._packed.values()
+        (packed,) = layer._packings._packed.values()
         assert all(seen.setdefault(packing, copy) is copy for packing, copy in packed.copies.items())
 
 
@@ -266,7 +266,7 @@ def test_a_nan_leaves_a_layer_with_no_other_packed_copy():
     x, layer = normal(1, 32, 28, 28), OP.bind(normal(32, 32, 3, 3))
     x[0, 0, 0, 0] = np.nan
     assert np.isnan(layer(x)).sum() == 32 * 4
-    assert [len(packed.copies) for packed in layer._packed.values()] == [1]
+    assert [len(packed.copies) for packed in layer._packings._packed.values()] == [1]
 
 
 @pytest.mark.parametrize("channels_last", [False, True])

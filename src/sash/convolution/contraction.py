@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from sash.codegen.epilogue import TypedEpilogue
 from sash.errors import SashError
-from sash.geometry.axes import Shape
+from sash.geometry.axes import Shape, has_nonzero_border
 from sash.geometry.borders import Border
 from sash.jit.products import Products
 from sash.jit.types import BF16, Type
@@ -191,7 +191,7 @@ def describe(problem: Convolution, operands: Mapping[str, Operand]) -> tuple[Con
     if problem.types.has_zero_point:
         is_exact = problem.largest_sum <= LARGEST_EXACT_FLOAT32
         contraction = contraction._replace(factors=Type.of(problem.types.weights), sums_exactly_in_float32=is_exact)
-    elif problem.types.rounds_to_bfloat16 and not any(axis.border and axis.border.value for axis in problem.windows):
+    elif problem.types.rounds_to_bfloat16 and not has_nonzero_border(problem.windows):
         contraction = contraction._replace(factors=BF16)
     return contraction, ImageSizes(sizes, *channels[2:])
 

@@ -33,12 +33,16 @@ class Factors:
         """Whether the microkernel can read the source as it is."""
         return self.source == self.products.input and not self.spare
 
+    @property
+    def has_zero_point(self) -> bool:
+        return self.source.bytes == 1
+
     def zero_point(self, operands: Mapping[str, Pointer]) -> Index:
-        return operands["zero_point"].of(I32).load().to(I64) if self.source.bytes == 1 else 0
+        return operands["zero_point"].of(I32).load().to(I64) if self.has_zero_point else 0
 
     def made_from(self, values: Value, zero_point: Index) -> Value:
         factor = self.products.input
-        if self.source.bytes > 1:
+        if not self.has_zero_point:
             return to_bfloat_flushing(values) if (self.source, factor) == (F32, BF16) else convert(values, factor)
         if factor.bytes == 1:
             return values if factor == self.source else (values ^ -128).to(factor)

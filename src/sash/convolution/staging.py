@@ -217,7 +217,7 @@ class StageSheet(Routine):
         lanes = self.transfer.lanes
         mask = None if is_whole else code.between(code.iota(lanes), -position, call.cells.size - position)
         vectors = [self._gather_word(call, row + position, word, lanes, mask) for word in words]
-        if mask is None or not (self.cells.padding_value or self.factors.source.bytes == 1):
+        if mask is None or not (self.cells.padding_value or self.factors.has_zero_point):
             return vectors
         return [select(mask, vector, self._padding(code, call, self.cells)) for vector in vectors]
 

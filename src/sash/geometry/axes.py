@@ -1,5 +1,6 @@
 """The windows along one axis whose size is known."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from sash.geometry.borders import Border
@@ -121,6 +122,11 @@ def adaptive(size: int, outputs: int) -> Windows:
         inside(candidate.window(output), 0, size) == windows(output) for output in ends if 0 <= output < outputs
     )
     return candidate if same else irregular
+
+
+def has_nonzero_border(windows: Iterable[Windows]) -> bool:
+    """Whether some padding holds a constant other than zero."""
+    return any(axis.border and axis.border.value for axis in windows)
 
 
 def hull(axis: Windows, outputs: range) -> range:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sash.epilogue import Activation, Epilogue
-from sash.geometry.axes import Axis
+from sash.geometry.axes import Axis, has_nonzero_border
 from sash.geometry.borders import Border
 from sash.geometry.policies import Extremum, Total
 from sash.graph.arithmetic import add, number_in, per_channel
@@ -13,14 +13,14 @@ from sash.graph.conversions import as_bytes, as_constant_integers, constant_in, 
 from sash.graph.movement import inverse, permute
 from sash.graph.nodes import FLOAT, Node, Windowed, constant, stored
 from sash.problems import LARGEST_EXACT_FLOAT32, Array, Convolution, ConvolutionTypes, DType, Pooling
-from sash.quantisation import INT32, may_overflow, quantised
+from sash.quantisation import INT32, largest_biased_sum, may_overflow, quantised
 from sash.runtime.layout import Order
 
 
 def convolve(problem: Convolution, x: Node, weights: Node, bias: Node | None) -> Node | None:
     """The weights have the problem's shape. None leaves the convolution to floats."""
     source, found = as_bytes(x), as_constant_integers(weights)
-    if source is None or found is None or any(axis.border and axis.border.value for axis in problem.windows):
+    if source is None or found is None or has_nonzero_border(problem.windows):
         return None
     (integers, scales), written = found, 2 if problem.transposed else 1
     summed = [axis for axis in range(1, scales.ndim) if axis != written]
@@ -40,7 +40,7 @@ def pool(problem: Pooling, x: Node) -> Node | None:
     """A maximum or an average of the bytes has the scale and the zero point that they have."""
     source, policy = as_bytes(x), problem.reduction
     is_regular = all(not isinstance(axis, Axis) or axis.is_occupied for axis in problem.windows)
-    if source is None or not is_regular or any(axis.border and axis.border.value for axis in problem.windows):
+    if source is None or not is_regular or has_nonzero_border(problem.windows):
         return None
     if policy not in (Extremum(), Extremum(floor="own"), Extremum(floor="float32")) and not _is_average(policy):
         return None
@@ -145,7 +145,7 @@ class ByteEpilogue:
         epilogue = Epilogue(self.bias is not None, True, activation=self.activation, shift=self.shift is not None)
         vectors, dtype = {"bias": self.bias, "scale": self.scale, "shift": self.shift}, FLOAT
         if self.bias is not None:  # In float32 a small bias gives the same bits, and may save two conversions.
-            is_small = problem.largest_sum + np.abs(self.bias, dtype=np.int64).max() <= LARGEST_EXACT_FLOAT32
+            is_small = largest_biased_sum(problem, self.bias) <= LARGEST_EXACT_FLOAT32
             vectors["bias"] = self.bias.astype(FLOAT if is_small else INT32)
         shape = self.window.shape[1:2]
         operands = {name: stored(np.broadcast_to(own, shape)) for name, own in vectors.items() if own is not None}

@@ -25,8 +25,9 @@ def convolve(problem: Convolution, x: Node, weights: Node, bias: Node | None) ->
 
 def _convolved(problem: Convolution, x: Node, weights: Node, bias: Node | None) -> Node:
     problem = replace(problem, epilogue=Epilogue(bias=bias is not None))
-    of_floats = _windowed(problem, (x, weights, *([] if bias is None else [bias])))
-    return byte_windows.convolve(problem, x, weights, bias) or of_floats
+    inputs = x, weights, *([] if bias is None else [bias])
+    _require_cells(problem, inputs)
+    return byte_windows.convolve(problem, x, weights, bias) or _windowed(problem, inputs)
 
 
 def pool(problem: Pooling, x: Node) -> Node:
@@ -34,13 +35,16 @@ def pool(problem: Pooling, x: Node) -> Node:
         windows = _with_padding(x, dict(zip(problem.axes, problem.windows, strict=True)), zeros_are_empty=False)
         if windows is not None:
             x, problem = padding.source, replace(problem, shape=padding.source.shape, windows=windows)
-    of_floats = _windowed(problem, (x,))
-    return byte_windows.pool(problem, x) or of_floats
+    _require_cells(problem, (x,))
+    return byte_windows.pool(problem, x) or _windowed(problem, (x,))
+
+
+def _require_cells(problem: Convolution | Pooling, inputs: tuple[Node, ...]) -> None:
+    if 0 not in problem.output_shape and any(0 in node.shape for node in inputs):
+        raise Unsupported("an input is empty")
 
 
 def _windowed(problem: Convolution | Pooling, inputs: tuple[Node, ...]) -> Node:
-    if 0 not in problem.output_shape and any(0 in node.shape for node in inputs):
-        raise Unsupported("an input is empty")
     return Node(Windowed(problem), inputs, problem.output_shape, dtype=inputs[0].dtype)
 
 

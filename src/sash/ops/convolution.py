@@ -218,13 +218,30 @@ class _Bound(NamedTuple):
     parameters: list[Array]  # These are the program's inputs after the first.
 
 
+class Packings:
+    """A layer's weights, packed once in each way that its programs read them."""
+
+    def __init__(self) -> None:
+        self._packed: dict[Shape, PackedWeights] = {}  # TensorFlow infers the groups from the input, hence the shape.
+
+    def of(self, weights: Array, program: "ArrayProgram[ForwardProgram]") -> Array:
+        packing, layout = program.program.packing, program.program.inputs[1]
+        if packing is None:  # The output is empty.
+            return program.inputs[-1].new()
+        if layout.shape not in self._packed:
+            from sash.programs.convolution import PackedWeights  # Making the program has loaded it.
+
+            self._packed[layout.shape] = PackedWeights(weights, layout)
+        return self._packed[layout.shape].packed(packing)
+
+
 class Layer:
     """A convolution with its weights. It pickles as the call of `bind` that made it."""
 
     def __init__(self, op: Convolve, weight: Array, bias: Array | None = None) -> None:
         self._op, self._weight, self._bias = op, weight, bias
         self._parameters = _readable(weight, bias)
-        self._packed: dict[Shape, PackedWeights] = {}  # TensorFlow infers the groups from the input, hence the shape.
+        self._packings = Packings()
         self._latest: _Bound | None = None  # A layer mostly sees one shape again and again.
 
     def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
@@ -241,14 +258,7 @@ class Layer:
     def _bind(self, x: Array, key: tuple[Shape, Shape, DType, bool]) -> "_Bound":
         """Accumulating rules Winograd out, and so does the key then: the plain program must have the same packing."""
         program = _forward(self._op, *_described(x, *self._parameters)[:-1], key[-1], True)
-        packing, weights = program.program.packing, program.program.inputs[1]
-        if packing is None:  # The output is empty.
-            return _Bound(key, program, [*self._parameters, program.inputs[-1].new()])
-        if weights.shape not in self._packed:
-            from sash.programs.convolution import PackedWeights  # Making the program has loaded it.
-
-            self._packed[weights.shape] = PackedWeights(self._parameters[0], weights)
-        return _Bound(key, program, [*self._parameters, self._packed[weights.shape].packed(packing)])
+        return _Bound(key, program, [*self._parameters, self._packings.of(self._parameters[0], program)])
 
     def __reduce__(self) -> tuple[Callable[[Convolve], "Layer"], tuple[Convolve]]:
         return operator.methodcaller("bind", self._weight, self._bias), (self._op,)

@@ -14,7 +14,7 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.jit.binding import lock
 from sash.ops.checks import as_array
-from sash.ops.convolution import Convolve
+from sash.ops.convolution import Convolve, Packings
 from sash.ops.operation import Operation, Out, blaming
 from sash.problems import Array, Convolution, ConvolutionTypes, DType
 from sash.programs.arrays import ArrayProgram
@@ -25,7 +25,7 @@ from sash.runtime.lazy import cached_property
 
 if TYPE_CHECKING:
     from sash.explaining.explanation import Explanation
-    from sash.programs.convolution import ForwardProgram, PackedWeights
+    from sash.programs.convolution import ForwardProgram
 
 _FLOAT = np.dtype(np.float32)
 
@@ -59,6 +59,13 @@ def as_vector(name: str, values: Array, channels: int = 1) -> Array:
     return np.full(channels, values, values.dtype)
 
 
+class _Bound(NamedTuple):
+    key: tuple[Shape, Shape, DType]  # These are the input's shape, strides and type.
+    program: "ArrayProgram[ForwardProgram]"
+    parameters: list[Array]
+    destination: DType
+
+
 class QuantisedLayer:
     """A convolution of bytes with all but its input. It pickles as the call of `bind` that made it."""
 
@@ -66,7 +73,8 @@ class QuantisedLayer:
         self._op, self._is_bound = op, is_bound
         self._given = {name: np.array(array) for name, array in given.items()} if is_bound else given
         self._read: dict[DType, Parameters] = {}
-        self._packed: PackedWeights | None = None
+        self._packings = Packings()
+        self._latest: _Bound | None = None  # A layer mostly sees one shape again and again.
         if is_bound:  # What would suit neither type of input is refused now.
             try:
                 own = self._parameters(BYTES[0])
@@ -95,22 +103,20 @@ class QuantisedLayer:
         return QuantisedCall(problem, x, own.zero_point, own.weights, operands)
 
     def __call__(self, x: ArrayLike, /, *, out: Out = None, accumulate: bool = False) -> Array:
-        (problem, x, zero_point, weights, operands), op = self._resolved(x), self._op.convolve
-        if accumulate and (dtype := problem.types.destination) in BYTES:
+        (x,), op, latest = self._op._arrays([x], 1), self._op.convolve, self._latest
+        if latest is None or latest.key != (x.shape, x.strides, x.dtype):
+            latest = self._latest = self._bind(x)
+        if accumulate and (dtype := latest.destination) in BYTES:
             raise SashError(f"{op}: accumulate=True would wrap around in {dtype}. Add the results in int32.")
-        program = _forward(op, problem, x.strides, Layout.of(weights), self._is_bound)
-        arrays = [x, weights, *map(operands.__getitem__, problem.epilogue.operands), np.array([zero_point], INT32)]
+        return op._run(latest.program, [x, *latest.parameters], out, accumulate)
+
+    def _bind(self, x: Array) -> _Bound:
+        problem, x, zero_point, weights, operands = self._resolved(x)
+        program = _forward(self._op.convolve, problem, x.strides, Layout.of(weights), self._is_bound)
+        arrays = [weights, *map(operands.__getitem__, problem.epilogue.operands), np.array([zero_point], INT32)]
         if self._is_bound:
-            arrays.append(self._packed_for(program, weights))
-        return op._run(program, arrays, out, accumulate)
-
-    def _packed_for(self, program: "ArrayProgram[ForwardProgram]", weights: Array) -> Array:
-        from sash.programs.convolution import PackedWeights  # Making the program has loaded it.
-
-        if program.program.packing is None:  # The output is empty.
-            return program.inputs[-1].new()
-        self._packed = self._packed or PackedWeights(weights, program.program.inputs[1])
-        return self._packed.packed(program.program.packing)
+            arrays.append(self._packings.of(weights, program))
+        return _Bound((x.shape, x.strides, x.dtype), program, arrays, problem.types.destination)
 
     def __reduce__(self) -> tuple[Callable[[Operation], "QuantisedLayer"], tuple[Operation]]:
         return operator.methodcaller("bind", **self._given), (self._op,)
