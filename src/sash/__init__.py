@@ -11,9 +11,11 @@ __all__ = [
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",
+    "compare",
     "conv",
     "conv_transpose",
     "get_num_threads",
+    "layers",
     "lp_pool",
     "max_pool",
     "max_unpool",
@@ -40,12 +42,16 @@ if TYPE_CHECKING:
         sum_pool,
     )
     from sash.ops.convolution import set_winograd
+    from sash.porting.comparing import compare
+    from sash.porting.models.reading import layers
     from sash.porting.translation import translate
     from sash.runtime.threads import get_num_threads, set_num_threads
 else:
     # A name's module is imported when it is first used, so a program pays only for the parts that it needs.
     _HOMES = {
+        "compare": "porting.comparing",
         "get_num_threads": "runtime.threads",
+        "layers": "porting.models.reading",
         "set_num_threads": "runtime.threads",
         "set_winograd": "ops.convolution",
         "translate": "porting.translation",

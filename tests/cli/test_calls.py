@@ -13,8 +13,8 @@ import pytest
 from sash import SashError
 from sash.cli.calls import parse_call, parse_layer, parse_module
 from sash.cli.shapes import read_shape
-from sash.dialects import mxnet, onnx, paddle, plain, tensorflow, torch
-from sash.porting.compare import compare
+from sash.dialects import flax, jax, keras, mxnet, onnx, paddle, plain, tensorflow, torch
+from sash.porting.comparing import compare_calls
 
 FUZZ = int(os.environ.get("SASH_TEST_FUZZ", 2000))
 
@@ -52,6 +52,35 @@ CALLS = {
     "paddle.nn.functional.avg_pool2d(x, 2, exclusive=False)": paddle.avg_pool2d(2, exclusive=False),
     "op.MaxPool(X, kernel_shape=[2, 2])": onnx.MaxPool([2, 2]),
     "`sash.max_pool(x, 3, axes=(\u22122, \u22121))`": plain.max_pool(3, axes=(-2, -1)),
+    "x = layers.Conv2D(32, 3, strides=2, padding='same', activation=tf.nn.relu, name=prefix + 'conv')(x)": keras.Conv2D(
+        32, 3, 2, "same"
+    ),
+    "model.add(Conv2D(8, (3, 3), input_shape=(28, 28, 1), kernel_initializer=HeNormal(seed=s)))": keras.Conv2D(
+        8, (3, 3)
+    ),
+    "tf.keras.layers.MaxPool2D(3, 2),": keras.MaxPooling2D(3, 2),
+    "GlobalAveragePooling2D()": keras.GlobalAveragePooling2D(),
+    "{'name': 'c', 'dtype': {'class_name': 'DTypePolicy', 'config': {'name': 'float32'}}, 'filters': 4, "
+    "'kernel_size': (3,), 'padding': 'causal', 'activation': 'linear', "
+    "'bias_initializer': {'config': {}}}": keras.Conv1D(4, (3,), padding="causal"),
+    '{"class_name": "AveragePooling1D", "config": {"name": "p", "pool_size": [2], "strides": null}}': (
+        keras.AveragePooling1D((2,))
+    ),
+    "{'name': 'max_pooling2d_1', 'pool_size': (3, 3)}": keras.MaxPooling2D((3, 3)),
+    "layers.MaxPooling1D.from_config({'name': 'p', 'pool_size': (3,)})": keras.MaxPooling1D((3,)),
+    "x = nn.avg_pool(x, window_shape=(3, 3), padding='SAME')": flax.avg_pool((3, 3), padding="SAME"),
+    "x = nn.Conv(features=8, kernel_size=(3, 3), dtype=self.dtype, kernel_init=init())(x)": flax.Conv(8, (3, 3)),
+    "self.up = nnx.ConvTranspose(4, 8, kernel_size=(2, 2), strides=2, rngs=rngs)": flax.ConvTranspose(8, (2, 2), 2),
+    "lax.conv_general_dilated(x, w, (2, 2), 'SAME', precision=lax.Precision.HIGHEST)": jax.conv_general_dilated(
+        (2, 2), "SAME"
+    ),
+    "jax.lax.conv_transpose(lhs=x, rhs=w, strides=(2,), padding=[(1, -1)]) + b": jax.conv_transpose((2,), [(1, -1)]),
+    "tf.nn.bias_add(tf.nn.conv2d(x, w, 1, 'SAME', name=scope.name), b1)": tensorflow.conv2d(1, "SAME"),
+    "nn.MaxPool2D(3, 2, 1, False, True)": paddle.max_pool2d(3, 2, 1, ceil_mode=True),
+    "paddle.nn.Conv3DTranspose(4, 6, 3, 2, 1, 0, 1, 2, bias_attr=False)": paddle.conv3d_transpose(2, 1, groups=2),
+    "(conv1): Conv2D(3, 8, kernel_size=[7, 7], stride=[2, 2], padding=3, data_format=NHWC)": paddle.conv2d(
+        [2, 2], 3, data_format="NHWC"
+    ),
 }
 SHAPES = [
     "1x3x224x224",
@@ -88,7 +117,20 @@ def test_shapes(text):
 )
 def test_an_mxnet_symbol_implies_its_parameters(call, parameters):
     op, shapes, *_ = parse_layer(call, ["1,4,8,8"])
-    assert shapes[1:] == parameters and op.output_shape(*shapes)[1] == 6
+    assert op.checked_shapes(shapes)[1:] == parameters and op.output_shape(*op.checked_shapes(shapes))[1] == 6
+
+
+@pytest.mark.parametrize("call", ["flax.linen.avg_pool2d(x, (2, 2))", "lax.avg_pool(x, 2)", "layers.avg_pool(x, 2)"])
+def test_a_hint_stays_within_the_framework(call):
+    with pytest.raises(SashError, match="Try") as refusal:
+        parse_module(call)
+    assert not re.search(r"tensorflow|torch|paddle|plain", str(refusal.value))
+
+
+def test_an_activation_is_named_if_left_out_and_kept_for_a_run():
+    call = "Conv1D(2, 1, activation=keras.activations.relu)"
+    assert parse_module(call).notes == ("activation='keras.activations.relu' moves no window, and is left out.",)
+    assert parse_call(call) == keras.Conv1D(2, 1, activation="keras.activations.relu")
 
 
 def test_modules_mean_what_they_do_in_pytorch():
@@ -96,6 +138,7 @@ def test_modules_mean_what_they_do_in_pytorch():
     for name, args in [
         ("Conv1d", (4, 6, 3, 2, 1, 2, 2, False)),
         ("Conv3d", (4, 6, (1, 2, 3), 1, "valid")),
+        ("Conv2d", (4, 6, (2, 3), 1, "same", 1, 1, True, "reflect")),
         ("ConvTranspose2d", (4, 6, (3, 2), 3, 1, 2, 2, True, 2)),
         ("MaxPool3d", (3, 2, 1, 2, False, True)),
         ("AvgPool2d", (3, 2, 1)),
@@ -122,9 +165,14 @@ def test_modules_mean_what_they_do_in_pytorch():
         ("F.conv2d(x, w)", ["1,1,4,4", "N,1,2,2"], "a weight or a bias has no batch"),
         ("nn.Conv2d(1, 2, 3)", ["1,1,4,4", "2,1,2,2"], "own parameters have shape (2, 1, 3, 3)"),
         ("nn.Conv2d(3, 4, 3, groups=2)", ["1,3,4,4"], "does not divide"),
-        ("Conv2d(1, 1, 3, padding=(1, 1), padding_mode=reflect)", ["1,1,4,4"], "pads with copies"),
-        ("tf.keras.layers.MaxPool2D(2)", ["1,4,4,1"], "only PyTorch's"),
-        ("MaxPooling2D(2)", ["1,4,4,1"], "only PyTorch's"),
+        ("MaxPool2D(2)", ["1,4,4,1"], "Write keras.MaxPool2D or paddle.MaxPool2D"),
+        ("Conv2D(3, 64, 3)", ["1,3,8,8"], "read it differently"),
+        ("gluon.nn.Conv2D(64, 3)", ["1,3,8,8"], "no dialect 'gluon.nn'"),
+        ("{'name': 'pool1', 'pool_size': (2, 2)}", ["1,4,4,1"], "Put its class around it"),
+        ("{'filters': open('x')}", ["1,4,4,1"], "is not data"),
+        ("layers.Conv2D(8, 3, kernel_sise=3)", ["1,4,4,1"], "unexpected keyword argument 'kernel_sise'"),
+        ("F.conv2d(x, w) + b", ["1,1,4,4", "1,1,2,2"], "not a call of one operation"),
+        ("tf.nn.conv2d(x, w, 1, 'SAME') + shortcut", ["1,4,4,1", "2,2,1,1"], "not a call of one operation"),
         ("max_pool2d(x, 2)", ["1,1,4,4"], "Try torch.max_pool2d, tensorflow.max_pool2d"),
         ("max_pool(2)", ["N,4"], "no batch here"),
         ("max_pool(2)", ["N,3,H,W"], "'H' needs a number"),
@@ -166,7 +214,7 @@ def test_damaged_text_is_read_or_refused():
             explained.append(call)
             if number % 8 == 0:
                 other, parameters, *_ = parse_module(rng.choice(explained))
-                assert str(compare(op, other, *shapes, second_parameters=parameters))
+                assert str(compare_calls(op, other, shapes, parameters))
         except SashError as error:
             assert len(str(error)) < 1000, (call, shape)
     assert len(explained) > FUZZ // 20

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from sash import SashError, dialects
-from sash.dialects import mxnet, onednn, onnx, paddle, tensorflow, torch
+from sash.dialects import jax, mxnet, onednn, onnx, paddle, tensorflow, torch
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -185,6 +185,8 @@ def valid_arguments(function):
     if function.__module__ == tensorflow.__name__ and "conv" in function.__name__:
         ones = (1,) * {"conv1d": 3, "conv3d": 5}.get(function.__name__[:6], 4)
         values |= dict.fromkeys(["output_shape", "stride", "strides"], ones)
+    if function.__module__ == jax.__name__:
+        values |= dict.fromkeys(["strides", "window_strides"], (1, 1))
     return {
         name: values.get(name, 2)
         for name, parameter in inspect.signature(function).parameters.items()
@@ -204,9 +206,10 @@ def test_junk_raises_nothing_but_sash_error(function):
             except SashError:
                 refused += 1
                 continue
+            drops_axes = getattr(op, "drops_pooled_axes", False)
             for shape in [(), (5,), (2, 2, 5), (2, 2, 5, 5), (2, 2, 0, 5), (2, 2, 5, 5, 5)]:
                 with contextlib.suppress(SashError):
-                    assert len(op.output_shape(*[shape] * arrays)) == len(shape)
+                    assert len(op.output_shape(*[shape] * arrays)) == (2 if drops_axes else len(shape))
         assert refused > len(JUNK) // 2 or name in ("name", "return_indices", "p_value"), name  # may go unread
 
 
@@ -221,7 +224,7 @@ def test_imports_are_lazy():
     script = """
 import sys, sash
 assert "sash.dialects.torch" not in sys.modules
-from sash.dialects import mxnet, onednn, onnx, paddle, tensorflow, torch
-assert not {"mxnet", "onnx", "paddle", "tensorflow", "torch"} & set(sys.modules)
+from sash.dialects import flax, jax, keras, mxnet, onednn, onnx, paddle, tensorflow, torch
+assert not {"flax", "jax", "keras", "mxnet", "onnx", "paddle", "tensorflow", "torch"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

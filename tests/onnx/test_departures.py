@@ -5,10 +5,10 @@ from dataclasses import replace
 from importlib.metadata import version
 
 import pytest
+from sash.onnx.sizes import pattern
 
 from sash.onnx import check
 from sash.onnx.departures import DEPARTURES, FUNCTION, INFERENCE, MISLED, OPENVINO, ORT, REFERENCE, VERSIONS
-from sash.onnx.sizes import pattern
 from tests import ROOT
 from tests.onnx import sweep
 from tests.onnx.cases import Case

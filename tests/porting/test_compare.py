@@ -11,10 +11,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from sash import SashError, reference
+from sash import SashError, compare, reference
 from sash.cli import main
 from sash.dialects import mxnet, onednn, onnx, paddle, plain, tensorflow, torch
-from sash.porting.compare import compare
 
 PAIRS = int(os.environ.get("SASH_TEST_PAIRS", 100))
 

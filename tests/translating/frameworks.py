@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 
-def define(source):
+def define(source, name="translated"):
     exec(source, namespace := {})
-    return namespace["translated"]
+    return namespace[name]
 
 
 def listed(result):
@@ -31,6 +31,18 @@ def tensorflow(source, arrays):
     import tensorflow as tf
 
     return [y.numpy() for y in listed(define(source)(*map(tf.constant, arrays)))]
+
+
+def keras(source, arrays):
+    from keras import ops
+
+    return [ops.convert_to_numpy(y) for y in listed(define(source)(*map(ops.convert_to_tensor, arrays)))]
+
+
+def jax(source, arrays):
+    import jax.numpy as jnp
+
+    return [np.asarray(y) for y in listed(define(source)(*map(jnp.asarray, arrays)))]
 
 
 def paddle(source, arrays):
@@ -101,9 +113,10 @@ def onednn(code, arrays):
     y = np.full(code["shape"], np.nan, np.float32)
     if not y.size:
         return [y]
+    whole = y.reshape(*y.shape, *[1] * (x.ndim - y.ndim))  # Keras drops the axes of a global pool.
     channels = slice(-rank - 1, None) if parameters else slice(-rank, None)
     lead = (-1,) if parameters else (-1, 1)
-    source, result = (array.reshape(*lead, *array.shape[channels]) for array in (x, y))
+    source, result = (array.reshape(*lead, *array.shape[channels]) for array in (x, whole))
     strides, *tail = (c.dimensions(given[name]) for name in ("strides", "dilations", "padding_l", "padding_r"))
     memories = {c.SOURCE: library.wrap(source), c.DESTINATION: library.wrap(result)}
     if parameters:

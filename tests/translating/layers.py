@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import sash
-from sash.dialects import mxnet, onednn, onnx, paddle, plain, tensorflow, torch
+from sash.dialects import flax, jax, keras, mxnet, onednn, onnx, paddle, plain, tensorflow, torch
 from sash.ops.convolution import Convolve
+from sash.ops.viewed import as_viewed
 from tests.conformance.cases import read_cases
 from tests.conformance.test_recorded import make_operation
 
@@ -26,26 +27,34 @@ class Layer:
     def resized(self, shape):
         return self.evaluated(self.op, [values(shape), *self.inputs[1:]])
 
+    def opened(self):
+        """The input's shape, with None wherever the windows slide."""
+        sliding = [axis.axis for axis in self.op.explain(*(array.shape for array in self.inputs)).axes]
+        return [None if axis in sliding else size for axis, size in enumerate(self.inputs[0].shape)]
+
     @property
     def channel_axis(self):
-        """Where the source has its channels, by the rule in docs/translating.md."""
-        ndim, problem = self.inputs[0].ndim, self.op.resolve(*self.inputs)
-        if isinstance(self.op, Convolve):
-            return -1 if self.op.channels_last else -1 - len(problem.windows)
+        """Where the source's core has its channels, by the rule in docs/translating.md."""
+        core, problem = as_viewed(self.op).core, self.op.resolve(*self.inputs)
+        if isinstance(core, Convolve):
+            return -1 if core.channels_last else -1 - len(problem.windows)
         if repr(self.op).startswith("tensorflow"):
             return 1 if "data_format='NC" in repr(self.op) else -1
+        ndim = self.inputs[0].ndim
         others = [axis for axis in range(ndim) if axis not in problem.axes]
         if others in ([0], [0, 1]):
             return others[-1]
         return -1 if others in ([ndim - 1], [0, ndim - 1]) else None
 
-    def arranged(self, array, target):
+    def arranged(self, array, target, *, is_output=False):
         """An input or an output, in the target's layout."""
-        if (axis := self.channel_axis) is None:
+        whole = as_viewed(self.op)
+        if (axis := self.channel_axis) is None or (is_output and whole.drops_pooled_axes):
             return array
-        problem = self.op.resolve(*self.inputs)
-        batched = array.ndim > len(problem.windows) + 1
-        return np.moveaxis(array, axis, -1 if target == "tensorflow" else int(batched))
+        if axes := whole.output_axes if is_output else whole.input_axes:
+            array = array.transpose(np.argsort(axes) if is_output else axes)
+        batched = array.ndim > len(self.op.resolve(*self.inputs).windows) + 1
+        return np.moveaxis(array, axis, -1 if target in ("tensorflow", "keras", "jax") else int(batched))
 
 
 def values(shape):
@@ -178,11 +187,40 @@ def _convolution(r):
     return op, x[r.random() < 0.2 :], weight, *bias
 
 
+def _of_layers(r):
+    """Keras, JAX and Flax."""
+    rank, groups, taken = r.choice([1, 2, 2, 3]), r.choice([1, 1, 2]), r.randint(1, 2)
+
+    def each(*options):
+        return [r.choice(options) for _ in range(rank)]
+
+    kernel, stride, dilation = each(1, 2, 3, 4), each(1, 2, 3), r.choice([[1] * rank, each(1, 2)])
+    sides, outputs = list(zip(each(-1, 0, 1, 4), each(-2, 0, 1, 4), strict=True)), groups * r.randint(1, 2)
+    x, same = [r.choice([1, 2]), *each(*range(1, 10 if rank < 3 else 6)), groups * taken], r.choice(["same", "valid"])
+    letters = "DHW"[-rank:]
+    numbers = f"N{letters}C", f"{letters}IO", "".join(r.sample(f"N{letters}C", rank + 2))
+    makers = [
+        lambda: getattr(keras, f"Conv{rank}D")(outputs, kernel, stride, same, groups=groups),
+        lambda: getattr(keras, f"Conv{rank}DTranspose")(outputs, kernel, stride, same, r.choice([None, 0, 1])),
+        lambda: keras.DepthwiseConv2D(kernel[0], stride[0], same, taken, dilation_rate=dilation[0]),
+        lambda: getattr(keras, f"{r.choice(['Max', 'Average'])}Pooling{rank}D")(kernel, stride, same),
+        lambda: getattr(keras, f"GlobalAveragePooling{rank}D")(),
+        lambda: flax.avg_pool(kernel, stride, r.choice(["SAME", "SAME_LOWER"]), r.random() < 0.5),
+        lambda: flax.Conv(outputs, kernel, stride, r.choice(["CIRCULAR", "REFLECT", sides]), 1, dilation, groups),
+        lambda: flax.ConvTranspose(outputs, kernel, stride, r.choice(["CIRCULAR", "SAME", sides]), dilation),
+    ]
+    if r.random() < 0.25:
+        op = jax.conv_general_dilated(stride, sides, each(1, 1, 2, 3), dilation, numbers, groups)
+        return op, x, [*kernel, taken, outputs]
+    op = r.choice(makers)()
+    return op, *op.checked_shapes([x[str(op).startswith("flax") and r.random() < 0.2 :]])
+
+
 def drawn(count, seed):
     r = random.Random(seed)
     while count:
         try:
-            op, *shapes = _convolution(r) if count % 3 == 0 else _pooling(r)
+            op, *shapes = (_convolution, _pooling, _of_layers, _pooling)[count % 4](r)
             layer = Layer.evaluated(op, [values(shape) for shape in shapes])
         except sash.SashError:
             continue

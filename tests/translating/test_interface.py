@@ -9,14 +9,16 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import load, parser
+from torch import from_numpy
 
 import sash
 from sash.cli import main
-from sash.dialects import mxnet, onednn, onnx, paddle, plain, tensorflow, torch
+from sash.dialects import flax, jax, keras, mxnet, onednn, onnx, paddle, plain, tensorflow, torch
+from sash.onnx import check
 
 from . import frameworks
-from .layers import Layer, values
-from .trial import trial
+from .layers import Layer, drawn, values
+from .trial import TARGETS, trial
 
 IMAGE = (1, 8, 112, 112)
 
@@ -46,8 +48,13 @@ def statements(translation):
             tensorflow.conv2d(2, "SAME"),
             [(1, 224, 224, 3), (7, 7, 3, 8)],
             "torch",
-            ["x = F.pad(x, (2, 3, 2, 3))", "return F.conv2d(x, weight, stride=2)"],
-            "H >= 2 with H % 2 = 0",
+            [
+                "pad_h = 6 - (x.shape[-2] - 1) % 2",
+                "pad_w = 6 - (x.shape[-1] - 1) % 2",
+                "x = F.pad(x, (pad_w // 2, pad_w - pad_w // 2, pad_h // 2, pad_h - pad_h // 2))",
+                "return F.conv2d(x, weight, stride=2)",
+            ],
+            "any H",
         ),
         (
             torch.adaptive_avg_pool2d(1),
@@ -60,8 +67,13 @@ def statements(translation):
             torch.adaptive_avg_pool2d(7),
             [IMAGE],
             "tensorflow",
-            ["return tf.nn.avg_pool2d(x, ksize=16, strides=16, padding='VALID')"],
-            "H = 112",
+            [
+                "H, W = (x.shape[-3], x.shape[-2])",
+                "if not (H == 112 and W == 112):\n"
+                "    raise ValueError(f'this translation does not hold for the shape {tuple(x.shape)}')",
+                "return tf.nn.avg_pool2d(x, ksize=16, strides=16, padding='VALID')",
+            ],
+            "H == 112",
         ),
         (
             torch.conv_transpose2d((2, 1), (1, 0)),
@@ -89,13 +101,81 @@ def test_the_fewest_steps_for_the_most_sizes(op, shapes, target, code, claim):
     [
         (torch.max_pool2d(3, 2, ceil_mode=True), ["MaxPool"]),
         (torch.adaptive_avg_pool2d(1), ["GlobalAveragePool"]),
-        (torch.adaptive_avg_pool2d(5), ["MatMul", "MatMul"]),
+        (torch.adaptive_avg_pool2d(5), ["Gather", "Div", "Where", "ReduceSum"] * 2),
         (torch.adaptive_max_pool2d(5), ["Gather", "ReduceMax"] * 2),
         (torch.avg_pool2d(2, divisor_override=3), ["AveragePool", "Mul"]),
     ],
 )
 def test_onnx_nodes(op, nodes):
     assert [node.op_type for node in sash.translate(op, IMAGE, to="onnx").model.graph.node] == nodes
+
+
+@pytest.mark.parametrize("runner", ["torch", "onnxruntime"])
+@pytest.mark.parametrize(
+    "op",
+    [
+        keras.Conv1D(2, 4, 3, "same"),
+        keras.MaxPooling1D(3, 2, "same"),
+        keras.AveragePooling1D(4, 2, "same"),
+        flax.avg_pool((2,), (3,), "SAME_LOWER"),
+        flax.Conv(2, 3, 2, "SAME_LOWER", kernel_dilation=2),
+    ],
+    ids=str,
+)
+def test_same_holds_for_every_size(op, runner):
+    shapes = op.checked_shapes([(2, 12, 3)])
+    translation = sash.translate(op, *shapes, to=TARGETS[runner])
+    parameters = [*map(values, shapes[1:])]
+    converted = [*map(translation.convert_weight, parameters[:1]), *parameters[1:]]
+    for size in range(1, 11):
+        x = values((2, size, 3))
+        (y,) = getattr(frameworks, runner)(translation.source or translation.model, [x.swapaxes(1, 2), *converted])
+        assert_allclose(y.swapaxes(1, 2), sash.reference.evaluate(op, x, *parameters), atol=1e-5)
+
+
+def test_code_checks_the_sizes_that_it_holds_for():
+    source = sash.translate(onnx.AveragePool([3], strides=[2], pads=[2, 0]), (1, 1, 8), to="torch").source
+    assert frameworks.torch(source, [values((3, 2, 8))])[0].shape == (3, 2, 4)
+    with pytest.raises(ValueError, match=r"does not hold for the shape \(1, 1, 9\)"):
+        frameworks.torch(source, [values((1, 1, 9))])
+
+
+@pytest.mark.parametrize("target", ["torch", "tensorflow", "keras", "jax", "mxnet"])
+def test_the_printed_conversion_is_the_real_one(target):
+    convolutions = [layer for layer in drawn(160, seed=5) if layer.inputs[1:]]
+    assert len(convolutions) > 50
+    for layer in convolutions:
+        translation = sash.translate(layer.op, *map(np.shape, layer.inputs), to=target)
+        converter = [node for node in ast.parse(translation.source).body[:-1] if isinstance(node, ast.FunctionDef)]
+        names = {"np": np, "convert_weight": lambda weight: weight}
+        exec(ast.unparse(converter), names)
+        assert_array_equal(names["convert_weight"](layer.inputs[1]), translation.convert_weight(layer.inputs[1]))
+
+
+def test_a_module_with_tensorflows_bias():
+    line = [
+        "translate",
+        "tf.nn.conv1d(x, w, 2, 'SAME') + b",
+        "--shape=N,?,3",
+        "--shape=4,3,5",
+        "--to=torch",
+        "--module",
+    ]
+    text = CliRunner().invoke(main, line).stdout
+    assert text == sash.translate(tensorflow.conv1d(2, "SAME"), (1, None, 3), (4, 3, 5), (5,), to="torch").module
+    x, weight, bias = values((2, 7, 3)), values((4, 3, 5)), values((5,))
+    module, convert = frameworks.define(text, "Translated")(), frameworks.define(text, "convert_weight")
+    module.load_state_dict({"weight": from_numpy(convert(weight)), "bias": from_numpy(bias)})
+    y = module(from_numpy(x).transpose(1, 2)).detach().transpose(1, 2)
+    assert_allclose(y, tensorflow.conv1d(2, "SAME")(x, weight) + bias, atol=1e-5)
+
+
+def test_onnx_translations_pass_the_table_of_departures():
+    for layer in [
+        *drawn(60, seed=6),
+        Layer.evaluated(jax.conv_transpose([2], [(3, 3)]), [values((1, 3, 2))] * 1 + [values((2, 2, 2))]),
+    ]:
+        assert not check(sash.translate(layer.op, *map(np.shape, layer.inputs), to="onnx").model), layer.op
 
 
 def test_onednn_gets_raised_padding_and_a_correction():
@@ -158,11 +238,14 @@ def test_a_huge_input_costs_nothing_more():
 @pytest.mark.parametrize(
     ("op", "shapes", "target", "reason"),
     [
-        (torch.max_pool2d(2), [IMAGE], "keras", "not a target"),
+        (torch.max_pool2d(2), [IMAGE], "caffe", "not a target"),
         ("max_pool2d(2)", [IMAGE], "torch", "takes an operation"),
         (torch.max_pool2d(2), [], "torch", "takes the input's shape"),
         (torch.conv2d(), [IMAGE], "torch", "the weight"),
-        (torch.max_pool2d(2), [(1, 8, None, 4)], "torch", "whole numbers"),
+        (torch.max_pool2d(2), [(1, 8, "H", 4)], "torch", "whole numbers"),
+        (tensorflow.max_pool2d(3, 2, "SAME"), [(1, None, None, 4)], "onednn", "every size of axis 1"),
+        (keras.Conv2D(2, 3), [(1, 8, 8, None)], "torch", "Give their number"),
+        (keras.Conv2D(2, 3, activation="relu"), [IMAGE], "torch", "activation='relu' is not applied"),
         (torch.max_pool2d(200), [IMAGE], "onnx", "Shrink the window"),
         (torch.max_unpool2d(2), [IMAGE, IMAGE], "paddle", "unpooling"),
         (torch.max_pool2d(2, return_indices=True), [IMAGE], "mxnet", "indices"),
@@ -173,7 +256,7 @@ def test_a_huge_input_costs_nothing_more():
         (plain.max_pool(2, padding=2), [IMAGE], "onednn", "no cell"),
         (torch.conv_transpose1d(1, 0, 1, dilation=2), [(1, 1, 4), (1, 1, 2)], "onednn", "right padding"),
         (plain.max_pool(2, padding=10**6), [(5,)], "torch", "limit"),
-        (torch.adaptive_avg_pool1d(10**4), [(1, 1, 10**6 + 7)], "onnx", "limit"),
+        (torch.adaptive_avg_pool1d(10**4), [(1, 1, 10**8 + 7)], "onnx", "limit"),
     ],
 )
 def test_refusals_say_why(op, shapes, target, reason):

@@ -27,7 +27,7 @@ RUNNERS = ["torch", "onnxruntime", pytest.param("onednn", marks=needs_onednn)]
 
 @cache
 def recorded_share():
-    return random.Random(0).sample(list(recorded()), 300)
+    return random.Random(0).sample([layer for layer in recorded() if can_run("torch", layer)], 300)
 
 
 def assert_right(runner, outcome, least):
@@ -47,6 +47,13 @@ def test_random_layers_at_the_sizes_that_they_claim(runner):
     outcome = trial(runner, drawn(180, seed=0), other_sizes=1)
     assert_right(runner, outcome, least=120)
     assert outcome.resized >= 80
+
+
+@pytest.mark.parametrize("runner", ["torch", "onnxruntime"])
+def test_open_sizes(runner):
+    outcome = trial(runner, drawn(80, seed=4), other_sizes=2, is_open=True)
+    assert not outcome.wrong, "\n".join(outcome.wrong[:5])
+    assert outcome.right >= 50 and outcome.resized >= 80
 
 
 @pytest.mark.parametrize("runner", ["openvino", "reference"])
@@ -81,9 +88,9 @@ def test_the_onednn_dialect_convolves_and_refuses_as_the_library_does():
             assert not fault_of(answer, outputs), (code, inputs[0].shape, inputs[1].shape)
 
 
-@pytest.mark.parametrize("target", ["tensorflow", "paddle", "mxnet"])
+@pytest.mark.parametrize("target", ["tensorflow", "keras", "jax", "paddle", "mxnet"])
 def test_every_layer_translates_to_the_other_targets(target):
-    for layer in drawn(90, seed=3):
+    for layer in (layer for layer in drawn(90, seed=3) if can_run(target, layer)):
         source = sash.translate(layer.op, *map(np.shape, layer.inputs), to=target).source
         compile(source, target, "exec")
         assert "sash" not in source

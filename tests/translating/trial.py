@@ -15,11 +15,12 @@ import numpy as np
 import sash
 from benchmarks.peers.onednn import LIBRARY_VARIABLE, onednn_environment
 from sash.ops.convolution import Convolve
+from sash.ops.viewed import as_viewed
 from tests import ROOT
 
 from . import frameworks
 
-TARGETS = {name: name for name in ("torch", "tensorflow", "paddle", "mxnet", "onednn")}
+TARGETS = {name: name for name in ("torch", "tensorflow", "keras", "jax", "paddle", "mxnet", "onednn")}
 TARGETS |= dict.fromkeys(("onnxruntime", "openvino", "reference"), "onnx")
 ONEDNN = os.environ.get(LIBRARY_VARIABLE, f"{sys.prefix}/lib/libdnnl.so")
 TOLERANCE = 2e-5  # of the largest expected value, as for the recorded cases
@@ -34,23 +35,26 @@ class Outcome:
 
 
 def can_run(runner, layer):
-    """OpenVINO computes float64 in float32, and onnx.reference gets a grouped ConvTranspose wrong."""
-    if runner == "openvino":
-        return all(output.dtype != np.float64 for output in layer.outputs)
-    transposed = isinstance(layer.op, Convolve) and layer.op.transposed
-    return not (runner == "reference" and transposed and layer.op.resolve(*layer.inputs).groups > 1)
+    """OpenVINO computes float64 in float32, and so does JAX. No target has several batch axes, or groups in one."""
+    if runner in ("openvino", "jax") and any(output.dtype == np.float64 for output in layer.outputs):
+        return False
+    whole, shape = as_viewed(layer.op), layer.inputs[0].shape
+    return whole.batch_groups == 1 and len(whole.core_shape(shape)) >= len(shape)
 
 
-def trial(runner, layers, *, python=None, other_sizes=0):
+def trial(runner, layers, *, python=None, other_sizes=0, is_open=False):
     target, outcome, runs, chance = TARGETS[runner], Outcome(), [], random.Random(0)
     for layer in layers:
         try:
-            translation = sash.translate(layer.op, *(array.shape for array in layer.inputs), to=target)
+            shape, *parameters = (array.shape for array in layer.inputs)
+            translation = sash.translate(layer.op, layer.opened() if is_open else shape, *parameters, to=target)
         except sash.SashError:
             kinds = ["unpooling", "convolution" if len(layer.inputs) > 1 else "pooling", "indices"]
             outcome.refused[kinds[len(layer.outputs)]] += 1
             continue
-        shape = layer.inputs[0].shape
+        if is_open and not translation.holds_for(shape):  # Its windows at so small a size have no cell.
+            outcome.refused["small"] += 1
+            continue
         assert translation.holds_for(shape), translation
         runs.append((translation, layer, False))
         others = {_claimed(translation, shape, chance) for _ in range(other_sizes)} - {shape}
@@ -61,7 +65,7 @@ def trial(runner, layers, *, python=None, other_sizes=0):
     else:
         answers = [frameworks.answer(runner, *job) for job in jobs]
     for (translation, layer, resized), answer in zip(runs, answers, strict=True):
-        if fault := fault_of(answer, [layer.arranged(output, target) for output in layer.outputs]):
+        if fault := fault_of(answer, [layer.arranged(output, target, is_output=True) for output in layer.outputs]):
             outcome.wrong.append(f"{[array.shape for array in layer.inputs]}: {fault}\n{translation}")
         elif resized:
             outcome.resized += 1
@@ -86,11 +90,12 @@ def _job(translation, layer, target):
         arrays += [translation.convert_weight(parameters[0]), *parameters[1:]]
     if target != "onednn":
         return translation.source or translation.model, arrays
+    core = as_viewed(layer.op).core
     code = {
-        "primitive": "de" * layer.op.transposed + "convolution" if isinstance(layer.op, Convolve) else "pooling",
+        "primitive": "de" * core.transposed + "convolution" if isinstance(core, Convolve) else "pooling",
         "arguments": translation.arguments,
         "scale": None if translation.scale is None else translation.scale.tolist(),
-        "shape": layer.arranged(layer.outputs[0], target).shape,
+        "shape": layer.arranged(layer.outputs[0], target, is_output=True).shape,
     }
     return code, arrays
 

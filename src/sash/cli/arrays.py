@@ -3,15 +3,11 @@
 import ast
 import re
 from collections.abc import Iterator
-from math import isnan
-from typing import Any, Literal
 
-from sash.cli.layers import bound
 from sash.cli.syntax import dotted, is_array, keywords_of, literal, quoted
-from sash.dialects._arguments import choice, entries, pairs, refusal, wholes
+from sash.dialects._pasting import after, bound
 from sash.errors import SashError
-from sash.geometry.borders import Border, Mode
-from sash.porting.input_pad import MOST_COPIES, InputPad
+from sash.geometry.pads import InputPad
 
 # These treat each cell alone. A name may be a function's, a method's or a layer's, and is matched without its case.
 _ELEMENTWISE = re.compile(
@@ -23,12 +19,6 @@ _ELEMENTWISE = re.compile(
 )
 _MOVING_LAYER = re.compile(r"pad|pool|crop|sampl|resiz|shuffle|flip|roll|shift|slice|permute|transpose|flatten")
 _TRANSPOSES = ("T", "H", "mT", "mH")
-
-_TORCH_PAD = re.compile(r"(F|((torch\.)?nn\.)?functional)\.pad")
-_PAD_LAYER = re.compile(r"(?:(?:torch\.)?nn\.)?(Zero|Constant|Reflection|Replication|Circular)Pad([123])d")
-_TORCH_MODES: dict[str, Mode] = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-_LAYER_MODES: dict[str, Mode] = {"Reflection": "reflect", "Replication": "edge", "Circular": "wrap"}
-_NUMPY_MODES: dict[str, Mode] = {mode: mode for mode in ("constant", "reflect", "symmetric", "edge", "wrap")}
 
 
 def require_plain(array: ast.expr) -> None:
@@ -90,63 +80,15 @@ def read_pad(array: ast.expr) -> tuple[InputPad | None, ast.expr]:
     """The pad that the expression ends with, and what it pads."""
     if not isinstance(array, ast.Call):
         return None, array
-    name = dotted(array.func)
-    if isinstance(array.func, ast.Call) and (layer := _PAD_LAYER.fullmatch(dotted(array.func.func))):
-        given = _arguments(array.func, "padding", *["value"] * (layer[1] == "Constant"))
-        amounts, mode = _required(given, "padding"), _LAYER_MODES.get(layer[1], "constant")
-        sides = _last_axis_first((amounts,) * 2 * int(layer[2]) if isinstance(amounts, int) else amounts)
-        return _pad(sides, mode, given, "value", "last"), _required_node(_arguments(array, "input"), "input")
-    if _TORCH_PAD.fullmatch(name):
-        given = _arguments(array, "input", "pad", "mode", "value")
-        sides = _last_axis_first(_required(given, "pad"))
-        return _pad(sides, _mode(given, _TORCH_MODES), given, "value", "last"), _required_node(given, "input")
-    if name in ("tf.pad", "tensorflow.pad"):
-        given = _arguments(array, "tensor", "paddings", "mode", "constant_values", "name")
-        pad = _pad(_required(given, "paddings"), _mode(given, _NUMPY_MODES), given, "constant_values", "all")
-        return pad, _required_node(given, "tensor")
-    if name in ("np.pad", "numpy.pad", "jnp.pad"):
-        given = _arguments(array, "array", "pad_width", "mode", "constant_values")
-        widths = entries(_required(given, "pad_width"))
-        sides = widths if widths and isinstance(widths[0], tuple) else (widths * 2 if len(widths) == 1 else widths,)
-        pad = _pad(sides, _mode(given, _NUMPY_MODES), given, "constant_values", "each" if len(sides) == 1 else "all")
-        return pad, _required_node(given, "array")
-    return None, array
-
-
-def _arguments(call: ast.Call, *order: str) -> dict[str, ast.expr]:
-    return bound(order, call.args, keywords_of(call))
-
-
-def _required_node(given: dict[str, ast.expr], name: str) -> ast.expr:
-    if name not in given:
-        raise SashError(f"the pad lacks its argument {name}.")
-    return given[name]
-
-
-def _required(given: dict[str, ast.expr], name: str) -> Any:
-    return literal(_required_node(given, name))
-
-
-def _mode(given: dict[str, ast.expr], modes: dict[str, Mode]) -> Mode:
-    return modes[choice("mode", str(literal(given["mode"])).lower() if "mode" in given else "constant", modes)]
-
-
-def _last_axis_first(amounts: Any) -> tuple[tuple[int, int], ...]:
-    numbers = wholes("pad", amounts, least=-(2**40))
-    if len(numbers) % 2:
-        raise refusal("pad", amounts, "has an odd length. Pass a left and a right side for each axis.")
-    return tuple(zip(numbers[::2], numbers[1::2], strict=True))[::-1]
-
-
-def _pad(
-    sides: Any, mode: Mode, given: dict[str, ast.expr], value_name: str, axes: Literal["last", "all", "each"]
-) -> InputPad:
-    if any(isinstance(side, int) and side < 0 for pair in entries(sides) for side in entries(pair)):
-        raise SashError("a negative pad crops, which sash would not see. Give the shape that the array has afterwards.")
-    sides = pairs("pad", sides)
-    value = literal(given[value_name]) if value_name in given else None
-    if not isinstance(value, int | float | None) or (value and isnan(value)):
-        raise refusal(value_name, value, "is not one number. Pass a number, or inf.")
-    if mode != "constant" and max(map(max, sides), default=0) > MOST_COPIES:
-        raise refusal("pad", sides, f"repeats more than {MOST_COPIES} cells. Pad less.")
-    return InputPad(sides, Border(mode, float(value or 0) if mode == "constant" else 0.0), axes)
+    made = array.func if isinstance(array.func, ast.Call) else array
+    prefix, _, name = dotted(made.func).rpartition(".")
+    pad = next((own.pads[name] for _, own in after(prefix) if name in own.pads), None)
+    if pad is None or pad.is_class != (made is not array):
+        return None, array
+    given = bound(pad.arguments, made.args, keywords_of(made))
+    source = bound(["input"], array.args, keywords_of(array), 1)["input"] if pad.is_class else None
+    try:
+        source = source or given.pop(pad.arguments[0])
+        return pad.make({key: literal(node) for key, node in given.items() if key != "name"}), source
+    except KeyError as error:
+        raise SashError(f"the pad lacks its argument {error.args[0]}.") from None

@@ -1,5 +1,6 @@
-"""What `sash check` and `sash fix` share."""
+"""What the commands that take a model share."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sash.cli.failures import tell
+from sash.cli.shapes import read_shape
 from sash.errors import SashError
 
 if TYPE_CHECKING:
@@ -26,9 +28,20 @@ RUNTIME = click.option(
 )
 
 
+def names_file(text: str) -> bool:
+    """Whether an argument is a model's file, and not a call."""
+    from sash.porting.models.reading import SUFFIXES
+
+    return text.rstrip("/").lower().endswith(SUFFIXES) or ("(" not in text and os.path.isfile(text))
+
+
+def read_shapes(texts: Sequence[str]) -> list[tuple[int, ...]]:
+    return [read_shape(text)[0] for text in texts]
+
+
 @contextmanager
 def failing_with_2() -> Iterator[None]:
-    """These commands keep 1 for a model with findings."""
+    """These commands keep 1 for findings and differences."""
     try:
         yield
     except SashError as error:

@@ -21,15 +21,16 @@ from dask.task_spec import Task, TaskRef
 from sash.chunked import Region
 from sash.chunked.graphs import Key, Lazy, as_lazy, from_store
 from sash.cli.blocks import block_for
+from sash.cli.calls import Runnable
 from sash.cli.drafts import Draft, flush
 from sash.cli.files import NpyFile, load, writing
-from sash.cli.layers import Runnable
 from sash.cli.zarr_outputs import options_for
 from sash.cli.zarrs import MOST_CHUNK_BYTES, ZarrArray
 from sash.errors import SashError, require_extra
 from sash.geometry.axes import ceil_div
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Unpool
+from sash.ops.viewed import as_viewed
 from sash.problems import Array
 from sash.runtime.threads import get_num_threads
 
@@ -50,7 +51,7 @@ def lazy_results(op: Runnable, files: Sequence[File]) -> Any:
         return [from_store(*pair, f"sash-read-{uuid.uuid4().hex}") for pair in zip(streamed, blocks, strict=True)]
 
     problem = op.resolve(*lazily([file.shape for file in streamed]), *loaded)
-    block = block_for(files[0], problem, isinstance(op, Convolve) and op.channels_last)
+    block = block_for(files[0], problem, isinstance(core := as_viewed(op).core, Convolve) and core.channels_last)
     if (count := prod(map(ceil_div, files[0].shape, block))) > MOST_BLOCKS:
         raise SashError(f"the run would have {count:,} tasks that read, past the limit of 2**17. Work on parts of it.")
     return op(*lazily([block] * len(streamed)), *loaded)

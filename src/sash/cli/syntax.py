@@ -5,10 +5,13 @@ import operator
 import re
 import unicodedata
 import warnings
+from collections.abc import Collection
+from typing import NamedTuple
 
 from sash.errors import SashError
 
 LONGEST_CALL = 2000  # characters
+LONGEST_CONFIG = 20_000
 DEEPEST_LIST = 2  # a list of pairs
 DEEPEST_SUM = 16  # operators inside one another
 
@@ -18,19 +21,25 @@ EXAMPLE = "Write it like 'torch.max_pool2d(3, stride=2)', 'nn.MaxPool2d(3, 2)' o
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2212\u2013", "''\"\"--", "\u200b\ufeff`")
 _PROMPT = re.compile(r"^[ \t]*(>>>|\.\.\.|In \[\d+\]:) ", re.MULTILINE)
 _LABEL = re.compile(r"\([\w.-]+\): *(\d+ x )?")  # of a layer in a printed model
-_PRINTED_WORDS = ("same", "valid", "zeros", "reflect", "replicate", "circular")  # PyTorch prints them without quotes
+_BIAS = re.compile(r"(?i)bias|(?<![a-z])b(?![a-z])")  # Another name may be a residual's.
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
-_TYPE = re.compile(r"(np|numpy|tf|tensorflow)\.(u?int\d+|b?float\d+)")
+_TYPE = re.compile(r"(j?np|numpy|tf|tensorflow)\.(u?int\d+|b?float\d+)")
 
 
 def tidied(text: str) -> str:
     return unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).strip()
 
 
-def find_call(text: str) -> tuple[ast.Call, list[ast.expr]]:
-    """The call in a line of source or of a printed model, and the arrays that its result is applied to."""
-    if len(text) > LONGEST_CALL:
-        raise SashError(f"the call has {len(text)} characters. Shorten it to at most {LONGEST_CALL}.")
+class Line(NamedTuple):
+    call: ast.Call
+    applied: list[ast.expr]  # The call's result is applied to these arrays.
+    bias: ast.expr | None  # This is added to the result.
+
+
+def find_call(text: str) -> Line:
+    """The call in a line of source or of a printed model. A bare dictionary is a Keras layer's configuration."""
+    if len(text) > (longest := LONGEST_CONFIG if "{" in text[:100] else LONGEST_CALL):
+        raise SashError(f"the call has {len(text)} characters. Shorten it to at most {longest}.")
     source = _PROMPT.sub("", tidied(text)).strip()
     source = source[label.end() :] if (label := _LABEL.match(source)) else source
     try:
@@ -44,12 +53,22 @@ def find_call(text: str) -> tuple[ast.Call, list[ast.expr]]:
             match node:
                 case ast.Tuple(elts=[only]):  # a line of a list, with its comma
                     node = only
+            bias: ast.expr | None = None
+            match node:
+                case ast.Dict():
+                    node = ast.Call(ast.Name("deserialize"), [node], [])
+                case ast.Call(func=ast.Attribute(attr="add" | "append"), args=[ast.Call() as layer], keywords=[]):
+                    node = layer  # as in model.add(Conv2D(8, 3))
+                case ast.Call(func=ast.Attribute(attr="bias_add"), args=[ast.Call() as inner, ast.expr() as added]):
+                    node, bias = inner, added
+                case ast.BinOp(left=ast.Call() as inner, op=ast.Add(), right=added) if _BIAS.search(quoted(added)):
+                    node, bias = inner, added
             arrays: list[ast.expr] = []
             match node:
                 case ast.Call(func=ast.Call() as made, args=[_, *_] as arrays, keywords=[]):
                     node = made if all(map(is_array, arrays)) else None  # as in nn.MaxPool2d(2)(x)
             if isinstance(node, ast.Call) and dotted(node.func):
-                return node, arrays
+                return Line(node, arrays, bias)
     raise SashError(f"{text!r:.80} is not a call of one operation. {EXAMPLE}")
 
 
@@ -79,7 +98,8 @@ def is_array(node: ast.expr) -> bool:
     return _named_number(node) is None and any(isinstance(part, ast.Name) for part in ast.walk(node))
 
 
-def literal(node: ast.expr, depth: int = 0) -> object:
+def literal(node: ast.expr, words: Collection[str] = (), depth: int = 0) -> object:
+    """`words` stand for themselves, as a printed model has them without quotes."""
     if (number := _named_number(node)) is not None:
         return number
     if (whole := _worked_out(node)) is not None:
@@ -91,12 +111,12 @@ def literal(node: ast.expr, depth: int = 0) -> object:
             return value
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=float(number))):
             return -number
-        case ast.Name(id=word) if word in _PRINTED_WORDS:
+        case ast.Name(id=word) if word in words:
             return word
         case ast.Attribute(attr=name) if _TYPE.fullmatch(dotted(node)):
             return name
         case ast.List(elts=items) | ast.Tuple(elts=items) if depth < DEEPEST_LIST:
-            return tuple(literal(item, depth + 1) for item in items)
+            return tuple(literal(item, words, depth + 1) for item in items)
     raise SashError(
         f"{quoted(node)} is not a literal that a call may hold. Replace a variable by its value. "
         f"Use numbers, inf, quoted text, True, False, None, and lists at most {DEEPEST_LIST} deep."

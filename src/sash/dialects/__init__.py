@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-NAMES = ("torch", "onnx", "tensorflow", "mxnet", "paddle", "onednn", "plain")
+NAMES = ("torch", "onnx", "tensorflow", "keras", "jax", "flax", "mxnet", "paddle", "onednn", "plain")
 
 
 def __getattr__(name: str) -> ModuleType:

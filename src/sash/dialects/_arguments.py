@@ -8,7 +8,7 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape
 
 Ints = int | Sequence[int]
-Sizes = int | Sequence[int | None]  # None keeps an axis as it is
+OutputSize = int | Sequence[int | None]  # None keeps an axis as it is
 Padding = str | int | Sequence[int | Sequence[int]]
 Pairs = tuple[tuple[int, int], ...]
 
@@ -108,11 +108,11 @@ def nonzero(name: str, value: Any, *, infinite: bool = False) -> float:
     return float(value)
 
 
-def pairs(name: str, value: object) -> Pairs:
+def pairs(name: str, value: object, least: int = 0) -> Pairs:
     """A list of (left, right) paddings."""
     if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in entries(value)):
         raise refusal(name, value, "is not a list of pairs. Pass [left, right] for each axis.")
-    _require_whole(name, value, [side for pair in entries(value) for side in pair], 0)
+    _require_whole(name, value, [side for pair in entries(value) for side in pair], least)
     return entries(value)
 
 

@@ -66,6 +66,16 @@ def lengthened(extra: Shape) -> Growth:
     return lambda entry, axis: grown(axis, natural_size(axis) + extra[entry])
 
 
+def whole_strides(rule: Rule) -> Growth:
+    """To a stride of cells for each of the input's, padded by a rule of the "same" kind."""
+    return lambda entry, axis: rule(Axis(axis.size * axis.stride, axis.kernel, axis.stride, axis.dilation))
+
+
+def whole_windows(entry: int, axis: Axis) -> Axis:
+    """To all that the taps reach, and at least a stride of cells for each of the input's."""
+    return grown(axis, max(natural_size(axis), axis.size * axis.stride))
+
+
 def requested(name: str, value: object, sizes: Shape, rule: Rule = floor) -> Growth:
     """To given sizes, whose forward convolution under `rule` must give the input's."""
 

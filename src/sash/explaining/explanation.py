@@ -8,6 +8,7 @@ from typing import Any
 from sash.explaining import facts, svg, text, words
 from sash.explaining.facts import AxisFacts, Divisors
 from sash.geometry.axes import Shape
+from sash.geometry.pads import InputPad
 from sash.geometry.policies import Total
 from sash.problems import Convolution, Pooling, Unpooling
 
@@ -81,6 +82,17 @@ def of_pooling(call: str, problem: Pooling, *, ceil_mode: bool) -> Explanation:
     counts = [asdict(axis.divisors or Divisors(1, 1, 1)) for axis in axes]
     divisors = Divisors(**{place: total.divisor * prod(count[place] for count in counts) for place in counts[0]})
     return replace(explanation, divisor_rule=words.divisor(total), divisors=divisors)
+
+
+def after_pad(inner: Explanation, pad: InputPad) -> Explanation:
+    """The pad's cells are drawn as padding, where the windows have padding at all."""
+    pads = pad.by_axis(len(inner.input_shapes[0]))
+    pad.require_along([own.axis for own in inner.axes], len(inner.input_shapes[0]))
+    axes = tuple(
+        facts.over_real_cells(own, pads[own.axis]) if own.axis in pads and own.kernel and not inner.transposed else own
+        for own in inner.axes
+    )
+    return replace(inner, computes=f"{inner.computes}, after {pad}, which windows take for cells", axes=axes)
 
 
 def of_unpooling(call: str, problem: Unpooling) -> Explanation:

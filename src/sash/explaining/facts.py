@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from sash.geometry.axes import AdaptiveAxis, Axis, Windows, inside
+from sash.geometry.pads import AxisPad
 from sash.geometry.policies import Total
 
 _ALL_LISTED = 8  # up to so many windows, none is left out
@@ -76,6 +77,26 @@ def sliding(number: int, axis: Windows, total: Total | None = None, *, ceil_mode
 def spreading(number: int, axis: Axis) -> AxisFacts:
     """A transposed convolution has a window for each input cell, over its output."""
     return replace(sliding(number, axis), size=axis.outputs, output_size=axis.size, dropped_window=None)
+
+
+def over_real_cells(facts: AxisFacts, pad: AxisPad) -> AxisFacts:
+    size = facts.size - pad.left - pad.right
+
+    def moved(window: WindowFacts) -> WindowFacts:
+        first, last = window.first - pad.left, window.last - pad.left
+        return replace(
+            window, first=first, last=last, cells=len(inside(range(first, last + 1, facts.dilation), 0, size))
+        )
+
+    return replace(
+        facts,
+        size=size,
+        padding_left=facts.padding_left + pad.left,
+        padding_right=facts.padding_right + pad.right,
+        dropped_window=facts.dropped_window and moved(facts.dropped_window),
+        unread_cells=min(max(facts.unread_cells - pad.right, 0), size),
+        windows=tuple(map(moved, facts.windows)),
+    )
 
 
 def _window(axis: Windows, index: int, total: Total | None) -> WindowFacts:

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, cast
 from numpy.typing import ArrayLike, DTypeLike
 
 from sash.dialects import plain
-from sash.dialects._arguments import Ints, Padding, Sizes
+from sash.dialects._arguments import Ints, OutputSize, Padding
 from sash.problems import Array
 
 Extrema: TypeAlias = Any  # an array, or (values, indices) with return_indices; a union would make every caller cast
@@ -204,7 +204,7 @@ def lp_pool(
 
 def adaptive_avg_pool(
     x: ArrayLike,
-    size: Sizes,
+    size: OutputSize,
     *,
     axes: Ints | None = None,
     skip_nan: bool = False,
@@ -227,7 +227,7 @@ def adaptive_avg_pool(
 
 def adaptive_max_pool(
     x: ArrayLike,
-    size: Sizes,
+    size: OutputSize,
     *,
     axes: Ints | None = None,
     skip_nan: bool = False,

@@ -28,8 +28,21 @@ class Border:
         """Whether each cell of the padding is a copy of a real one."""
         return self.mode != "constant"
 
+    @property
+    def contents(self) -> str:
+        copies = {"reflect": "reflected", "symmetric": "mirrored", "edge": "repeated", "wrap": "wrapped"}
+        return f"{copies[self.mode]} cells" if self.repeats_cells else f"{self.value:g}"
+
+    def least_size(self, width: int) -> int:
+        """The shortest axis that gives so wide a border without being mirrored or wrapped twice."""
+        return {"constant": 0, "edge": 1, "reflect": width + 1}.get(self.mode, width)
+
     def source_of(self, position: int, size: int) -> int:
-        """The cell that a position repeats. It lies at most one length of the axis outside it."""
-        edge = min(max(position, 0), size - 1)
-        mirrored = {"reflect": 2 * edge - position, "symmetric": 2 * edge - position + (position > 0) - (position < 0)}
-        return mirrored.get(self.mode, position % size if self.mode == "wrap" else edge)
+        """The cell that a position repeats."""
+        if self.mode == "edge":
+            return min(max(position, 0), size - 1)
+        if self.mode == "wrap":
+            return position % size
+        if self.mode == "reflect":
+            return min(position % max(2 * size - 2, 1), -position % max(2 * size - 2, 1))
+        return min(position % (2 * size), (-1 - position) % (2 * size))

@@ -12,6 +12,11 @@ def same(axis: Axis, *, odd_cell_left: bool = False) -> Axis:
     return replace(axis, left=left, right=total - left)
 
 
+def causal(axis: Axis) -> Axis:
+    """Pad on the left alone, so that no window sees a later cell than its own."""
+    return replace(axis, left=axis.span - 1, right=0)
+
+
 def full(axis: Axis) -> Axis:
     """Round the number of windows up, wherever the last one starts (MXNet, Paddle)."""
     return replace(axis, overhang=(axis.span - axis.padded) % axis.stride)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from sash.geometry.sizes import Sizes, repeating
 from sash.onnx import quirks
 from sash.onnx.sites import GLOBAL_POOLS, SLIDING_POOLS, NodeAxis, Site
-from sash.onnx.sizes import Sizes, pattern
 
 ORT, OPENVINO, REFERENCE, INFERENCE = "onnxruntime", "openvino", "onnx.reference", "shape inference"
 VERSIONS = {ORT: "1.32", OPENVINO: "2026.5", REFERENCE: "1.24", INFERENCE: "1.24"}  # in which the rows were seen
@@ -45,7 +45,7 @@ class Departure:
             if any(holds.values()):
                 axis, static = entry + 2, alongs[0].static
                 period = site.strides[entry] * (2 if site.requested else 1)  # a crop is halved
-                found.append(Sizes(axis, tuple(holds)) if static else pattern(axis, holds, period))
+                found.append(Sizes(tuple(holds), axis=axis) if static else repeating(holds, period, axis))
         return tuple(found) or None
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from sash.errors import SashError
+from sash.geometry.sizes import Sizes
 from sash.onnx.departures import FUNCTION, INFERENCE, MISLED, ORT, VERSIONS, Departure, departures_at
 from sash.onnx.graphs import label
 from sash.onnx.sites import GLOBAL_POOLS, Dims, Unjudged
-from sash.onnx.sizes import Sizes
 from sash.onnx.survey import Survey
 
 

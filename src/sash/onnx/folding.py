@@ -1,6 +1,7 @@
 """Working out the amounts that exporters compute, such as a pad's. Shape inference would lose the sizes there."""
 
 from contextlib import suppress
+from copy import deepcopy
 from math import prod
 
 import numpy as np
@@ -28,6 +29,21 @@ def fold_amounts(skeleton: ModelProto) -> None:
             return
         # What was folded may reveal a size that a later amount is computed from.
         pending, types = left, infer(with_stand_ins(loosened(skeleton, lambda name, axis: False)))[0]
+
+
+def lift_constants(model: ModelProto) -> None:
+    """In a small model of our own, replace all that depends on no input by initialisers, and drop what is unused."""
+    graph, nodes = model.graph, []
+    known = {own.name: numpy_helper.to_array(own) for own in graph.initializer}
+    for node in graph.node:
+        if node.op_type != "ConstantOfShape" and all(name in known for name in node.input):
+            known.update(zip(node.output, KnownNode(node, opset_of(model)).evaluate(known), strict=True))
+        else:
+            nodes.append(deepcopy(node))
+    used = dict.fromkeys(name for node in nodes for name in node.input if name in known)
+    del graph.node[:], graph.initializer[:]
+    graph.node.extend(nodes)
+    graph.initializer.extend(numpy_helper.from_array(known[name], name) for name in used)
 
 
 def _folds(node: NodeProto, opset: int, known: dict[str, Array], types: Types | None) -> bool:

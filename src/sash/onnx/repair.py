@@ -72,7 +72,7 @@ def _mend(survey: Survey, runtimes: frozenset[str]) -> bool:
     for window in survey.windows:
         try:
             is_wrong = departures_at(window.site, runtimes) or id(window) in misleading
-            nodes = rewrite(window.site, window.node, names, runtimes | {INFERENCE}) if is_wrong else None
+            nodes = rewrite(window.site, window.node, names.fresh, runtimes | {INFERENCE}) if is_wrong else None
         except SashError:  # A node with no meaning has no other form, unless it is only misspelt.
             nodes = respelled(window.site, names)
         if nodes:

@@ -1,11 +1,12 @@
 """Choosing the simplest form of a node that no runtime gets wrong, and proving that it means the same."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from math import prod
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, checker, helper, shape_inference
@@ -14,13 +15,12 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.onnx import convolution_forms as convolutions
 from sash.onnx import pooling_forms as pools
-from sash.onnx.departures import REFERENCE, departures_at
-from sash.onnx.drafts import Inapplicable, NodeDraft
-from sash.onnx.graphs import Names
+from sash.onnx.departures import REFERENCE, VERSIONS, departures_at
+from sash.onnx.drafts import Draft, Inapplicable, NodeDraft
 from sash.onnx.nodes import is_integer_convolution, set_attributes
 from sash.onnx.operators import Evaluator
 from sash.onnx.pooling_forms import Form
-from sash.onnx.sites import GLOBAL_POOLS, Quantisation, Site, Unjudged
+from sash.onnx.sites import GLOBAL_POOLS, Dims, Quantisation, Site, Unjudged
 from sash.onnx.survey import Survey
 from sash.problems import Array
 
@@ -38,7 +38,30 @@ MOST_CELLS = 2**25  # A larger trial is left out.
 _EPSILON = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}  # a few roundings
 
 
-def rewrite(site: Site, node: NodeProto, names: Names, runtimes: Collection[str]) -> list[NodeProto] | None:
+def site_of(draft: Draft, op: str, x: str, shape: Dims, attributes: dict[str, Any], outputs: int = 1) -> Site:
+    """A pool as the specification has it, which is not yet part of the draft."""
+    node = helper.make_node(op, [x], [draft.fresh(op) for _ in range(outputs)], **attributes)
+    return Site(node, draft.opset, draft.dtype, shape)
+
+
+def is_agreed_as_it_is(site: Site) -> bool:
+    """Ceil mode never is: OpenVINO refuses it at sizes that the table does not report."""
+    try:
+        return not site.ceil and not departures_at(site)
+    except Unjudged:
+        return False
+
+
+def add_window(draft: Draft, site: Site) -> list[str]:
+    """Add the node, in another form if a runtime would get it wrong and there is one. This gives its results."""
+    nodes = None if is_agreed_as_it_is(site) else rewrite(site, site.node, draft.fresh, VERSIONS)
+    draft.nodes += nodes or [site.node]
+    return [*site.node.output]
+
+
+def rewrite(
+    site: Site, node: NodeProto, fresh: Callable[[str], str], runtimes: Collection[str]
+) -> list[NodeProto] | None:
     """None where too little is known of the node's inputs, or its opset lacks what a form needs."""
     if not site.kernel and site.op not in GLOBAL_POOLS:
         return None
@@ -49,7 +72,7 @@ def rewrite(site: Site, node: NodeProto, names: Names, runtimes: Collection[str]
         try:
             if _is_agreed(_model_of(typed, form), site, runtimes) and _is_exact(_probe(typed), form):
                 _model_of(site, form, typed.dtype)  # before any name is used up
-                draft = NodeDraft(site, names.fresh)
+                draft = NodeDraft(site, fresh)
                 nodes = draft.finish(form(draft))
                 return [_with_attributes_of(nodes[0], node)] if is_integer_convolution(node) else nodes
         except (Inapplicable, Unjudged):

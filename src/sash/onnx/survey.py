@@ -60,20 +60,20 @@ class Survey:
     """Annotations are believed only where inference knows no better, and nothing upstream casts doubt on them."""
 
     def __init__(self, model: ModelProto, read: Reader = lambda tensor: None) -> None:
-        self.model, self._skeleton = model, skeleton_of(model, read)
-        fold_amounts(self._skeleton)
+        self.model, self.skeleton = model, skeleton_of(model, read)
+        fold_amounts(self.skeleton)
         constants = {tensor.name for tensor in model.graph.initializer}
         inputs = {value.name: dims_of(value.type) for value in model.graph.input if value.name not in constants}
         # Making an input symbolic by hand leaves the old sizes in the annotations behind it.
         self.open = downstream(model.graph.node, (name for name, dims in inputs.items() if None in (dims or ())[1:]))
         batched = downstream(model.graph.node, (name for name, dims in inputs.items() if None in (dims or ())[:1]))
         self.doubted: set[str] = set()
-        self._look(loosened(self._skeleton, lambda name, axis: False))
+        self._look(loosened(self.skeleton, lambda name, axis: False))
         while True:
             self.doubted |= self._doubts()
             unsure = self.doubted | self.open
             self._look(
-                loosened(self._skeleton, lambda name, axis: name not in unsure and (axis > 0 or name not in batched))  # noqa: B023
+                loosened(self.skeleton, lambda name, axis: name not in unsure and (axis > 0 or name not in batched))  # noqa: B023
             )
             if self._doubts() <= self.doubted:
                 return
@@ -81,12 +81,14 @@ class Survey:
     def _look(self, loose: ModelProto) -> None:
         self.windows: list[Located] = []
         self.annotations: list[Annotation] = []
+        self.shapes: dict[str, Dims | None] = {}
         self.others: list[tuple[NodeProto, str]] = []  # These have windows of a kind that sash does not know.
         functions = {key_of(function) for function in self.model.functions}
         graphs = zip(all_graphs(self.model), _paths(self.model.graph, ""), infer(with_stand_ins(loose)), strict=True)
         for graph, within, types in graphs:
             for value in annotations(graph, inputs=bool(within)):
                 self.annotations.append(Annotation(value, dims_of(types.get(value.name)), within))
+            self.shapes |= {name: dims_of(kind) for name, kind in types.items()}
             neighbours = Neighbours.of(graph)
             for place, node in enumerate(graph.node):
                 if is_window(node) or is_integer_convolution(node):
@@ -106,7 +108,7 @@ class Survey:
         """The nodes whose wrongly inferred size stops a later one. A true annotation makes a runtime forget it."""
         corrected = {each.value.name for each in self.annotations if each.written == each.true is not None}
         suspects = [each for each in self.windows if each.misinferred and each.site.node.output[0] not in corrected]
-        if not suspects or is_consistent(bare := loosened(self._skeleton, lambda name, axis: False)):
+        if not suspects or is_consistent(bare := loosened(self.skeleton, lambda name, axis: False)):
             return []
         return suspects if is_consistent(with_stand_ins(bare)) else []
 

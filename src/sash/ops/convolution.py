@@ -50,6 +50,9 @@ class Convolve(Operation):
     rank: int | None = None  # of the kernel; None where the weight decides
     agree: Callable[[WeightSizes, bool], None] = accept  # refuses weights, or a bias, that contradict the arguments
     takes_int64: bool = False
+    takes_bias: bool = True  # Else the framework adds one in a step of its own.
+    # A layer's arguments give the shapes of its weight and bias, for so many input channels.
+    implied: Callable[[int], tuple[Shape, ...]] | None = None
 
     def __call__(self, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False) -> Array:
         """Takes the input, the weight and perhaps a bias. The weights are packed anew each time: see `bind`."""
@@ -108,7 +111,21 @@ class Convolve(Operation):
     def checked_shapes(self, given: Sequence[Sequence[int] | None]) -> tuple[Shape, ...]:
         given = given[:2] if len(given) == 3 and given[2] is None else given
         with blaming(self):
-            return as_shapes(given, (2, 3), "the shapes of the input, the weight and perhaps the bias")
+            counts = (1, 2, 3) if self.implied else (2, 3)
+            shapes = as_shapes(given, counts, "the shapes of the input, the weight and perhaps the bias")
+            if self.implied and self.rank and len(shapes) < 3:
+                if len(shapes[0]) != self.rank + 2:
+                    self.place(shapes[0], (1,) * self.rank)  # It refuses in the dialect's words.
+                return shapes + self.implied(shapes[0][-1 if self.channels_last else 1])[len(shapes) - 1 :]
+            return shapes
+
+    def bias_shape(self, weight_shape: Shape) -> Shape:
+        with blaming(self):
+            return (self.weights.read(weight_shape, None).outputs(self.transposed),)
+
+    def shapes_of(self, weight_sizes: WeightSizes, *, has_bias: bool) -> tuple[Shape, ...]:
+        """Those of the weight, and perhaps of the bias."""
+        return (self.weights.shape_of(weight_sizes), (weight_sizes.outputs(self.transposed),))[: 1 + has_bias]
 
     def _explanation(self, shapes: tuple[Shape, ...]) -> "Explanation":
         with lock:
@@ -126,6 +143,8 @@ class Convolve(Operation):
     ) -> Shape:
         with blaming(self):
             shapes = as_shape(x_shape), as_shape(weight_shape), None if bias_shape is None else as_shape(bias_shape)
+        if self.implied and bias_shape is None:
+            shapes = *shapes[:2], [*self.checked_shapes(shapes), None][2]
         return self._arranged(self.resolve_shapes(*shapes, np.dtype(np.float32)).output_shape, len(x_shape))
 
     def resolve(self, *inputs: ArrayLike | None) -> Convolution:
@@ -183,6 +202,8 @@ class Convolve(Operation):
         """Refuse weights that would suit no input."""
         with blaming(self):
             weight_sizes = self.weights.read(weight_shape, None)
+            if bias_shape is not None and not self.takes_bias:
+                raise SashError("the framework's convolutions take no bias. Add it to the result, or use sash.conv.")
             self.agree(weight_sizes, bias_shape is not None)
             outputs = weight_sizes.outputs(self.transposed)
             if bias_shape not in (None, (outputs,)):

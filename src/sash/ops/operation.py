@@ -3,7 +3,7 @@
 import functools
 import inspect
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
@@ -54,6 +54,15 @@ class Operation:
         if self.call is _NO_CALL:
             return self is other
         return isinstance(other, Operation) and self.call.text == other.call.text
+
+    @property
+    def is_named(self) -> bool:
+        return self.call is not _NO_CALL
+
+    def named_as(self, other: "Operation") -> Self:
+        """A copy that goes by the other's name. It passes for that in caches, so only one such copy may be run."""
+        object.__setattr__(made := replace(self), "call", other.call)
+        return made
 
     def __copy__(self) -> Self:
         return self  # It is frozen.
@@ -135,10 +144,14 @@ class blaming:
 
 Parameters = ParamSpec("Parameters")
 Made = TypeVar("Made", bound=Operation)
+Prepare = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 
-def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
-    """Make a dialect's function. It receives plain Python values, with tuples for all sequences."""
+def operation(define: Callable[Parameters, Made], prepare: Prepare | None = None) -> Callable[Parameters, Made]:
+    """Make a dialect's function. It receives plain Python values, with tuples for all sequences.
+
+    `prepare` sees the keywords first, and may drop them or make them plain.
+    """
     package = define.__module__.rpartition(".")[0]
     name = f"{package.rpartition('.')[2]}.{define.__name__}".removeprefix("plain.")
     signature = inspect.signature(define)
@@ -174,6 +187,8 @@ def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
 
     @functools.wraps(define)
     def public(*args: Parameters.args, **keywords: Parameters.kwargs) -> Made:
+        if prepare:
+            return from_any(*args, **prepare(keywords))
         for value in (*args, *keywords.values()):
             if type(value) not in _ATOMS and not (type(value) is tuple and _INT.issuperset(map(type, value))):
                 return from_any(*args, **keywords)
@@ -181,6 +196,10 @@ def operation(define: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
 
     public.__module__ = package  # what a pickle names
     return public
+
+
+def operation_with(prepare: Prepare) -> Callable[[Callable[..., Operation]], Callable[..., Any]]:
+    return lambda define: operation(define, prepare)
 
 
 _ATOMS = frozenset([int, float, bool, str, type(None)])

@@ -184,9 +184,7 @@ class QuantisedConvolve(TakesBytes):
 
     @cached_property
     def convolve(self) -> Convolve:
-        """It goes by this operation's name in messages."""
-        object.__setattr__(convolve := replace(self.windows), "call", self.call)
-        return convolve
+        return self.windows.named_as(self)
 
     def __call__(
         self, x: ArrayLike, /, *inputs: ArrayLike | None, out: Out = None, accumulate: bool = False, **named: Any

@@ -5,13 +5,21 @@ Filters and channels are those of the forward convolution, so a transposed one t
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
-
-import numpy as np
 
 from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.problems import Array
+
+# These number the axes of the canonical weight, whose kernel's axes come last.
+GROUPS, FILTERS, CHANNELS, KERNEL = range(4)
+
+WeightOrder = tuple[Shape, ...]  # For each axis of a framework's weight, these are the canonical axes merged in it.
+
+
+def merged_shape(order: WeightOrder, canonical: Shape) -> Shape:
+    return tuple(prod(canonical[axis] for axis in merged) for merged in order)
 
 
 class WeightSizes(NamedTuple):
@@ -33,8 +41,23 @@ class WeightFormat(ABC):
         """Give the sizes, or refuse the shape. The input's channels are None before there is an input."""
 
     @abstractmethod
+    def order(self, rank: int, has_groups_axis: bool = True) -> WeightOrder:
+        """For a kernel of `rank` axes. Only oneDNN has a choice about an axis for the groups."""
+
+    def order_of(self, shape: Shape) -> WeightOrder:
+        rank = len(self.read(shape, None).kernel)
+        return self.order(rank, len(shape) > rank + 2)
+
+    def kernel_axes(self, shape: Shape) -> Shape:
+        return tuple(number for number, merged in enumerate(self.order_of(shape)) if merged[0] >= KERNEL)
+
+    def shape_of(self, weight_sizes: WeightSizes) -> Shape:
+        return merged_shape(self.order(len(weight_sizes.kernel)), (*weight_sizes[:3], *weight_sizes.kernel))
+
     def view(self, weight: Array, shape: Shape) -> Array:
-        """View the weight as (groups, filters, channels, *kernel). Moving, adding or splitting axes never copies."""
+        """View the weight as (groups, filters, channels, *kernel). Splitting and moving axes never copies."""
+        axes = [axis for merged in self.order(len(shape) - KERNEL, weight.ndim == len(shape)) for axis in merged]
+        return weight.reshape([shape[axis] for axis in axes]).transpose([*map(axes.index, range(len(axes)))])
 
     def grouping(self, weight_sizes: WeightSizes) -> str:
         """The groups as the caller gave them, for a message."""
@@ -58,8 +81,8 @@ class KernelLast(WeightFormat):
             )
         return WeightSizes(self.groups, shape[0] // self.groups, shape[1], shape[2:])
 
-    def view(self, weight: Array, shape: Shape) -> Array:
-        return weight.reshape(shape)
+    def order(self, rank: int, has_groups_axis: bool = True) -> WeightOrder:
+        return (GROUPS, FILTERS), (CHANNELS,), *_kernel(rank)
 
     def grouping(self, weight_sizes: WeightSizes) -> str:
         return f"{self.name}={self.groups}"
@@ -83,8 +106,8 @@ class KernelFirst(WeightFormat):
             )
         return WeightSizes(groups, filters // groups, channels, shape[:-2])
 
-    def view(self, weight: Array, shape: Shape) -> Array:
-        return np.moveaxis(weight, (-1, -2), (0, 1)).reshape(shape)
+    def order(self, rank: int, has_groups_axis: bool = True) -> WeightOrder:
+        return *_kernel(rank), (CHANNELS,), (GROUPS, FILTERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +120,8 @@ class Depthwise(WeightFormat):
         _require_axes(shape, self.rank, "the kernel, the input's channels, then the multiplier")
         return WeightSizes(shape[-2], shape[-1], 1, shape[:-2])
 
-    def view(self, weight: Array, shape: Shape) -> Array:
-        return np.moveaxis(weight, (-2, -1), (0, 1))[:, :, np.newaxis]
+    def order(self, rank: int, has_groups_axis: bool = True) -> WeightOrder:
+        return *_kernel(rank), (GROUPS, CHANNELS), (FILTERS,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,9 +137,43 @@ class GroupsFirst(WeightFormat):
         filters, channels = (inputs, outputs) if self.transposed else (outputs, inputs)
         return WeightSizes(groups, filters, channels, shape[-self.rank :])
 
-    def view(self, weight: Array, shape: Shape) -> Array:
-        grouped = weight if weight.ndim == self.rank + 3 else weight[np.newaxis]
-        return grouped.swapaxes(1, 2) if self.transposed else grouped
+    def order(self, rank: int, has_groups_axis: bool = True) -> WeightOrder:
+        outputs, inputs = (CHANNELS, FILTERS) if self.transposed else (FILTERS, CHANNELS)
+        first = ((GROUPS,), (outputs,)) if has_groups_axis else ((GROUPS, outputs),)
+        return *first, (inputs,), *_kernel(rank)
+
+
+@dataclass(frozen=True, slots=True)
+class Permuted(WeightFormat):
+    """(outputs, inputs / groups, *kernel) in any order: Keras, JAX and Flax, in both directions."""
+
+    axes: Shape  # These say where the outputs, the inputs and each axis of the kernel lie.
+    name: str  # This is the dialect's word for the groups.
+    groups: int
+    transposed: bool = False
+
+    def read(self, shape: Shape, input_channels: int | None) -> WeightSizes:
+        roles = {self.axes[0]: "outputs", self.axes[1]: "inputs"}
+        _require_axes(shape, len(self.axes) - 2, ", ".join(roles.get(axis, "kernel") for axis in sorted(self.axes)))
+        outputs, inputs, *kernel = (shape[axis] for axis in self.axes)
+        if outputs % self.groups:
+            raise SashError(
+                f"{self.name}={self.groups} does not divide the {outputs} outputs of the weight, of shape {shape}. "
+                "Pass a divisor of that number."
+            )
+        filters, channels = (inputs, outputs // self.groups)[:: 1 if self.transposed else -1]
+        return WeightSizes(self.groups, filters, channels, tuple(kernel))
+
+    def order(self, rank: int, has_groups_axis: bool = True) -> WeightOrder:
+        by_role = GroupsFirst(rank, self.transposed).order(rank, has_groups_axis=False)
+        return tuple(by_role[self.axes.index(axis)] for axis in range(rank + 2))
+
+    def grouping(self, weight_sizes: WeightSizes) -> str:
+        return f"{self.name}={self.groups}"
+
+
+def _kernel(rank: int) -> WeightOrder:
+    return tuple((KERNEL + axis,) for axis in range(rank))
 
 
 def _require_axes(shape: Shape, rank: int | None, order: str, optional: int = 0) -> None:

@@ -1,17 +1,19 @@
 """The two sides of a comparison, both seen in the first one's order of axes."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from sash.dialects._placing import resized
 from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
+from sash.geometry.pads import AxisPad, InputPad
 from sash.geometry.policies import Numbering
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
-from sash.ops.weights import Depthwise, GroupsFirst, KernelFirst, WeightSizes
-from sash.porting.input_pad import AxisPad, InputPad
+from sash.ops.weights import WeightSizes
+from sash.porting.input_pad import is_neutral, without_zeros
 
 _ROOMY = 2**12  # cells, so that a window fits
 
@@ -24,6 +26,7 @@ class Placement:
     windows: dict[int, Windows]  # none for an unpooling
     index_steps: Shape | None = None  # what a step along each axis adds to an index
     pads: dict[int, AxisPad] = field(default_factory=dict)  # The windows lie over the axes as these have padded them.
+    pads_of_features: dict[int, AxisPad] = field(default_factory=dict)  # A transposed convolution has these instead.
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +75,13 @@ class Side:
             numbered = output_shape if isinstance(op, Unpool) else shape
             steps = self.shared(tuple(step * (size > 1) for step, size in zip(steps, numbered, strict=True)))
         pads = {self.order[number]: pad for number, pad in self.pad.by_axis(len(shape)).items()} if self.pad else {}
-        return Placement(self.shared(output_shape), {self.order[number]: own[number] for number in own}, steps, pads)
+        windows, output_shape = {self.order[number]: own[number] for number in own}, self.shared(output_shape)
+        if not (self.pad and isinstance(op, Convolve) and op.transposed):
+            return Placement(output_shape, windows, steps, pads)
+        if not is_neutral(self.pad, op):
+            return Placement(output_shape, windows, pads_of_features=pads)
+        shortened = map(without_zeros, placed, [pads.get(number, AxisPad()) for number in windows])
+        return Placement(output_shape, dict(zip(windows, shortened, strict=True)))
 
     def weight_sizes(self, shape: Shape) -> WeightSizes | None:
         if not isinstance(self.op, Convolve):
@@ -116,25 +125,11 @@ def paired(first: Side, second: Side, shape: Shape) -> tuple[Side, Side]:
 
 
 def parameters_for(op: Convolve, weight_sizes: WeightSizes, *, has_bias: bool) -> tuple[Shape, ...]:
-    """The shapes in which `op` takes these weights, with a bias or without as it demands."""
-    groups, filters, channels, kernel = weight_sizes
-    match op.weights:
-        case KernelFirst():
-            weight = (*kernel, channels, groups * filters)
-        case Depthwise():
-            weight = (*kernel, groups * channels, filters)
-        case GroupsFirst():
-            weight = (groups, *((channels, filters) if op.transposed else (filters, channels)), *kernel)
-        case _:
-            weight = (groups * filters, channels, *kernel)
-    bias = (weight_sizes.outputs(op.transposed),)
-    for wanted in (has_bias, not has_bias):
-        try:
-            op.check_weights(weight, bias if wanted else None)
-        except SashError:
-            continue
-        return (weight, bias)[: 1 + wanted]
-    return (weight, bias)[: 1 + has_bias]  # the comparison reports the refusal
+    """The shapes in which `op` takes these weights. A layer has its own, and another call may refuse a bias."""
+    if op.implied:
+        with suppress(SashError):  # The comparison reports the refusal.
+            return op.implied(weight_sizes.outputs(not op.transposed))
+    return op.shapes_of(weight_sizes, has_bias=has_bias and op.takes_bias)
 
 
 def _moved(entries: Shape, *, last: bool) -> Shape:

@@ -11,58 +11,15 @@ from math import lcm
 
 from sash.dialects._placing import resized
 from sash.errors import SashError
-from sash.explaining import words
 from sash.geometry.axes import Axis, Shape
+from sash.geometry.pads import MOST_COPIES
+from sash.geometry.sizes import Sizes, repeating
 from sash.ops.convolution import Convolve
 from sash.porting.compare_sides import Placement, Side
 from sash.porting.compare_windows import axis_kinds, differences
-from sash.porting.input_pad import MOST_COPIES
 
 MOST_SIZES = 20_000  # tried on one axis
 MOST_WORK = 500_000  # sizes times the windows at their edges
-_MOST_LISTED = 8
-
-
-@dataclass(frozen=True, slots=True)
-class Sizes:
-    """Those in `besides`, and from `start` on those that leave one of `remainders` when divided by `period`."""
-
-    besides: tuple[int, ...]
-    start: int
-    period: int
-    remainders: tuple[int, ...]
-
-    @classmethod
-    def repeating(cls, holds: Sequence[bool], period: int) -> "Sizes":
-        """From a verdict for each size from 0, of which the last `period` repeat for ever."""
-        cycle = list(holds[-period:])
-        period = next(p for p in range(1, period + 1) if period % p == 0 and cycle[p:] == cycle[:-p])
-        start = len(holds) - period
-        remainders = {size % period for size in range(start, start + period) if holds[size]}
-        while start > 1 and (holds[start - 1] or (start - 1) % period not in remainders):
-            start -= 1
-        start = next((size for size in range(start, start + period) if size % period in remainders), 1)
-        pattern = cls((), start, period, tuple(sorted(remainders)))
-        return replace(pattern, besides=tuple(size for size, held in enumerate(holds) if held and size not in pattern))
-
-    def __contains__(self, size: int) -> bool:
-        return size in self.besides or (size >= self.start and size % self.period in self.remainders)
-
-    def __str__(self) -> str:
-        few = f"size{'s' * (len(self.besides) > 1)} {_runs(self.besides, 'and')}" if self.besides else ""
-        if not self.remainders:
-            return f"{few} only" if few else "no size"
-        if self.period == 1:
-            pattern = "every size"
-        elif self.period == 2:
-            pattern = "odd sizes" if self.remainders[0] else "even sizes"
-        elif self.remainders == (0,):
-            pattern = f"multiples of {self.period}"
-        else:
-            pattern = f"sizes that leave {_runs(self.remainders, 'or')} when divided by {self.period}"
-        if self.start > (min(remainder or self.period for remainder in self.remainders)):
-            pattern += f"{',' * (self.period > 2)} from {self.start}"
-        return f"{few}, and {pattern}" if few else pattern
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +75,9 @@ def _sweep(first: Side, second: Side, held: Shape, axis: int, horizon: tuple[int
         return AxisAgreement(axis, held, None, None)
     verdicts = [_verdict(first, second, resized(held, [axis], [size])) for size in range(sum(horizon))]
     verdicts[0] = None if first.pad or second.pad else verdicts[0]  # Nobody pads an empty axis.
-    agree, differ = (Sizes.repeating([v is wanted for v in verdicts], horizon[1]) for wanted in (True, False))
+    agree, differ = (
+        repeating({n: own is wanted for n, own in enumerate(verdicts)}, horizon[1]) for wanted in (True, False)
+    )
     return AxisAgreement(axis, held, agree, differ)
 
 
@@ -181,16 +140,3 @@ def _trend(side: Side, shape: Shape, axis: int) -> _Trend:
     if isinstance(windows, Axis):  # "same" padding moves by less than a stride
         return _Trend(windows.stride, windows.span, max(abs(windows.left), abs(windows.right)) + windows.stride)
     return _Trend(growth // long, span=abs(outputs - growth) + 1)  # an unpooling's size is a line
-
-
-def _runs(numbers: Sequence[int], joint: str) -> str:
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and runs[-1][-1] == number - 1:
-            runs[-1].append(number)
-        else:
-            runs.append([number])
-    named = [name for run in runs for name in ([f"{run[0]} to {run[-1]}"] if len(run) > 2 else map(str, run))]
-    if len(named) > _MOST_LISTED:
-        named = [*named[: _MOST_LISTED - 2], "...", named[-1]]
-    return words.listing(named, joint)

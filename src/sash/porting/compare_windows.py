@@ -12,11 +12,12 @@ from sash.errors import SashError
 from sash.explaining import words
 from sash.explaining.facts import counted
 from sash.geometry.axes import AdaptiveAxis, Axis, Shape, Windows, inside
+from sash.geometry.pads import AxisPad
 from sash.geometry.policies import Extremum, Reduction, Total
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
 from sash.porting.compare_sides import Placement, Side
-from sash.porting.input_pad import AxisPad, held_in
+from sash.porting.input_pad import is_neutral
 
 MOST_VISITED = 2**18  # windows of one axis
 MOST_KINDS = 2**16  # of windows over all axes
@@ -29,6 +30,9 @@ class Difference:
     first: str
     second: str
     position: Shape | None = None  # of the first window that differs, in the first call's order of axes
+
+    def lines(self) -> list[str]:
+        return [self.subject, f"  first   {self.first}", f"  second  {self.second}"]
 
 
 class _Stretch(NamedTuple):
@@ -62,7 +66,9 @@ def differences(first: Side, second: Side, shape: Shape, placed: tuple[Placement
     for axis, sizes in enumerate(zip(one.output_shape, other.output_shape, strict=True)):
         if sizes[0] != sizes[1]:
             yield Difference("output_size", f"the output's size on axis {axis}", str(sizes[0]), str(sizes[1]))
-    if 0 not in one.output_shape:
+    if one.pads_of_features != other.pads_of_features:
+        yield Difference("padding", "what comes before it", str(first.pad or "nothing"), str(second.pad or "nothing"))
+    elif 0 not in one.output_shape:
         yield from _first_window(first, second, shape, placed)
     if (one.index_steps is None) != (other.index_steps is None):
         ours, theirs = ("are returned" if side.index_steps else "are not returned" for side in placed)
@@ -96,7 +102,7 @@ def axis_kinds(
 ) -> tuple[_Pair, ...]:
     one, other = (side.windows.get(axis) or Axis(shape[axis], kernel=1) for side in placed)
     pads = [side.pads.get(axis, AxisPad()) for side in placed]
-    neutral = [bool(side.pad and side.pad.is_neutral_for(side.op)) for side in (first, second)]
+    neutral = [bool(side.pad and is_neutral(side.pad, side.op)) for side in (first, second)]
     return _kinds(
         _Along(one, reduction_of(first), pads[0], neutral[0]), _Along(other, reduction_of(second), pads[1], neutral[1])
     )
@@ -169,7 +175,7 @@ def _taken_from_pad(along: _Along, taps: range, size: int) -> tuple[object, ...]
     is_extremum, numbers = isinstance(along.reduction, Extremum), [taps.index(own[0]) for own in on_pad]
     where = ("from taps", numbers) if along.reduction is None else ()
     if not border.repeats_cells:
-        return (held_in(border),) if is_extremum else (held_in(border), "times", sum(map(len, on_pad)), *where)
+        return (border.contents,) if is_extremum else (border.contents, "times", sum(map(len, on_pad)), *where)
     cells = [border.source_of(position, size) for position in chain(*on_pad)]
     if is_extremum:  # A copy of a cell that the window has anyway cannot change it.
         cells = [cell for cell in set(cells) if cell not in taps]

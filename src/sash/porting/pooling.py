@@ -13,7 +13,7 @@ from sash.ops.pooling import Pool
 from sash.porting import edges
 from sash.porting.layouts import AxisRoles
 from sash.porting.pool_calls import LOWEST, WantedPool, by_call, marking
-from sash.porting.sizes import Recipe, only
+from sash.porting.recipes import Recipe, Wish, only
 from sash.porting.steps import Cast, Empty, Gather, Map, Mix, Reshape, Step, padding
 from sash.porting.targets.base import TargetFramework
 from sash.problems import starting_value
@@ -26,7 +26,7 @@ def is_usual(arrangement: AxisRoles, placed: Mapping[int, Windows]) -> bool:
     return arrangement.channel is not None and len(placed) <= 3 and arrangement.spatial == tuple(sorted(placed))
 
 
-def recipe_for(op: Pool, shape: Shape, arrangement: AxisRoles, target: TargetFramework) -> Recipe:
+def recipe_for(op: Pool, shape: Shape, arrangement: AxisRoles, target: TargetFramework, wish: Wish) -> Recipe:
     placed, sizes = op.place(shape), arrangement.sizes(shape)
     order, usual = arrangement.order(target.channels_last), is_usual(arrangement, placed)
     for axis in placed.values():
@@ -51,12 +51,13 @@ def recipe_for(op: Pool, shape: Shape, arrangement: AxisRoles, target: TargetFra
     dtype = op.result_type(FLOAT32, 1)
     wide = dtype.itemsize > 4  # several targets have no float64 pooling, but all gather and multiply it
     narrowing: list[Step] = [Cast(dtype.name)] if dtype.itemsize < 4 else []
-    before, wanted, after = _linear(WantedPool(place, sizes, op.reduction))
+    before, wanted, after = _linear(WantedPool(place, sizes, op.reduction, wish=wish))
     if usual and not wide:
         norm = isinstance(op.reduction, Total) and before
-        if norm and (found := by_call(replace(wanted, reduction=op.reduction), target)):
-            return replace(found, steps=[*found.steps, *narrowing])
         found = by_call(wanted, target) or Recipe(_by_axes(wanted, target, calls=True), only(sizes))
+        whole = by_call(replace(wanted, reduction=op.reduction), target) if norm else None
+        if whole and (whole.share == 1 or found.share < 1 or wish is Wish.NOTHING):
+            return replace(whole, steps=[*whole.steps, *narrowing])
     elif usual:
         found = Recipe(_by_axes(wanted, target, calls=False), only(sizes))
     else:

@@ -1,5 +1,6 @@
 """The oracle: every operation in plain NumPy, one window at a time. Slow, and written to be read."""
 
+from collections.abc import Callable
 from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
@@ -24,8 +25,17 @@ class MayTakeBytes(Protocol):
     def resolve_bytes(self, *inputs: ArrayLike | None) -> QuantisedCall | None: ...
 
 
+@runtime_checkable
+class Rearranging(Protocol):
+    core: Resolvable
+
+    def run_with(self, run: Callable[..., Array], /, *inputs: ArrayLike | None) -> Array: ...
+
+
 def evaluate(op: Resolvable, *inputs: ArrayLike | None) -> Array | tuple[Array, Array]:
     """What `op(*inputs)` returns, computed without generated code. Sums are taken in float64 or int64."""
+    if isinstance(op, Rearranging):
+        return op.run_with(lambda *arrays: cast(Array, evaluate(op.core, *arrays)), *inputs)
     if isinstance(op, MayTakeBytes) and (call := op.resolve_bytes(*inputs)):
         return convolve_bytes(op.convolve, call)
     arrays = [np.asanyarray(value) for value in inputs if value is not None]

@@ -18,6 +18,8 @@ from sash.torch.threads import on_pytorchs_threads
 
 def run(call: Call, tensors: tuple[Any, ...]) -> Any:
     if private.has_function_mode():  # a mode would see, and slow, every attribute that is read here
+        if observing.is_being_read():
+            return stock.run(call, tensors)
         with private.WithoutFunctionModes():
             if not obstacle(tensors):
                 return run(call, tensors)

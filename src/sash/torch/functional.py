@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from sash.dialects._arguments import Ints, Padding, Sizes
+from sash.dialects._arguments import Ints, OutputSize, Padding
 from sash.torch import compiled, eager
 from sash.torch.calls import Call, per_axis
 
@@ -99,14 +99,14 @@ def _lp_pool(rank: int) -> Function:
 
 
 def _adaptive_avg_pool(rank: int) -> Function:
-    def function(input: Tensor, output_size: Sizes) -> Any:
+    def function(input: Tensor, output_size: OutputSize) -> Any:
         return run_call(("adaptive_avg_pool", rank, (output_size,)), input)
 
     return function
 
 
 def _adaptive_max_pool(rank: int, *, with_indices: bool = False) -> Function:
-    def function(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Any:
+    def function(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
         return run_call(("adaptive_max_pool", rank, (output_size, with_indices or return_indices)), input)
 
     return function

@@ -1,63 +1,68 @@
-"""PyTorch's pools in ONNX, in forms on which ONNX Runtime, OpenVINO and onnx.reference agree.
-
-No node has `ceil_mode`, which each of them reads in its own way: it becomes more padding on the right.
-"""
+"""PyTorch's pools in ONNX. `sash.onnx` writes the nodes, in forms on which the runtimes agree."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from math import inf, prod
+from math import prod
 from typing import Any
 
 import torch
-from onnxscript import ir
+from onnx import TensorProto
+from onnxscript import ir, opset18
 
-from sash.geometry import rules
-from sash.geometry.axes import Axis
 from sash.geometry.rules import ceil_overhang
-from sash.torch import onnx_windows as gathered
+from sash.onnx import gathering
+from sash.onnx.drafts import Draft
+from sash.onnx.nodes import attributes_of
+from sash.onnx.rewriting import add_window, is_agreed_as_it_is, site_of
+from sash.onnx.sites import Dims
 from sash.torch.calls import per_axis, stride_or_kernel
-from sash.torch.onnx_windows import Value, along, op, scalar, size_of
+
+Value = Any  # This is a tensor of the exporter's graph.
+
+_OPSET = 18  # The exporter converts from it.
+_POOLED_INTEGERS = ("int8", "uint8")  # ONNX's MaxPool takes no others.
 
 
-@dataclass(frozen=True)
-class _Window:
-    """Rounded down. `right` includes ceil mode's overhang."""
+class _Pool:
+    """The nodes of one pool. Its input is given a batch axis if it has none, as ONNX's pools need one."""
 
-    kernel: list[int]
-    stride: list[int]
-    dilation: list[int]
-    left: list[int]
-    right: list[int]
+    def __init__(self, rank: int, x: Value) -> None:
+        self.draft, self.rank, self._given = Draft(_OPSET, x.dtype.numpy().name), rank, {"x": x}
+        self._is_batched = len(x.shape) == rank + 2
+        self.x = "x" if self._is_batched else self.draft.along("Unsqueeze", "x", [0])
+        self.shape: Dims = (1, *(size if isinstance(size, int) else None for size in x.shape))[-rank - 2 :]
+        self.axes = range(-rank, 0)
 
-    @property
-    def axes(self) -> range:
-        return range(-len(self.kernel), 0)
+    def size(self, axis: int) -> gathering.Scalar:
+        size = self.shape[axis]
+        return gathering.size_of(self.draft, self.x, self.rank + 2 + axis) if size is None else size
 
-    @property
-    def attributes(self) -> dict[str, list[int]]:
-        return {"kernel_shape": self.kernel, "strides": self.stride, "pads": self.left + self.right}
+    def scalar(self, value: Any) -> gathering.Scalar:
+        if isinstance(value, int):
+            return value
+        self._given[name := f"size{len(self._given)}"] = value
+        return name
+
+    def window(self, kernel: Any, stride: Any, padding: Any) -> dict[str, Any]:
+        kernel, stride, left = (per_axis(own, self.rank) for own in (kernel, stride_or_kernel(stride, kernel), padding))
+        return {"kernel_shape": kernel, "strides": stride, "pads": left * 2}
+
+    def results(self, *names: str) -> Any:
+        """Replay the nodes in the exporter's graph."""
+        names = names if self._is_batched else tuple(self.draft.along("Squeeze", name, [0]) for name in names)
+        values = dict(self._given)
+        for node in self.draft.nodes:
+            attributes = attributes_of(node).items()
+            plain = {key: ir.from_proto(own) if isinstance(own, TensorProto) else own for key, own in attributes}
+            made = getattr(opset18, node.op_type)(*(values[name] for name in node.input), **plain)
+            values.update(zip(node.output, made if isinstance(made, tuple | list) else [made], strict=False))
+        return values[names[0]] if len(names) == 1 else tuple(values[name] for name in names)
 
 
-def _window(rank: int, x: Value, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> _Window:
-    kernel, stride, dilation, left = (
-        per_axis(value, rank) for value in (kernel, stride_or_kernel(stride, kernel), dilation, padding)
-    )
-
-    def overhang(size: Any, taps: int, step: int, gap: int, side: int) -> int:
-        if isinstance(size, int):
-            return rules.ceil(Axis(size, taps, step, gap, side, side)).overhang
-        return ceil_overhang(taps, step, gap, side)
-
-    axes = zip(x.shape[-rank:], kernel, stride, dilation, left, strict=True)
-    return _Window(kernel, stride, dilation, left, [axis[-1] + (overhang(*axis) if ceil_mode else 0) for axis in axes])
-
-
-def _batched(x: Value, rank: int) -> tuple[Value, Callable[[Value], Value]]:
-    """ONNX's pools need a batch axis. The function takes it off a result again."""
-    if len(x.shape) == rank + 2:
-        return x, lambda y: y
-    return op.Unsqueeze(x, [0]), lambda y: op.Squeeze(y, [0])
+def _rounded_down(window: dict[str, Any], ceil_mode: bool) -> dict[str, Any]:
+    """With ceil mode's overhang among the pads."""
+    kernel, lefts = window["kernel_shape"], window["pads"][: len(window["strides"])]
+    axes = zip(kernel, window["strides"], window.get("dilations", [1] * len(kernel)), lefts, strict=True)
+    return window | {"pads": lefts + [axis[-1] + ceil_mode * ceil_overhang(*axis) for axis in axes]}
 
 
 def avg_pool(
@@ -70,96 +75,55 @@ def avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Value:
-    window = _window(rank, x, kernel_size, stride, padding, 1, ceil_mode)
-    whole_kernel = divisor_override is not None or (count_include_pad and any(window.left))
-    batch, restore = _batched(x, rank)
-    y = restore(op.AveragePool(batch, count_include_pad=int(whole_kernel), **window.attributes))
+    pool = _Pool(rank, x)
+    draft, window = pool.draft, pool.window(kernel_size, stride, padding)
+    if divisor_override is None:
+        window |= {"ceil_mode": int(ceil_mode), "count_include_pad": int(count_include_pad)}
+    else:
+        window = _rounded_down(window, ceil_mode) | {"count_include_pad": 1}
+    (y,) = add_window(draft, site_of(draft, "AveragePool", pool.x, pool.shape, window))
     if divisor_override is not None:
-        return op.Mul(y, scalar(prod(window.kernel) / divisor_override, x.dtype))
-    if not whole_kernel or window.left == window.right:
-        return y
-    return op.Mul(y, op.Cast(_without_overhang(x, window), to=x.dtype))
+        y = draft.add("Mul", y, draft.constant(prod(window["kernel_shape"]) / divisor_override, draft.dtype))
+    return pool.results(y)
 
 
-def _without_overhang(x: Value, window: _Window) -> Value:
-    """The factors that take the overhang out of each window's divisor."""
-    factors = []
-    for axis, taps, step, left, right in zip(
-        window.axes, window.kernel, window.stride, window.left, window.right, strict=True
-    ):
-        if right > left:
-            size = size_of(x, axis)
-            room = op.Sub(op.Add(size, left), gathered.window_starts(size, taps, step, left, right))
-            counted = op.Cast(op.Min(room, taps), to=_summed_as(x))
-            factors.append(along(op.Div(scalar(taps, _summed_as(x)), counted), axis))
-    return reduce(op.Mul, factors)
-
-
-def _summed_as(x: Value) -> ir.DataType:
-    return ir.DataType.DOUBLE if x.dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
-
-
-def max_pool(
+def _max_pool(
     rank: int,
+    with_indices: bool,
     x: Value,
     kernel_size: Any,
     stride: Any = (),
     padding: Any = 0,
     dilation: Any = 1,
     ceil_mode: bool = False,
-) -> Value:
-    window = _window(rank, x, kernel_size, stride, padding, dilation, ceil_mode)
-    if _is_wide_integer(x) or (_is_dense(window) and x.dtype.is_integer()):
-        return _gathered_maximum(x, window)[0]
-    batch, restore = _batched(x, rank)
-    attributes = window.attributes
-    alike = rank == 2 and len(set(attributes["pads"])) == 1
-    if any(attributes["pads"]) and (_pads_a_whole_kernel(window) or (_is_dense(window) and not alike)):
-        lowest = scalar(-inf if x.dtype.is_floating_point() else x.dtype.min, x.dtype)
-        batch = op.Pad(batch, [0, 0, *window.left, 0, 0, *window.right], lowest)
-        del attributes["pads"]
-    return restore(op.MaxPool(batch, dilations=window.dilation, **attributes)[0])
+) -> Any:
+    pool = _Pool(rank, x)
+    draft, window = pool.draft, pool.window(kernel_size, stride, padding) | {"dilations": per_axis(dilation, rank)}
+    has_kernel = x.dtype.is_floating_point() or draft.dtype in _POOLED_INTEGERS
+    if has_kernel and not with_indices:
+        site = site_of(draft, "MaxPool", pool.x, pool.shape, window | {"ceil_mode": int(ceil_mode)})
+        return pool.results(*add_window(draft, site))
+    window, sizes = _rounded_down(window, ceil_mode), [*map(pool.size, pool.axes)]
+    site = site_of(draft, "MaxPool", pool.x, pool.shape, window, outputs=2)
+    # The other forms of a node with indices divide them, which OpenVINO does in float32.
+    if has_kernel and is_agreed_as_it_is(site):
+        values, indices = add_window(draft, site)
+        return pool.results(values, _within_planes(pool, indices, sizes))
+    lists = (window[name] for name in ("kernel_shape", "strides", "dilations"))
+    axes = zip(pool.axes, sizes, *lists, window["pads"][:rank], window["pads"][rank:], strict=True)
+    results = gathering.maximum(pool.x, [gathering.sliding(draft, *axis) for axis in axes], sizes)
+    return pool.results(*results[: 1 + with_indices])
 
 
-def _gathered_maximum(x: Value, window: _Window) -> tuple[Value, Value]:
-    axes = zip(window.axes, window.kernel, window.stride, window.dilation, window.left, window.right, strict=True)
-    return gathered.maximum(x, [gathered.sliding(axis, size_of(x, axis), *rest) for axis, *rest in axes])
-
-
-def _is_wide_integer(x: Value) -> bool:
-    """ONNX's MaxPool takes none."""
-    return x.dtype in (ir.DataType.INT32, ir.DataType.INT64)
-
-
-def _pads_a_whole_kernel(window: _Window) -> bool:
-    """ONNX Runtime refuses that, even if the kernel is dilated."""
-    return any(right >= taps for right, taps in zip(window.right, window.kernel, strict=True))
-
-
-def _is_dense(window: _Window) -> bool:
-    """onnx.reference then misnumbers indices, fails on integers, and misplaces all padding but an even 2-D border."""
-    return all(step == 1 for step in window.stride + window.dilation)
-
-
-def max_pool_with_indices(
-    rank: int,
-    x: Value,
-    kernel_size: Any,
-    stride: Any = (),
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-) -> tuple[Value, Value]:
-    window = _window(rank, x, kernel_size, stride, padding, dilation, ceil_mode)
-    if _pads_a_whole_kernel(window) or _is_dense(window) or _is_wide_integer(x):
-        return _gathered_maximum(x, window)
-    batch, restore = _batched(x, rank)
-    values, indices = op.MaxPool(batch, dilations=window.dilation, **window.attributes)
-    # ONNX counts through the whole tensor, and PyTorch within a plane.
-    leading = op.Shape(batch, end=2)
-    planes = op.Reshape(gathered.count(op.ReduceProd(leading, keepdims=0)), leading, allowzero=1)
-    plane = reduce(op.Mul, [size_of(x, axis) for axis in window.axes])
-    return restore(values), restore(op.Sub(indices, along(op.Mul(planes, plane), -rank - 1)))
+def _within_planes(pool: _Pool, indices: str, sizes: Sequence[gathering.Scalar]) -> str:
+    """ONNX counts through the whole tensor, and PyTorch within a plane."""
+    draft = pool.draft
+    leading = draft.add("Shape", pool.x, end=2)
+    planes = gathering.count(draft, draft.add("ReduceProd", leading, keepdims=0))
+    starts = draft.add("Reshape", planes, leading, allowzero=1)
+    for size in sizes:
+        starts = draft.add("Mul", starts, size)
+    return draft.add("Sub", indices, gathering.along(draft, starts, -pool.rank - 1))
 
 
 def _dividing_kernel(x: Value, sizes: Sequence[Any]) -> list[int] | None:
@@ -169,28 +133,31 @@ def _dividing_kernel(x: Value, sizes: Sequence[Any]) -> list[int] | None:
     return None
 
 
-def _adaptive_windows(x: Value, sizes: Sequence[Any]) -> list[gathered.Windows]:
-    return [gathered.adaptive(axis, size_of(x, axis), size) for axis, size in enumerate(sizes, -len(sizes))]
+def _adaptive_windows(pool: _Pool, sizes: Sequence[Any]) -> list[gathering.Windows]:
+    axes = zip(pool.axes, sizes, strict=True)
+    return [gathering.adaptive(pool.draft, axis, pool.size(axis), pool.scalar(size)) for axis, size in axes]
 
 
 def adaptive_avg_pool(rank: int, x: Value, output_size: Any) -> Value:
-    sizes = per_axis(output_size, rank)
+    pool, sizes = _Pool(rank, x), per_axis(output_size, rank)
+    draft, dtype = pool.draft, pool.draft.dtype
     if sizes == [1] * rank:
-        return op.ReduceMean(x, list(range(-rank, 0)))
+        return pool.results(draft.along("ReduceMean", pool.x, pool.axes))
     if kernel := _dividing_kernel(x, sizes):
         return avg_pool(rank, x, kernel)
-    y = op.Cast(x, to=_summed_as(x))
-    for windows in _adaptive_windows(x, sizes):
-        y = gathered.mean(y, windows, _summed_as(x))
-    return op.Cast(y, to=x.dtype)
+    draft.dtype = "float64" if dtype == "float64" else "float32"
+    y = draft.cast(pool.x, draft.dtype)
+    for windows in _adaptive_windows(pool, sizes):
+        y = gathering.mean(y, windows)
+    return pool.results(draft.cast(y, dtype))
 
 
-def adaptive_max_pool(rank: int, x: Value, output_size: Any) -> tuple[Value, Value]:
+def adaptive_max_pool(rank: int, x: Value, output_size: Any) -> Any:
     """The exporter removes the nodes of indices that nothing uses."""
-    sizes = per_axis(output_size, rank)
+    pool, sizes = _Pool(rank, x), per_axis(output_size, rank)
     if kernel := _dividing_kernel(x, sizes):
-        return max_pool_with_indices(rank, x, kernel)
-    return gathered.maximum(x, _adaptive_windows(x, sizes))
+        return _max_pool(rank, True, x, kernel)
+    return pool.results(*gathering.maximum(pool.x, _adaptive_windows(pool, sizes), [*map(pool.size, pool.axes)]))
 
 
 def _of_rank(translate: Callable[..., Any], rank: int | None) -> Callable[..., Any]:
@@ -204,8 +171,8 @@ def _of_rank(translate: Callable[..., Any], rank: int | None) -> Callable[..., A
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "avg_pool{}": avg_pool,
-    "max_pool{}": max_pool,
-    "max_pool{}_with_indices": max_pool_with_indices,
+    "max_pool{}": lambda rank, *args, **keywords: _max_pool(rank, False, *args, **keywords),
+    "max_pool{}_with_indices": lambda rank, *args, **keywords: _max_pool(rank, True, *args, **keywords),
     "adaptive_avg_pool{}": adaptive_avg_pool,
     "adaptive_max_pool{}": adaptive_max_pool,
 }

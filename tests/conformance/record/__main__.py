@@ -10,13 +10,14 @@ import numpy as np
 from ..cases import Case, make_array, read_cases, update_arrays
 from ..comparison import assert_matches
 
-DIALECTS = ("torch", "onnx", "tensorflow", "mxnet", "paddle")
+DIALECTS = ("torch", "onnx", "tensorflow", "keras", "jax", "flax", "mxnet", "paddle")
 
 # These answers follow the specification where the framework does not, so they are neither compared nor overwritten.
 FROM_SPECIFICATION = {
     "reported-onnx-max-valid-ceil": "ONNX Runtime applies ceil_mode under VALID",
     "reported-onnx-conv-same-dilated": "ONNX Runtime refuses SAME padding with a dilation",
     "reported-onnx-avg-pad-as-wide-as-kernel": "ONNX Runtime refuses padding as wide as the kernel",
+    "jax-1-058": "XLA reads the next row in place of the padding, where that and a crop cancel out",
 }
 
 

@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import click
 
-from sash.cli.calls import parse_layer, parse_module
+from sash.cli.calls import parse_module, shapes_for
 from sash.cli.failures import tell
-from sash.ops.convolution import Convolve
+from sash.cli.models import failing_with_2, names_file, read_shapes
+from sash.errors import SashError
 
 
 @click.command("compare")
@@ -12,24 +15,30 @@ from sash.ops.convolution import Convolve
     "--shape",
     "shapes",
     multiple=True,
-    required=True,
-    help="The input's shape, in the layout of FIRST. Repeat it for a weight and a bias.",
+    help="The input's shape, in the layout of FIRST. Repeat it for a weight and a bias, or a model's other inputs.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print data in place of text.")
-def command(first: str, second: str, shapes: tuple[str, ...], as_json: bool) -> None:
-    """Tell whether two calls agree, where they first differ, and for which sizes.
+@click.option("--check", is_flag=True, help="Exit with 1 if they differ, and with 2 if they cannot be compared.")
+def command(first: str, second: str, shapes: tuple[str, ...], as_json: bool, check: bool) -> int:
+    """Tell whether two models or two calls agree, where they differ, and what would make them agree.
+
+    A model is a .onnx, .keras or .pt2 file.
 
     \b
+    sash compare model.keras port.pt2
     sash compare 'nn.MaxPool2d(3, 2, 1)' 'tf.nn.max_pool2d(x, 3, 2, "SAME")' --shape 1,64,112,112
     """
-    from sash.porting.compare import compare
-    from sash.porting.compare_sides import parameters_for
+    from sash.porting.comparing import compare, compare_calls
 
-    (op, own, _, _), (other, parameters, second_pad, second_notes) = parse_module(first), parse_module(second)
-    if isinstance(op, Convolve) and isinstance(other, Convolve) and parameters and not own and len(shapes) == 1:
-        lent = parameters_for(op, other.weights.read(parameters[0], None), has_bias=len(parameters) > 1)
-        shapes = (*shapes, *map(str, lent))
-    op, input_shapes, pad, notes = parse_layer(first, shapes)
-    comparison = compare(op, other, *input_shapes, second_parameters=parameters, pads=(pad, second_pad))
-    tell(*dict.fromkeys(notes + second_notes))
+    with failing_with_2() if check else nullcontext():
+        if names_file(first) != names_file(second):
+            raise SashError("one of the two is a model's file, and the other a call. Pass two of one kind.")
+        if names_file(first):
+            comparison = compare(first, second, *read_shapes(shapes))
+        else:
+            one, other = parse_module(first), parse_module(second)
+            given = shapes_for(one, shapes, may_lack_weight=True)
+            comparison = compare_calls(one.op, other.op, given, other.shapes)
+            tell(*dict.fromkeys(one.notes + other.notes))
     click.echo(comparison.to_json() if as_json else str(comparison))
+    return int(check and not comparison.agree)

@@ -9,11 +9,10 @@ from typing import Any
 import click
 import numpy as np
 
-from sash.cli.calls import parse_call
+from sash.cli.calls import Runnable, parse_call
 from sash.cli.drafts import drafting, names_zarr
 from sash.cli.failures import tell
 from sash.cli.files import NpyFile, load, writing
-from sash.cli.layers import Runnable
 from sash.cli.zarr_outputs import remark_on
 from sash.cli.zarrs import ZarrArray
 from sash.errors import SashError, require_extra

@@ -13,6 +13,7 @@ from sash.dialects._convolving import (
     sliding,
     spreading,
 )
+from sash.dialects._layers import sizes_of
 from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Window
 from sash.dialects.mxnet._text import from_text
@@ -138,5 +139,10 @@ def _operation(
             fix = "but there is a bias. Drop it" if has_bias else "but there is no bias. Give one"
             raise refusal("no_bias", unbiased, f"is in effect, {fix}, or pass no_bias={not unbiased}.")
 
+    def implied(inputs: int) -> tuple[Shape, ...]:
+        sizes = sizes_of(inputs, outputs, groups, window.kernel, transposed=transposed)
+        return op.shapes_of(sizes, has_bias=not unbiased)
+
     rank = len(window.kernel)
-    return Convolve(place, KernelLast(rank, "num_group", groups), transposed, rank=rank, agree=agree)
+    op = Convolve(place, KernelLast(rank, "num_group", groups), transposed, rank=rank, agree=agree, implied=implied)
+    return op

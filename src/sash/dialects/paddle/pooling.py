@@ -6,8 +6,8 @@ from math import inf, prod
 
 from sash.dialects._arguments import (
     Ints,
+    OutputSize,
     Padding,
-    Sizes,
     choice,
     flag,
     nonzero,
@@ -140,26 +140,26 @@ def lp_pool2d(
 
 
 @operation
-def adaptive_avg_pool1d(output_size: Sizes, name: str | None = None) -> Pool:
+def adaptive_avg_pool1d(output_size: OutputSize, name: str | None = None) -> Pool:
     """The means of 1-D windows that share out the input."""
     return Pool(_adaptive(DataFormat(1), output_size), Total("real"), result_type=floats)
 
 
 @operation
-def adaptive_avg_pool2d(output_size: Sizes, data_format: str = "NCHW", name: str | None = None) -> Pool:
+def adaptive_avg_pool2d(output_size: OutputSize, data_format: str = "NCHW", name: str | None = None) -> Pool:
     """The means of 2-D windows that share out the input."""
     return Pool(_adaptive(read_layout(2, data_format), output_size), Total("real"), result_type=floats)
 
 
 @operation
-def adaptive_avg_pool3d(output_size: Sizes, data_format: str = "NCDHW", name: str | None = None) -> Pool:
+def adaptive_avg_pool3d(output_size: OutputSize, data_format: str = "NCDHW", name: str | None = None) -> Pool:
     """The means of 3-D windows that share out the input."""
     return Pool(_adaptive(read_layout(3, data_format), output_size), Total("real"), result_type=floats)
 
 
 @operation
 def adaptive_max_pool1d(
-    output_size: Sizes, return_mask: bool = False, name: str | None = None, *, return_indices: bool = False
+    output_size: OutputSize, return_mask: bool = False, name: str | None = None, *, return_indices: bool = False
 ) -> Pool:
     """The maxima of 1-D windows that share out the input. `return_indices` is another name for `return_mask`."""
     return _adaptive_maximum(1, output_size, return_mask, return_indices)
@@ -167,7 +167,7 @@ def adaptive_max_pool1d(
 
 @operation
 def adaptive_max_pool2d(
-    output_size: Sizes, return_mask: bool = False, name: str | None = None, *, return_indices: bool = False
+    output_size: OutputSize, return_mask: bool = False, name: str | None = None, *, return_indices: bool = False
 ) -> Pool:
     """The maxima of 2-D windows that share out the input. `return_indices` is another name for `return_mask`."""
     return _adaptive_maximum(2, output_size, return_mask, return_indices)
@@ -175,7 +175,7 @@ def adaptive_max_pool2d(
 
 @operation
 def adaptive_max_pool3d(
-    output_size: Sizes, return_mask: bool = False, name: str | None = None, *, return_indices: bool = False
+    output_size: OutputSize, return_mask: bool = False, name: str | None = None, *, return_indices: bool = False
 ) -> Pool:
     """The maxima of 3-D windows that share out the input. `return_indices` is another name for `return_mask`."""
     return _adaptive_maximum(3, output_size, return_mask, return_indices)
@@ -242,7 +242,7 @@ def _window(layout: DataFormat, kernel_size: Ints, stride: Ints | None, padding:
     return Window("kernel_size", kernel, steps, None if word else read_explicit(layout, padding), rule=rule, fewest=0)
 
 
-def _adaptive(layout: DataFormat, output_size: Sizes) -> Place:
+def _adaptive(layout: DataFormat, output_size: OutputSize) -> Place:
     return adaptive_on(layout, output_size, least=0)
 
 
@@ -262,7 +262,7 @@ def _maximum(
     return Pool(window.on(layout), _MAXIMUM, _mask(return_mask))
 
 
-def _adaptive_maximum(rank: int, output_size: Sizes, return_mask: bool, return_indices: bool) -> Pool:
+def _adaptive_maximum(rank: int, output_size: OutputSize, return_mask: bool, return_indices: bool) -> Pool:
     wanted = flag("return_mask", return_mask) | flag("return_indices", return_indices)
     return Pool(_adaptive(DataFormat(rank), output_size), _MAXIMUM, _mask(wanted))
 

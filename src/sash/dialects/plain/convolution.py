@@ -4,12 +4,20 @@ from collections.abc import Callable
 from functools import partial
 
 from sash.dialects._arguments import Ints, Padding, choice, per_axis, refusal, whole, wholes
-from sash.dialects._convolving import by_rank, lengthened, open_window, requested, require_under, sliding, spreading
+from sash.dialects._convolving import (
+    by_rank,
+    lengthened,
+    open_window,
+    requested,
+    require_under,
+    sliding,
+    spreading,
+    whole_strides,
+)
 from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Rule, Window, floor
 from sash.dialects.plain._axes import sides_for
 from sash.geometry import rules
-from sash.geometry.axes import Axis
 from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
 from sash.ops.weights import KernelLast, WeightSizes
@@ -53,10 +61,7 @@ def conv_transpose(
             sizes = per_axis("output_size", output_size, rank)
             return spreading(layout, window, requested("output_size", output_size, sizes, window.rule))
 
-        def whole_strides(entry: int, axis: Axis) -> Axis:
-            return window.rule(Axis(axis.size * axis.stride, axis.kernel, axis.stride, axis.dilation))
-
-        return spreading(layout, window, whole_strides if same else lengthened(extra))
+        return spreading(layout, window, whole_strides(window.rule) if same else lengthened(extra))
 
     return _operation(place_for, groups, transposed=True)
 

@@ -5,7 +5,7 @@ from math import inf
 
 from numpy.typing import DTypeLike
 
-from sash.dialects._arguments import Ints, Padding, Sizes, flag, nonzero, per_axis, refusal, sizes, spread, wholes
+from sash.dialects._arguments import Ints, OutputSize, Padding, flag, nonzero, per_axis, refusal, sizes, spread, wholes
 from sash.dialects._placing import Place, resized, shared_out
 from sash.dialects.plain._axes import count_of, pooled_axes, window_for
 from sash.dialects.plain._types import mean_type, sum_type
@@ -112,7 +112,7 @@ def lp_pool(
 
 @operation
 def adaptive_avg_pool(
-    size: Sizes, *, axes: Ints | None = None, skip_nan: bool = False, dtype: DTypeLike | None = None
+    size: OutputSize, *, axes: Ints | None = None, skip_nan: bool = False, dtype: DTypeLike | None = None
 ) -> Pool:
     """The means of windows that share out the input."""
     return Pool(_adaptive(size, axes), Total("real", skip_nan=flag("skip_nan", skip_nan)), None, mean_type(dtype))
@@ -120,7 +120,7 @@ def adaptive_avg_pool(
 
 @operation
 def adaptive_max_pool(
-    size: Sizes, *, axes: Ints | None = None, skip_nan: bool = False, return_indices: bool = False
+    size: OutputSize, *, axes: Ints | None = None, skip_nan: bool = False, return_indices: bool = False
 ) -> Pool:
     """The maxima of windows that share out the input."""
     return _extremum(_adaptive(size, axes), True, skip_nan, return_indices)
@@ -172,7 +172,7 @@ def _sliding(
     return place
 
 
-def _adaptive(size: Sizes, axes: Ints | None) -> Place:
+def _adaptive(size: OutputSize, axes: Ints | None) -> Place:
     count, outputs = count_of("size", size, axes), sizes("size", size, least=1)
     if count is not None:
         spread("size", size, outputs, count)

@@ -7,7 +7,6 @@ from sash.dialects._convolving import by_rank, open_window, requested, sliding, 
 from sash.dialects._layout import DataFormat
 from sash.dialects._placing import Window
 from sash.dialects.tensorflow._spelling import FORMATS, RULES, read_layout, read_pooled_and_channel
-from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
 from sash.ops.convolution import Convolve
 from sash.ops.operation import operation
@@ -74,7 +73,7 @@ def convolution(
     if named := choice("data_format", data_format, FORMATS):
         return at(read_layout(len(named) - 2, named))
     place = by_rank(lambda rank: at(read_layout(rank, None)).place)
-    return Convolve(place, KernelFirst(None, grouped=True), channels_last=True, agree=_refuse_bias)
+    return Convolve(place, KernelFirst(None, grouped=True), channels_last=True, takes_bias=False)
 
 
 @operation
@@ -180,13 +179,8 @@ def _window(
     return open_window(steps, None, gaps, RULES[choice("padding", padding, RULES)])
 
 
-def _refuse_bias(weight_sizes: WeightSizes, has_bias: bool) -> None:
-    if has_bias:
-        raise SashError("TensorFlow's convolutions take no bias. Add it to the result, or use sash.conv.")
-
-
 def _forward(layout: DataFormat, window: Window, weights: WeightFormat) -> Convolve:
-    return Convolve(sliding(layout, window), weights, False, layout.channels_last, layout.rank, _refuse_bias)
+    return Convolve(sliding(layout, window), weights, False, layout.channels_last, layout.rank, takes_bias=False)
 
 
 def _transposed(
@@ -205,11 +199,11 @@ def _transposed(
         return windows
 
     def agree(weight_sizes: WeightSizes, has_bias: bool) -> None:
-        _refuse_bias(weight_sizes, has_bias)
         if weight_sizes.channels != wanted[layout.channel_axis]:
             complaint = (
                 f"has other channels than the filters give. Make entry {layout.channel_axis} {weight_sizes.channels}."
             )
             raise refusal("output_shape", wanted, complaint)
 
-    return Convolve(place, KernelFirst(layout.rank, grouped=False), True, layout.channels_last, layout.rank, agree)
+    weights = KernelFirst(layout.rank, grouped=False)
+    return Convolve(place, weights, True, layout.channels_last, layout.rank, agree, takes_bias=False)

@@ -6,7 +6,7 @@ from math import isinf, prod
 from sash.dialects._arguments import (
     LARGEST,
     Ints,
-    Sizes,
+    OutputSize,
     both_sides,
     flag,
     nonzero,
@@ -160,55 +160,55 @@ def lp_pool3d(norm_type: float, kernel_size: Ints, stride: Ints | None = None, c
 
 
 @operation
-def adaptive_avg_pool1d(output_size: Sizes) -> Pool:
+def adaptive_avg_pool1d(output_size: OutputSize) -> Pool:
     """The means of 1-D windows that share out the input."""
     return Pool(_adaptive(1, output_size), Total("real"), result_type=floats)
 
 
 @operation
-def adaptive_avg_pool2d(output_size: Sizes) -> Pool:
+def adaptive_avg_pool2d(output_size: OutputSize) -> Pool:
     """The means of 2-D windows that share out the input."""
     return Pool(_adaptive(2, output_size), Total("real"), result_type=floats)
 
 
 @operation
-def adaptive_avg_pool3d(output_size: Sizes) -> Pool:
+def adaptive_avg_pool3d(output_size: OutputSize) -> Pool:
     """The means of 3-D windows that share out the input."""
     return Pool(_nonempty(1, _adaptive(3, output_size)), Total("real"), result_type=floats)
 
 
 @operation
-def adaptive_max_pool1d(output_size: Sizes, return_indices: bool = False) -> Pool:
+def adaptive_max_pool1d(output_size: OutputSize, return_indices: bool = False) -> Pool:
     """The maxima of 1-D windows that share out the input."""
     return _maximum(_nonempty(1, _adaptive(1, output_size)), return_indices)
 
 
 @operation
-def adaptive_max_pool2d(output_size: Sizes, return_indices: bool = False) -> Pool:
+def adaptive_max_pool2d(output_size: OutputSize, return_indices: bool = False) -> Pool:
     """The maxima of 2-D windows that share out the input."""
     return _maximum(_nonempty(1, _adaptive(2, output_size)), return_indices)
 
 
 @operation
-def adaptive_max_pool3d(output_size: Sizes, return_indices: bool = False) -> Pool:
+def adaptive_max_pool3d(output_size: OutputSize, return_indices: bool = False) -> Pool:
     """The maxima of 3-D windows that share out the input."""
     return _maximum(_nonempty(1, _adaptive(3, output_size)), return_indices)
 
 
 @operation
-def adaptive_max_pool1d_with_indices(output_size: Sizes, return_indices: bool = False) -> Pool:
+def adaptive_max_pool1d_with_indices(output_size: OutputSize, return_indices: bool = False) -> Pool:
     """`adaptive_max_pool1d` with its indices, whatever `return_indices` says."""
     return _maximum(_nonempty(1, _adaptive(1, output_size)), True)
 
 
 @operation
-def adaptive_max_pool2d_with_indices(output_size: Sizes, return_indices: bool = False) -> Pool:
+def adaptive_max_pool2d_with_indices(output_size: OutputSize, return_indices: bool = False) -> Pool:
     """`adaptive_max_pool2d` with its indices, whatever `return_indices` says."""
     return _maximum(_nonempty(1, _adaptive(2, output_size)), True)
 
 
 @operation
-def adaptive_max_pool3d_with_indices(output_size: Sizes, return_indices: bool = False) -> Pool:
+def adaptive_max_pool3d_with_indices(output_size: OutputSize, return_indices: bool = False) -> Pool:
     """`adaptive_max_pool3d` with its indices, whatever `return_indices` says."""
     return _maximum(_nonempty(1, _adaptive(3, output_size)), True)
 
@@ -290,7 +290,7 @@ def _averaging(window: Window) -> Place:
     return place
 
 
-def _adaptive(rank: int, output_size: Sizes) -> Place:
+def _adaptive(rank: int, output_size: OutputSize) -> Place:
     return adaptive_on(_layout(rank), output_size, least=0)
 
 

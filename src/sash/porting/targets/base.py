@@ -2,19 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape, Windows
 from sash.geometry.borders import Mode
 from sash.geometry.policies import Numbering, Reduction
+from sash.geometry.sizes import Sizes, condition, share
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool
-from sash.porting.sizes import Sizes
+from sash.ops.viewed import as_viewed
+from sash.ops.weights import KernelLast, WeightOrder
 from sash.porting.steps import Step
-from sash.problems import Array, Convolution
+from sash.porting.weights import Conversion
+from sash.problems import Convolution
 
 Entry = TypeVar("Entry")
 Made = TypeVar("Made", bound=Operation)
@@ -28,23 +31,36 @@ class TargetSteps:
 
     op: Operation  # the source
     steps: Sequence[Step]
+    order: Shape  # This is the source's axis at each place of the input.
     sizes: dict[str, Sizes]  # by the name of each axis of the input
-    result: Shape
+    checked: tuple[str, ...]  # Along these axes the source takes sizes for which the steps do not hold.
+    result: dict[str, int]
     unbatched: bool  # the input lacks the batch axis that the steps expect
-    indices: str | None = None  # their type
-    parameters: dict[str, Shape] = field(default_factory=dict)
-    after: str = ""  # This says what the source does to its input first.
+    indices: str | None  # their type
+    parameters: dict[str, Shape]
+    conversion: Conversion | None
+    is_line: bool = False  # It is to stand in a model, and not in a function of its own.
+
+    def claim(self, name: str) -> str:
+        sizes = self.sizes[name]
+        return f"any {name}" if share(sizes) == 1 and sizes.start <= 1 else condition(sizes, name)
 
     def remarks(self) -> list[str]:
         """What the translation says of itself. The first holds the caller's text, in ASCII and on one line."""
-        claims = ", ".join(sizes.describe(name) for name, sizes in self.sizes.items())
+        plus = " plus a bias" * (len(self.parameters) > 1 and not getattr(as_viewed(self.op).core, "takes_bias", True))
         remarks = [
-            f"Exactly {self.op!a}{self.after}.",
-            f"Holds for finite float32 x of shape ({', '.join(self.sizes)}): {claims}.",
+            f"Exactly {self.op!a}{plus}.",
+            f"Holds for finite float32 x of shape ({', '.join(self.sizes)}): {', '.join(map(self.claim, self.sizes))}.",
         ]
-        if self.parameters:
-            remarks.append(f"The weight has shape {self.parameters['weight']}, as convert_weight gives it.")
+        if self.conversion:
+            origin = "convert_weight gives it" if self.conversion.statements() else "in the source"
+            remarks.append(f"The weight has shape {self.conversion.shape}, as {origin}.")
         return remarks
+
+    def conversion_remarks(self) -> list[str]:
+        """For a target whose text is not Python."""
+        statements = self.conversion.statements() if self.conversion else []
+        return [f"convert_weight, in NumPy: {'; '.join(statements)}"] * bool(statements)
 
 
 class TargetFramework(ABC):
@@ -54,6 +70,7 @@ class TargetFramework(ABC):
     takes_empty_batch = True
     pad_modes: ClassVar[Mapping[Mode, str]] = {}  # These are its names for the pads that repeat cells.
     states_remainders = True  # else an axis has any size from some least one, or one size
+    reads_sizes = False  # Its code can work out a pad or a table from the input's size.
 
     def shape(self, batch: int, channels: int, sizes: Shape) -> Shape:
         return (batch, *sizes, channels) if self.channels_last else (batch, channels, *sizes)
@@ -88,9 +105,15 @@ class TargetFramework(ABC):
     def takes_dilation(self, problem: Convolution) -> bool:
         return True
 
-    def weight(self, canonical: Array, problem: Convolution) -> Array:
-        """From (groups, filters, channels, *kernel)."""
-        return canonical.reshape(-1, *canonical.shape[2:])
+    def weight_order(self, problem: Convolution) -> WeightOrder:
+        return KernelLast(None, "groups", problem.groups).order(len(problem.windows))
+
+    def flips_kernel(self, problem: Convolution) -> bool:
+        return False
+
+    @abstractmethod
+    def line(self, program: TargetSteps) -> str:
+        """The steps alone, on one line."""
 
     @abstractmethod
     def write(self, program: TargetSteps) -> tuple[str, dict[str, Any]]:

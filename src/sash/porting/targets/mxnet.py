@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-
 from sash.dialects import mxnet
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Windows
+from sash.geometry.pads import Sides
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
+from sash.ops.weights import GroupsFirst, WeightOrder
 from sash.porting.edges import has_empty
-from sash.porting.steps import Cast, Gather, NativeCall, Sides
+from sash.porting.steps import Cast, Gather, NativeCall
 from sash.porting.targets.base import Offers, Outputs, TargetSteps, each, output_padding
-from sash.porting.targets.python import PythonTarget, spelled
-from sash.problems import Array, Convolution
+from sash.porting.targets.python import PythonTarget, WrittenSides, spelled
+from sash.problems import Convolution
 
 
 class MXNet(PythonTarget):
@@ -26,6 +26,8 @@ class MXNet(PythonTarget):
     forms: ClassVar = {
         "array": "mx.nd.array({values}, x.context, x.dtype)",
         "cells": 'mx.nd.array({values}, x.context, "int32")',
+        "take": "x.take(cells, axis={axis})",
+        "ones": "x.ones_like()",
         "absolute": "x.abs()",
         "signed_power": "x.sign() * x.abs() ** {exponent}",
         "reshape": "x.reshape({shape})",
@@ -75,9 +77,12 @@ class MXNet(PythonTarget):
         wrong = any(min(axis.kernel, axis.stride, axis.dilation) > 1 for axis in problem.windows)
         return not (problem.transposed and wrong) or _by_convolution(problem)
 
-    def weight(self, canonical: Array, problem: Convolution) -> Array:
-        flipped = np.flip(canonical.swapaxes(1, 2), (-3, -2, -1)) if _by_convolution(problem) else canonical
-        return super().weight(flipped, problem)
+    def weight_order(self, problem: Convolution) -> WeightOrder:
+        rank = len(problem.windows)
+        return GroupsFirst(rank, _by_convolution(problem)).order(rank, has_groups_axis=False)
+
+    def flips_kernel(self, problem: Convolution) -> bool:
+        return _by_convolution(problem)
 
     def write(self, program: TargetSteps) -> tuple[str, dict[str, Any]]:
         if Cast("bfloat16") in program.steps:
@@ -100,7 +105,7 @@ class MXNet(PythonTarget):
         forward = mxnet.Convolution(**kept, pad=reach, no_bias="bias" not in program.parameters)
         return [*stuffing, "x = " + spelled("mx.nd", forward, "x", *program.parameters)]
 
-    def pad(self, sides: Sides, value: str) -> str:
+    def pad(self, sides: WrittenSides, value: str) -> str:
         flat = (0, 0) * (2 + (len(sides) == 1)) + tuple(side for pair in sides for side in pair)
         arguments = f'mode="constant", pad_width={flat}, constant_value={value}'
         return f"x.expand_dims(2).pad({arguments}).squeeze(2)" if len(sides) == 1 else f"x.pad({arguments})"

@@ -10,12 +10,14 @@ from sash.dialects import onednn
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
+from sash.geometry.sizes import least
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
+from sash.ops.weights import GroupsFirst, WeightOrder
 from sash.porting import steps
 from sash.porting.targets.base import Offers, TargetFramework, TargetSteps, each
 from sash.porting.targets.python import number
-from sash.problems import Array, Convolution
+from sash.problems import Convolution
 
 LONGEST_STRIDE = 2**20  # oneDNN fails to generate a kernel for one near 2**31
 
@@ -38,19 +40,23 @@ class OneDNN(TargetFramework):
     def convolutions(self, problem: Convolution) -> Offers[Convolve]:
         yield partial(onednn.deconvolution if problem.transposed else onednn.convolution, *_window(problem.windows))
 
-    def weight(self, canonical: Array, problem: Convolution) -> Array:
-        grouped = canonical.swapaxes(1, 2) if problem.transposed else canonical
-        return grouped if problem.groups > 1 else grouped[0]
+    def weight_order(self, problem: Convolution) -> WeightOrder:
+        rank = len(problem.windows)
+        return GroupsFirst(rank, problem.transposed).order(rank, has_groups_axis=problem.groups > 1)
+
+    def line(self, program: TargetSteps) -> str:
+        text = self.write(program)[0].splitlines()
+        return "  ".join(text[next(place for place, line in enumerate(text) if not line.startswith("#")) :])
 
     def write(self, program: TargetSteps) -> tuple[str, dict[str, Any]]:
         for step in program.steps:
             if reason := _obstacle(step):
                 raise SashError(f"no oneDNN primitive is exact, as {reason}. Translate it to another target.")
         call, *others = (step for step in program.steps if isinstance(step, steps.NativeCall))
-        first, last_sizes = program.steps[0], tuple(sizes.least for sizes in program.sizes.values())[-call.rank :]
+        first, last_sizes = program.steps[0], tuple(map(least, program.sizes.values()))[-call.rank :]
         if others or (isinstance(first, steps.Reshape) and first.shape[2:] != last_sizes):
             raise SashError("oneDNN pools up to three axes, the last ones. Move the pooled axes to the end.")
-        lines = [f"# {remark}" for remark in program.remarks()]
+        lines = [f"# {remark}" for remark in program.remarks() + program.conversion_remarks()]
         if len(program.sizes) != call.rank + 2 or isinstance(first, steps.Reshape):
             lines.append(f"# Describe x to oneDNN with {call.rank + 2} axes, keeping its last {call.rank}.")
         lines.append(repr(call.op))
@@ -61,6 +67,8 @@ class OneDNN(TargetFramework):
                 vector = np.repeat(values, counts).reshape(-1, *(1,) * (-1 - step.axis))
                 scale = (np.ones((1,) * call.rank) if scale is None else scale) * vector
                 lines.append(f"# Multiply the result by {_factors(step)}.")
+            elif isinstance(step, steps.DropAxes):
+                lines.append("# The source drops the pooled axes from the result.")
         scale = None if scale is None else scale.astype(np.float32)
         return "\n".join(lines) + "\n", {"arguments": dict(call.op.call.arguments), "scale": scale}
 
@@ -82,6 +90,8 @@ def _obstacle(step: steps.Step) -> str | None:
             return "it has maxima and averages, but no minimum and no norm"
         case steps.Mix(_, axis) | steps.Gather(_, axis) if not isinstance(axis, Axis):
             return f"no fixed kernel shares out {axis.size} cells among {axis.outputs} windows"
+        case steps.Subsample():
+            return "it has both a dilated input and a stride"
         case steps.Cast(dtype):
             return f"the result is {dtype}"
         case steps.Empty():

@@ -1,4 +1,4 @@
-"""ONNX as a target. It offers only forms that runtimes agree on, so rounding up becomes more padding."""
+"""ONNX as a target. It goes by the specification, and leaves what the runtimes get wrong to `sash.onnx`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,8 +11,11 @@ from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
 from sash.porting.edges import has_empty
+from sash.porting.steps import NativeCall
 from sash.porting.targets.base import Offers, Outputs, TargetFramework, TargetSteps, each
 from sash.problems import Convolution
+
+_SAME = "SAME_UPPER", "SAME_LOWER"
 
 
 class Onnx(TargetFramework):
@@ -22,7 +25,8 @@ class Onnx(TargetFramework):
 
     def pools(self, reduction: Reduction, axes: Sequence[Axis], numbering: Numbering | None) -> Offers[Pool]:
         kernel = each(axes, "kernel")
-        for placing in _placings(axes):
+        placings = _placings(axes)
+        for placing in [*placings, placings[0] | {"ceil_mode": 1}]:
             if isinstance(reduction, Extremum):
                 order = int(bool(numbering and numbering.column_major))
                 if reduction.largest:
@@ -38,16 +42,15 @@ class Onnx(TargetFramework):
             yield onnx.GlobalMaxPool if isinstance(reduction, Extremum) else onnx.GlobalAveragePool
 
     def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
-        """ONNX Runtime refuses padding as wide as the kernel, and a window with no cell is unspecified."""
-        too_wide = any(isinstance(axis, Axis) and max(axis.left, axis.right) >= axis.kernel for axis in windows)
-        return not too_wide and not any(map(has_empty, windows)) and not _misread(op)
+        """The specification gives a window with no cell no value."""
+        return not any(map(has_empty, windows))
 
     def convolutions(self, problem: Convolution) -> Offers[Convolve]:
         axes = problem.windows
         common: dict[str, Any] = {"kernel_shape": each(axes, "kernel"), "group": problem.groups}
         if not problem.transposed:
             yield from (partial(onnx.Conv, **common, **placing) for placing in _placings(axes))
-        elif all(-axis.right < axis.stride for axis in axes):  # ONNX Runtime refuses more, whatever the dilation
+        else:
             extra = tuple(max(0, -axis.right) for axis in axes)
             yield partial(
                 onnx.ConvTranspose, **common, **_placings(axes)[0], output_padding=extra if any(extra) else None
@@ -60,25 +63,20 @@ class Onnx(TargetFramework):
         model = make_model(program)
         return as_text(model), {"model": model}
 
-
-def _misread(op: Pool) -> bool:
-    """At stride 1, onnx.reference pads a maximum in 2-D alone, and there reads `pads` in another order."""
-    given = dict(op.call.arguments)
-    if not isinstance(op.reduction, Extremum) or op.numbering or not given.keys() & {"pads", "auto_pad"}:
-        return False
-    strides, pads = given["strides"], given.get("pads", (0,) * 4)
-    return max(strides) == 1 and "dilations" not in given and (len(strides) != 2 or pads[1] != pads[2])
+    def line(self, program: TargetSteps) -> str:
+        """One node is spelled as the dialect has it, and several in ONNX's own syntax."""
+        match program.steps:
+            case [NativeCall(op)]:
+                return str(op)
+        lines = self.write(program)[0].splitlines()
+        return " ".join(line.strip() for line in lines[next(at for at, own in enumerate(lines) if own == ">") + 1 :])
 
 
 def _placings(axes: Sequence[Axis]) -> list[dict[str, Any]]:
     dilated = max(each(axes, "dilation")) > 1
     steps = {"strides": each(axes, "stride"), "dilations": each(axes, "dilation") if dilated else None}
     pads = each(axes, "left") + tuple(max(0, axis.right) for axis in axes)
-    explicit: dict[str, Any] = steps | {"pads": pads if any(pads) else None}
-    # Runtimes disagree on "same" padding with a dilation, with gaps between the windows, or with the odd cell first.
-    if dilated or any(axis.kernel < axis.stride for axis in axes):
-        return [explicit]
-    return [explicit, steps | {"auto_pad": "SAME_UPPER"}]
+    return [steps | {"pads": pads if any(pads) else None}, *(steps | {"auto_pad": own} for own in _SAME)]
 
 
 TARGET = Onnx()

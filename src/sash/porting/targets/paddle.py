@@ -11,9 +11,9 @@ from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
 from sash.porting.edges import has_empty
-from sash.porting.steps import Gather, NativeCall, Sides
+from sash.porting.steps import Gather, NativeCall
 from sash.porting.targets.base import Offers, Outputs, TargetSteps, brief, each, shortened
-from sash.porting.targets.python import PythonTarget, spelled
+from sash.porting.targets.python import PythonTarget, WrittenSides, spelled
 from sash.problems import Convolution
 
 
@@ -23,6 +23,8 @@ class Paddle(PythonTarget):
     forms: ClassVar = {
         "array": "paddle.to_tensor({values}, x.dtype)",
         "cells": "paddle.to_tensor({values})",
+        "take": "paddle.index_select(x, cells, {axis})",
+        "ones": "paddle.ones_like(x)",
         "absolute": "x.abs()",
         "signed_power": "x.sign() * x.abs() ** {exponent}",
         "reshape": "x.reshape({shape})",
@@ -80,7 +82,7 @@ class Paddle(PythonTarget):
         lists = {name: repr(list(value)) for name, value in step.op.call.arguments if isinstance(value, tuple)}
         return ["x = " + spelled("F", step.op, "x", *program.parameters, **lists)]
 
-    def pad(self, sides: Sides, value: str) -> str:
+    def pad(self, sides: WrittenSides, value: str) -> str:
         flat = [0, 0, 0, 0, *(side for pair in sides for side in pair)]
         return f"F.pad(x, {flat})" if value == "0" else f"F.pad(x, {flat}, value={value})"
 

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, cast
 
-import numpy as np
-
 from sash.dialects import plain, tensorflow
 from sash.geometry.axes import Axis, Shape, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool
-from sash.porting.steps import Gather, NativeCall, Sides
+from sash.ops.weights import KernelFirst, WeightOrder
+from sash.porting.steps import Gather, NativeCall
 from sash.porting.targets.base import Offers, Outputs, TargetSteps, brief, each
-from sash.porting.targets.python import PythonTarget, spelled
-from sash.problems import Array, Convolution
+from sash.porting.targets.python import PythonTarget, WrittenSides, spelled
+from sash.problems import Convolution
 
 _REDUCTIONS = {"adaptive_max_pool": "reduce_max", "adaptive_avg_pool": "reduce_mean"}
 
@@ -28,6 +27,8 @@ class TensorFlow(PythonTarget):
     forms: ClassVar = {
         "array": "tf.constant({values}, x.dtype)",
         "cells": "tf.constant({values})",
+        "take": "tf.gather(x, cells, axis={axis})",
+        "ones": "tf.ones_like(x)",
         "absolute": "tf.abs(x)",
         "signed_power": "tf.sign(x) * tf.abs(x) ** {exponent}",
         "reshape": "tf.reshape(x, {shape})",
@@ -84,8 +85,8 @@ class TensorFlow(PythonTarget):
 
     takes_dilation = takes_groups
 
-    def weight(self, canonical: Array, problem: Convolution) -> Array:
-        return np.moveaxis(super().weight(canonical, problem), (0, 1), (-1, -2))
+    def weight_order(self, problem: Convolution) -> WeightOrder:
+        return KernelFirst(None, grouped=True).order(len(problem.windows))
 
     def call(self, step: NativeCall, program: TargetSteps) -> list[str]:
         given: dict[str, Any] = dict(step.op.call.arguments)
@@ -106,7 +107,7 @@ class TensorFlow(PythonTarget):
             f"x = tf.concat([{spelled('tf.nn', step.op, '*group', **written)} for group in groups], -1){bias}",
         ]
 
-    def pad(self, sides: Sides, value: str) -> str:
+    def pad(self, sides: WrittenSides, value: str) -> str:
         every = _listed(((0, 0), *sides, (0, 0)))
         return f"tf.pad(x, {every})" if value == "0" else f"tf.pad(x, {every}, constant_values={value})"
 
@@ -144,12 +145,14 @@ def _paddings(axes: Sequence[Axis]) -> list[Any]:
     return ["VALID", "SAME", ((0, 0), *((axis.left, max(0, axis.right)) for axis in axes), (0, 0))]
 
 
-def _pads_rightly(op: Operation, windows: Sequence[Windows]) -> bool:
+def misplaces_same(windows: Sequence[Windows]) -> bool:
     """In 3-D, "SAME" shifts windows that leave cells over, as if the padding could be negative."""
-    if len(windows) < 3 or not any(isinstance(axis, Axis) and axis.end < axis.size - 1 for axis in windows):
-        return True
+    return len(windows) == 3 and any(isinstance(axis, Axis) and axis.end < axis.size - 1 for axis in windows)
+
+
+def _pads_rightly(op: Operation, windows: Sequence[Windows]) -> bool:
     default = "SAME" if isinstance(op, Convolve) and op.transposed else None
-    return bool(dict(op.call.arguments).get("padding", default) != "SAME")
+    return dict(op.call.arguments).get("padding", default) != "SAME" or not misplaces_same(windows)
 
 
 def _listed(value: tuple[Any, ...]) -> str:

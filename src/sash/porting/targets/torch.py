@@ -1,18 +1,19 @@
 """PyTorch as a target."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from sash.dialects import torch
 from sash.geometry.axes import Axis
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
 from sash.ops.pooling import Pool
-from sash.porting.steps import Gather, NativeCall, Sides
+from sash.porting.steps import Gather, NativeCall
 from sash.porting.targets.base import Offers, Outputs, TargetSteps, brief, output_padding, shortened
-from sash.porting.targets.python import PythonTarget, spelled
+from sash.porting.targets.python import PythonTarget, WrittenSides, spelled
 from sash.problems import Convolution
 
 
@@ -24,6 +25,8 @@ class Torch(PythonTarget):
     forms: ClassVar = {
         "array": "x.new_tensor({values})",
         "cells": "torch.tensor({values})",
+        "take": "x.index_select({axis}, cells)",
+        "ones": "torch.ones_like(x)",
         "absolute": "x.abs()",
         "signed_power": "x.sign() * x.abs() ** {exponent}",
         "reshape": "x.reshape({shape})",
@@ -66,10 +69,25 @@ class Torch(PythonTarget):
         else:
             yield from (partial(offer, padding) for padding in (brief(axes, "left"), "same"))
 
+    def write(self, program: TargetSteps) -> tuple[str, dict[str, Any]]:
+        text, fields = super().write(program)
+        return text, fields | {
+            "module": self.file(program, "class Translated(torch.nn.Module):", self._module(program))
+        }
+
+    def _module(self, program: TargetSteps) -> list[str]:
+        """Its parameters have the names and the shapes of those of `nn.Conv2d`, so their state loads."""
+        starts = {"weight": "torch.nn.init.kaiming_uniform_(torch.empty{}, 5**0.5)", "bias": "torch.zeros({})"}
+        shapes = {name: shape if name == "weight" else shape[0] for name, shape in program.parameters.items()}
+        made = [f"    self.{name} = torch.nn.Parameter({starts[name].format(own)})" for name, own in shapes.items()]
+        body = self.body(replace(program, parameters={f"self.{name}": own for name, own in program.parameters.items()}))
+        lines = ["def __init__(self):", "    super().__init__()", *made, ""] if made else []
+        return [*lines, "def forward(self, x):", *(f"    {line}" for line in body)]
+
     def call(self, step: NativeCall, program: TargetSteps) -> list[str]:
         return ["x = " + spelled("F", step.op, "x", *program.parameters)]
 
-    def pad(self, sides: Sides, value: str) -> str:
+    def pad(self, sides: WrittenSides, value: str) -> str:
         flat = tuple(side for pair in reversed(sides) for side in pair)
         return f"F.pad(x, {flat})" if value == "0" else f"F.pad(x, {flat}, value={value})"
 
