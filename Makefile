@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench translations package pretrained windows
+.PHONY: run test lint bench translations package pretrained ports windows
 
 run: .venv/has-sash
 	$(BIN)/sash demo
@@ -23,6 +23,9 @@ translations: .venv/has-test
 
 pretrained: .venv/has-models
 	$(BIN)/python -m tests.pretrained $(ARGS)
+
+ports: .venv/has-models
+	$(BIN)/python -m tests.ports $(ARGS)
 
 windows: .venv/has-test
 	$(BIN)/python -m tests.wine $(ARGS)

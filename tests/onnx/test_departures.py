@@ -5,8 +5,8 @@ from dataclasses import replace
 from importlib.metadata import version
 
 import pytest
-from sash.onnx.sizes import pattern
 
+from sash.geometry.sizes import repeating
 from sash.onnx import check
 from sash.onnx.departures import DEPARTURES, FUNCTION, INFERENCE, MISLED, OPENVINO, ORT, REFERENCE, VERSIONS
 from tests import ROOT
@@ -67,7 +67,7 @@ PROOFS = {
     (REFERENCE, "strided-same"): pool("MaxPool", [5], 2, 2, **LOWER),
     (REFERENCE, "stride-1-pads"): pool("MaxPool", [5, 5], 3, pads=[1] * 4, ceil_mode=1),
     (REFERENCE, "stride-1-indices"): pool("MaxPool", [3, 4], 2, indices=True),
-    (REFERENCE, "stride-1-int8"): pool("MaxPool", [5, 5], 2, pads=[1] * 4, dtype="int8"),
+    (REFERENCE, "stride-1-int8"): pool("MaxPool", [5, 5], 2, dtype="int8"),
     (REFERENCE, "empty-window"): pool("MaxPool", [5], 2, 2, pads=[2, 0], dtype="int8"),
     (REFERENCE, "groups"): Case("ConvTranspose", (1, 4, 3), {"group": 2}, weight=(4, 3, 2), bias=True),
     (REFERENCE, "output-shape"): conv("ConvTranspose", 2, 3, 2, output_shape=[4]),
@@ -121,15 +121,15 @@ def test_the_manual_lists_the_table():
     ("holds", "text"),
     [
         (lambda size: True, "every size from 2"),
-        (lambda size: size % 2, "every size n with n % 2 in {1} from 2"),
+        (lambda size: size % 2, "odd sizes from 3"),
         (lambda size: size < 5, "sizes 2 to 4"),
         (
             lambda size: size == 2 or (size > 6 and size % 4 != 1),
-            "size 2 and every size n with n % 4 in {0, 2, 3} from 7",
+            "size 2, and sizes that leave 0, 2 or 3 when divided by 4, from 7",
         ),
     ],
 )
 def test_sizes_are_summed_up(holds, text):
-    sizes = pattern(2, {size: bool(holds(size)) for size in range(2, 20)}, 4)
+    sizes = repeating({size: bool(holds(size)) for size in range(2, 20)}, 4, axis=2)
     assert str(sizes) == f"axis 2 at {text}"
     assert all((size in sizes) == bool(holds(size)) for size in range(2, 100))

@@ -129,7 +129,7 @@ def test_bfloat16(runtimes, fixes):  # noqa: F811
 def test_the_sizes_affected():
     (finding,) = check(parsed(f"g (float[1, 1, n] x) => (float[1, 1, m] y) {{ y = {DROPS} (x) }}"))
     assert (finding.runtime, finding.version) == ("openvino", "2026.5")
-    assert finding.affected == "axis 2 at every size n with n % 2 in {1}"
+    assert finding.affected == "axis 2 at odd sizes"
     assert check(parsed(f"g (float[1, 1, 6] x) => (float[1, 1, 4] y) {{ y = {DROPS} (x) }}")) == []
 
 

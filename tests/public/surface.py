@@ -28,6 +28,7 @@ MODULES = [
 ]
 # An operation's other members serve the layers around it.
 OF_OPERATIONS = {"__call__", "backward", "bind", "explain", "output_shape", "vjp"}
+OF_LAYERS = {"marks", "name", "op", "output_shape", "padding", "shapes"}
 MODEL = """
     <ir_version: 8, opset_import: ["": 17]>
     net (float[1, 3, n] x) => (float[1, 3, m] y) {
@@ -76,6 +77,10 @@ def objects():
         "window": explanation.axes[0].windows[0],
         "divisors": explanation.divisors,
         "translation": sash.translate(pool, x.shape, to="torch"),
+        "model_comparison": (models := sash.compare(torch.nn.MaxPool2d(2), torch.nn.AvgPool2d(2), x.shape)),
+        "pair": models.pairs[0],
+        "comparison": (comparison := sash.compare(pool, plain.max_pool(2), x.shape)),
+        "agreement": comparison.sizes[0],
         "fixed": fixed,
         "finding": fixed.mended[0],
         "sizes": fixed.mended[0].sizes[0],
@@ -89,6 +94,8 @@ def objects():
     }
     for name, value in results.items():
         yield from members(name, value)
+    yield from members("model_layer", models.pairs[0].first, OF_LAYERS)
+    yield from members("difference", comparison.differences[0], {"first", "kind", "position", "second", "subject"})
 
 
 def usage(parameter):

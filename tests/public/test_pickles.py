@@ -1,4 +1,4 @@
-"""Pickles of version 0.1 open, and compute what a fresh object does. Never write their files again: add others."""
+"""Pickles of earlier versions open, and compute what a fresh object does. Never write their files again: add others."""
 
 import pickle
 from pathlib import Path
@@ -10,7 +10,7 @@ from torch import nn
 
 import sash.torch
 from sash import dialects
-from sash.dialects import mxnet, onednn, onnx, paddle, plain, tensorflow
+from sash.dialects import flax, jax, keras, mxnet, onednn, onnx, paddle, plain, tensorflow
 from sash.dialects import torch as torch_dialect
 
 X = np.random.default_rng(0).standard_normal((1, 2, 7, 7), np.float32)
@@ -19,6 +19,9 @@ OPERATIONS = {
     "torch": torch_dialect.max_pool2d(3, 2, ceil_mode=True),
     "onnx": onnx.AveragePool(kernel_shape=[2, 2], auto_pad="SAME_LOWER"),
     "tensorflow": tensorflow.max_pool2d(2, 2, "SAME"),
+    "keras": keras.GlobalAveragePooling2D("channels_first"),
+    "jax": jax.conv_general_dilated((2, 1), ((1, -1), (0, 2)), (1, 2)),
+    "flax": flax.avg_pool((2, 3), padding="SAME"),
     "mxnet": mxnet.Pooling(kernel=(2, 2), stride=(2, 2), pooling_convention="full"),
     "paddle": paddle.avg_pool2d(3, padding=1, exclusive=False),
     "onednn": onednn.pooling("max", (3, 3), (2, 2), (0, 0), (0, 0), (1, 1)),
@@ -40,7 +43,13 @@ def stored(name):
 def test_an_operation(dialect):
     op = stored(dialect)
     assert op == OPERATIONS[dialect]
-    np.testing.assert_array_equal(sash.reference.evaluate(op, X), sash.reference.evaluate(OPERATIONS[dialect], X))
+    inputs = [X, WEIGHT] if dialect == "jax" else [X]
+    np.testing.assert_array_equal(*(sash.reference.evaluate(own, *inputs) for own in (op, OPERATIONS[dialect])))
+
+
+def test_a_models_layer_with_its_pad():
+    padded = np.pad(X, [(0, 0), (0, 0), (0, 1), (2, 0)], "reflect")
+    np.testing.assert_array_equal(stored("padded")(X), torch_dialect.max_pool2d(2)(padded))
 
 
 def test_a_bound_layer():

@@ -22,8 +22,10 @@ class Sizes:
     def __str__(self) -> str:
         parts = [f"size{'s' * (len(self.listed) > 1)} {_runs(self.listed, 'and')}"] if self.listed else []
         parts += [_pattern(self)] if self.remainders else []
-        text = ", and ".join(parts) + " only" * (not self.remainders) if parts else "no size"
-        return text if self.axis is None else f"axis {self.axis} at {text}"
+        text = ", and ".join(parts) or "no size"
+        if self.axis is not None:
+            return f"axis {self.axis} at {text}"
+        return text + " only" * bool(self.listed and not self.remainders)
 
 
 def from_on(least: int) -> Sizes:

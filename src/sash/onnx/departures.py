@@ -292,10 +292,8 @@ DEPARTURES = (
     ),
     Departure(
         REFERENCE, "stride-1-int8", MAX,
-        "At stride 1 it pads int8 with zeros, which beat negative cells.",
+        "At stride 1 in 2-D it fails on int8, even without padding.",
         lambda site: site.dense and site.dtype == "int8" and site.rank == 2,
-        lambda site, along: along.placed.left or along.placed.right,
-        shows=lambda site: False,
     ),
     Departure(
         REFERENCE, "empty-window", MAX,

@@ -82,7 +82,7 @@ def _likeness(first: ModelGraph, ours: list[int], second: ModelGraph, theirs: li
     of_windows = is_alike[..., 0] * (is_alike @ np.array([2, 4, 4, 4, 2, 2, 1, 1, 0], np.int32))
     # A dense layer stands only for a convolution that is the same product, and less well than a convolution does.
     dense = np.isin(ours, [*first.products]).astype(int)[:, np.newaxis] + np.isin(theirs, [*second.products])
-    return np.choose(dense, [of_windows, 12 * is_alike[..., -1].astype(np.int32), 0]).astype(np.int32)
+    return np.asarray(np.choose(dense, [of_windows, 12 * is_alike[..., -1], 0]), np.int32)
 
 
 def _as_product(layer: Layer) -> Shape | None:
