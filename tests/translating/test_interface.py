@@ -170,6 +170,12 @@ def test_a_module_with_tensorflows_bias():
     assert_allclose(y, tensorflow.conv1d(2, "SAME")(x, weight) + bias, atol=1e-5)
 
 
+def test_onnx_gets_no_ceil_mode():
+    """OpenVINO corrupts its heap if a symbolic size turns out smaller than such a window."""
+    op = paddle.avg_pool1d(3, 2, exclusive=False, ceil_mode=True)
+    assert "ceil_mode:" not in str(sash.translate(op, (2, 2, 13), to="onnx"))
+
+
 def test_onnx_translations_pass_the_table_of_departures():
     for layer in [
         *drawn(60, seed=6),

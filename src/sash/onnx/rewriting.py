@@ -17,6 +17,7 @@ from sash.onnx import convolution_forms as convolutions
 from sash.onnx import pooling_forms as pools
 from sash.onnx.departures import REFERENCE, VERSIONS, departures_at
 from sash.onnx.drafts import Draft, Inapplicable, NodeDraft
+from sash.onnx.graphs import Names, splice
 from sash.onnx.nodes import is_integer_convolution, set_attributes
 from sash.onnx.operators import Evaluator
 from sash.onnx.pooling_forms import Form
@@ -45,7 +46,7 @@ def site_of(draft: Draft, op: str, x: str, shape: Dims, attributes: dict[str, An
 
 
 def is_agreed_as_it_is(site: Site) -> bool:
-    """Ceil mode never is: OpenVINO refuses it at sizes that the table does not report."""
+    """Ceil mode never is: OpenVINO fails on it where a symbolic size turns out smaller than one window."""
     try:
         return not site.ceil and not departures_at(site)
     except Unjudged:
@@ -54,9 +55,19 @@ def is_agreed_as_it_is(site: Site) -> bool:
 
 def add_window(draft: Draft, site: Site) -> list[str]:
     """Add the node, in another form if a runtime would get it wrong and there is one. This gives its results."""
-    nodes = None if is_agreed_as_it_is(site) else rewrite(site, site.node, draft.fresh, VERSIONS)
-    draft.nodes += nodes or [site.node]
+    draft.nodes += _in_agreed_form(site, draft.fresh)
     return [*site.node.output]
+
+
+def use_agreed_forms(model: ModelProto) -> None:
+    """Do the same for each window node of a model that sash has written."""
+    names = Names(model)
+    for window in reversed(Survey(model).windows):
+        splice(window.graph, window.place, _in_agreed_form(window.site, names.fresh))
+
+
+def _in_agreed_form(site: Site, fresh: Callable[[str], str]) -> list[NodeProto]:
+    return (None if is_agreed_as_it_is(site) else rewrite(site, site.node, fresh, VERSIONS)) or [site.node]
 
 
 def rewrite(

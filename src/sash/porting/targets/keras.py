@@ -11,7 +11,7 @@ from sash.ops.convolution import Convolve
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool
 from sash.ops.weights import Depthwise, KernelFirst, WeightOrder
-from sash.porting.steps import Gather, NativeCall
+from sash.porting.steps import Gather, NativeCall, Pad, Step
 from sash.porting.targets.base import Offers, Outputs, TargetSteps, brief, each, shortened
 from sash.porting.targets.python import PythonTarget, WrittenSides, spelled
 from sash.porting.targets.tensorflow import misplaces_same
@@ -91,9 +91,13 @@ class Keras(PythonTarget):
         ]
 
     def pad(self, sides: WrittenSides, value: str) -> str:
-        if value == "0":
-            return f"layers.ZeroPadding{len(sides)}D({sides[0] if len(sides) == 1 else sides})(x)"
-        return f"ops.pad(x, {((0, 0), *sides, (0, 0))}, constant_values={value})"
+        return f"ops.pad(x, {((0, 0), *sides, (0, 0))}{f', constant_values={value}' * (value != '0')})"
+
+    def statements_of(self, step: Step, program: TargetSteps) -> list[str]:
+        match step:
+            case Pad(sides, 0, "constant") if program.is_line:
+                return [f"x = layers.ZeroPadding{len(sides)}D({sides[0] if len(sides) == 1 else sides})(x)"]
+        return super().statements_of(step, program)
 
     def pad_with_cells(self, sides: WrittenSides, mode: str) -> str:
         return f"ops.pad(x, {((0, 0), *sides, (0, 0))}, {mode!r})"

@@ -10,7 +10,7 @@ from sash.geometry.sizes import least
 from sash.onnx import gathering
 from sash.onnx.drafts import END, Draft, element_type
 from sash.onnx.folding import lift_constants
-from sash.onnx.repair import fix
+from sash.onnx.rewriting import use_agreed_forms
 from sash.porting import steps
 from sash.porting.targets.base import TargetSteps
 
@@ -109,7 +109,7 @@ class _Chain:
 
 
 def make_model(program: TargetSteps) -> onnx.ModelProto:
-    """The nodes are written by the specification. `fix` then rewrites those that a runtime would get wrong."""
+    """The nodes are written by the specification. Those that a runtime would get wrong are then rewritten."""
     chain = _Chain(program)
     draft = chain.draft
     chain.x = draft.along("Unsqueeze", "x", [0]) if program.unbatched else "x"
@@ -136,11 +136,10 @@ def make_model(program: TargetSteps) -> onnx.ModelProto:
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="sash")
     lift_constants(model)
-    fixed = fix(model)
-    lift_constants(fixed.model)
-    doubts = [f"{own.runtime} {own.version}: {own.cause}" for own in fixed.remaining]
-    fixed.model.doc_string = "\n".join([*program.remarks(), *program.conversion_remarks(), *doubts])
-    return fixed.model
+    use_agreed_forms(model)
+    lift_constants(model)
+    model.doc_string = "\n".join(program.remarks() + program.conversion_remarks())
+    return model
 
 
 def as_text(model: onnx.ModelProto) -> str:

@@ -113,7 +113,7 @@ class PythonTarget(TargetFramework):
         return "; ".join(statements) + f"  # for {conditions}" * bool(conditions)
 
     def _statements(self, own: Iterable[steps.Step], program: TargetSteps) -> list[str]:
-        return _without_repeated_tables(line for step in own for line in self._lines(step, program))
+        return _without_repeated_tables(line for step in own for line in self.statements_of(step, program))
 
     def _pad_same(self, same: steps.Same, value: str) -> list[str]:
         lines, sides = [], []
@@ -125,7 +125,7 @@ class PythonTarget(TargetFramework):
             sides.append((halves[1], halves[0]) if same.odd_cell_left else halves)
         return [*lines, f"x = {self.pad(tuple(sides), value)}"]
 
-    def _lines(self, step: steps.Step, program: TargetSteps) -> list[str]:
+    def statements_of(self, step: steps.Step, program: TargetSteps) -> list[str]:
         forms = self.forms
 
         def operand(value: float) -> str:
