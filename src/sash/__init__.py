@@ -42,14 +42,14 @@ if TYPE_CHECKING:
         sum_pool,
     )
     from sash.ops.convolution import set_winograd
-    from sash.porting.comparing import compare
+    from sash.porting.compare import compare
     from sash.porting.models.reading import layers
     from sash.porting.translation import translate
     from sash.runtime.threads import get_num_threads, set_num_threads
 else:
     # A name's module is imported when it is first used, so a program pays only for the parts that it needs.
     _HOMES = {
-        "compare": "porting.comparing",
+        "compare": "porting.compare",
         "get_num_threads": "runtime.threads",
         "layers": "porting.models.reading",
         "set_num_threads": "runtime.threads",

@@ -14,7 +14,7 @@ from sash import SashError
 from sash.cli.calls import parse_call, parse_layer, parse_module
 from sash.cli.shapes import read_shape
 from sash.dialects import flax, jax, keras, mxnet, onnx, paddle, plain, tensorflow, torch
-from sash.porting.comparing import compare_calls
+from sash.porting.compare import compare_calls
 
 FUZZ = int(os.environ.get("SASH_TEST_FUZZ", 2000))
 

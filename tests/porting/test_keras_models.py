@@ -82,8 +82,69 @@ def test_a_class_of_ones_own_is_traced_or_named(tmp_path):
 
     assert [layer.name for layer in sash.layers(Subclassed(), (1, 8, 8, 3))] == ["block/inner", "pool"]
     keras.Sequential([keras.Input((8, 8, 3)), Block(name="block")]).save(tmp_path / "model.keras")
-    with pytest.warns(UserWarning, match="block is a Block, whose windows sash does not read"):
+    with pytest.warns(UserWarning, match="block is a Block, whose code sash does not look into"):
         assert not sash.layers(tmp_path / "model.keras")
+
+
+class Inheriting(layers.Conv2D):
+    pass
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: layers.SpectralNormalization(layers.Conv2D(3, 3, 2, "same"))(x),
+        lambda x: Inheriting(3, 3, 2, "same")(x),
+        lambda x: layers.Conv2D(3, 3, 2)(layers.Lambda(lambda y: ops.pad(y, ((0, 0), (0, 1), (0, 1), (0, 0))))(x)),
+        lambda x: layers.Conv2D(3, 3, 2)(layers.Dropout(0.1)(layers.ReLU()(layers.ZeroPadding2D(((0, 1), (0, 1)))(x)))),
+        lambda x: layers.Conv2D(3, 3, 2, activation="relu")(layers.ZeroPadding2D(((2, 1), (2, 1)))(x))[:, 1:, 1:],
+        lambda x: layers.Cropping2D(((0, 1), (0, 1)))(
+            layers.Conv2D(3, 3, 2)(layers.ZeroPadding2D(((0, 3), (0, 3)))(x))
+        ),
+    ],
+)
+def test_other_ways_to_write_a_layer(layer):
+    model = keras.Model(x := keras.Input((8, 8, 3)), ops.max_pool(layer(x), 2, 2))
+    port = nn.Sequential(nn.ZeroPad2d((0, 1, 0, 1)), nn.Conv2d(3, 3, 3, 2), nn.MaxPool2d(2))
+    result = sash.compare(model, port)
+    assert result.agree and len(result.pairs) == 2
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: ops.swapaxes(x, 1, 2),
+        lambda x: ops.moveaxis(x, 1, 2),
+        lambda x: ops.expand_dims(x[:, 0], 2),
+        lambda x: ops.image.resize(x, (9, 5)),
+        lambda x: ops.concatenate([x, x[:, 2::2]], 1),
+    ],
+)
+def test_functions_that_move_open_sizes(move):
+    model = keras.Model(x := keras.Input((None, None, 3)), layers.MaxPooling2D(1, 2)(move(x)))
+    (layer,) = sash.layers(model, (1, 8, 11, 3))
+    assert layer.output_shape == tuple(model(np.zeros((1, 8, 11, 3), np.float32)).shape)
+
+
+def test_a_function_whose_sizes_are_assumed_is_named():
+    model = keras.Model(x := keras.Input((None, None, 3)), layers.MaxPooling2D()(ops.repeat(x, 2, 1)))
+    with pytest.warns(UserWarning, match="repeat.* is taken to keep the sizes"):
+        sash.layers(model, (1, 8, 8, 3))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("layers.SeparableConv2D(8, 3)", "two layers"),
+        (repr(layers.SeparableConv1D(8, 3).get_config()), "two layers"),
+        ("layers.ReLU()(layers.Conv2D(8, 3)(x))", "only the call inside it"),
+        ("lax.conv(x, w, (1, 1))", "missing a required argument: 'padding'"),
+    ],
+    ids=range(4),
+)
+def test_lines_that_are_not_one_layer(text, message):
+    with pytest.raises(sash.SashError, match=message):
+        parse_module(text)
 
 
 def test_a_port_to_pytorch_and_the_fix_in_keras():

@@ -8,15 +8,8 @@ from sash.cli.syntax import dotted, is_array, keywords_of, literal, quoted
 from sash.dialects._pasting import after, bound
 from sash.errors import SashError
 from sash.geometry.pads import InputPad
+from sash.porting.elementwise import is_elementwise
 
-# These treat each cell alone. A name may be a function's, a method's or a layer's, and is matched without its case.
-_ELEMENTWISE = re.compile(
-    r"(leaky_?|p|r)?relu|[cgs]?elu|silu|swish|mish|softplus|softsign|(hard_?|log_?)?(sigmoid|tanh|swish)|act(ivation)?"
-    r"(_fn)?|clamp(_min|_max)?|clip(_by_value)?|abs(olute)?|neg(ative)?|sign|exp(m1)?|log(1p)?|r?sqrt|square|pow(er)?"
-    r"|sin|cos|erf|round|floor|ceil|add|sub(tract)?|mul(tiply)?|div(ide)?|maximum|minimum|nan_to_num|masked_fill"
-    r"|bias_add|batch_?norm(alization|\dd)?|bn|dropout(\dd)?|identity|float|double|half|bfloat|to|type(_as)?|astype"
-    r"|cast|contiguous|clone|copy|detach|cpu|cuda|numpy|from_numpy|as(contiguous)?array|as_tensor|convert_to_tensor"
-)
 _MOVING_LAYER = re.compile(r"pad|pool|crop|sampl|resiz|shuffle|flip|roll|shift|slice|permute|transpose|flatten")
 _TRANSPOSES = ("T", "H", "mT", "mH")
 
@@ -52,7 +45,7 @@ def layers_in(array: ast.expr) -> Iterator[ast.expr]:
             operands = [left, *others]
         case ast.Attribute(value=owner, attr="data" | "real" | "imag"):
             operands = [owner]
-        case ast.Call(func=function) if _ELEMENTWISE.fullmatch(_stem(function)):
+        case ast.Call(func=function) if is_elementwise(_stem(function)):
             operands = [*array.args, *(keyword.value for keyword in array.keywords)]
             operands += [function.value] if isinstance(function, ast.Attribute) else []
         case ast.Call(func=function) if dotted(function).startswith("self.") and dotted(function).count(".") == 1 and (

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sash import dialects
 from sash.cli.arrays import layers_in, read_pad, require_plain
-from sash.cli.configs import expanded
+from sash.cli.configs import expanded, guessed_classes
 from sash.cli.shapes import read_shape
 from sash.cli.syntax import EXAMPLE, Line, dotted, find_call, is_array, keywords_of, literal, quoted
 from sash.dialects._pasting import Made, Spelling, after, spellings
@@ -19,6 +19,7 @@ from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import QuantisedConvolve
 from sash.ops.viewed import Viewed, as_viewed, padded_first
+from sash.porting.elementwise import is_elementwise
 
 Runnable = Pool | Unpool | Convolve | QuantisedConvolve | Viewed
 
@@ -30,7 +31,7 @@ class _Pasted(NamedTuple):
     left_out: list[str]  # These arguments change values, and were not read.
 
 
-class Layer(NamedTuple):
+class ParsedLayer(NamedTuple):
     op: Operation
     shapes: tuple[Any, ...]
     notes: tuple[str, ...] = ()
@@ -48,7 +49,7 @@ def parse_call(text: str) -> Any:
     return pasted.made.op
 
 
-def parse_module(text: str) -> Layer:
+def parse_module(text: str) -> ParsedLayer:
     """Its shapes are those of the weight and the bias, if the call is a module that gives them."""
     line = find_call(text)
     (op, parameters, note), input, others, left_out = _parse(line, is_run=False)
@@ -59,17 +60,20 @@ def parse_module(text: str) -> Layer:
     layers = [layer for array in filter(None, (input, *others)) for layer in layers_in(array)]
     notes = [f"{quoted(layer)} is not looked into. Its result counts as the array that is given." for layer in layers]
     notes += [f"{argument} moves no window, and is left out." for argument in left_out]
-    return Layer(padded_first(op, pad) if pad else op, parameters, tuple(filter(None, (note, *notes))), bool(line.bias))
+    notes += [f"the class is taken to be {name}, from the layer's name." for name in guessed_classes(line.call)]
+    return ParsedLayer(
+        padded_first(op, pad) if pad else op, parameters, tuple(filter(None, (note, *notes))), bool(line.bias)
+    )
 
 
-def parse_layer(call_text: str, shape_texts: Sequence[str], *, takes_open_sizes: bool = False) -> Layer:
+def parse_layer(call_text: str, shape_texts: Sequence[str], *, takes_open_sizes: bool = False) -> ParsedLayer:
     """It has one shape an input. A module gives its weight's and bias's, and indices have the values'."""
     layer = parse_module(call_text)
     return layer._replace(shapes=shapes_for(layer, shape_texts, takes_open_sizes=takes_open_sizes))
 
 
 def shapes_for(
-    layer: Layer, texts: Sequence[str], *, takes_open_sizes: bool = False, may_lack_weight: bool = False
+    layer: ParsedLayer, texts: Sequence[str], *, takes_open_sizes: bool = False, may_lack_weight: bool = False
 ) -> tuple[Any, ...]:
     if not texts:
         raise SashError("the input's shape is missing. Pass it, as in --shape 1,64,112,112.")
@@ -118,6 +122,10 @@ def _parse(line: Line, *, is_run: bool) -> _Pasted:
     """Several frameworks may have the name. The line is then that of the only one that takes its arguments."""
     call = expanded(line.call)
     prefix, _, name = dotted(call.func).rpartition(".")
+    if (is_elementwise(name) or name == "TimeDistributed") and any(
+        isinstance(own, ast.Call) for own in [*call.args, *line.applied]
+    ):
+        raise SashError(f"{name} is no pooling or convolution. Give only the call inside it.")
     options = [(dialect, own) for dialect, own in after(prefix) if name in own.functions or name in own.classes]
     if not options:
         raise _unknown(prefix, name)

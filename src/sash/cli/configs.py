@@ -33,6 +33,15 @@ def expanded(call: ast.Call) -> ast.Call:
     return ast.Call(function, [], [ast.keyword(key, _node(value)) for key, value in config.items()])
 
 
+def guessed_classes(call: ast.Call) -> list[str]:
+    """The class of a pool whose configuration stands alone, which only its name hints at."""
+    match call:
+        case ast.Call(func=ast.Name("deserialize"), args=[ast.Dict() as given]):
+            if not (config := _data(given)).keys() & {"class_name", "kernel_size"}:
+                return [class_of(config)]
+    return []
+
+
 def _data(node: ast.expr, depth: int = 0) -> Any:
     match node:
         case ast.Dict(keys=keys, values=values) if depth < _DEEPEST and all(keys):

@@ -47,6 +47,10 @@ def lift_constants(model: ModelProto) -> None:
 
 
 def _folds(node: NodeProto, opset: int, known: dict[str, Array], types: Types | None) -> bool:
+    if node.op_type == "Split" and all(name in known for name in node.input):
+        with suppress(Unsupported):  # It stays, but what is computed from its parts can be folded.
+            known.update(zip(node.output, KnownNode(node, opset).evaluate(known), strict=True))
+        return False
     if len(node.output) != 1 or (result := _result_of(node, opset, known, types)) is None or result.size > SMALL:
         return False
     known[node.output[0]] = result

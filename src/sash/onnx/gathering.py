@@ -25,7 +25,7 @@ def along(draft: Draft, values: str, axis: int) -> str:
 
 
 @dataclass(frozen=True)
-class Windows:
+class WindowBounds:
     """`first` and `last` are columns: each window's first and last real cell."""
 
     draft: Draft
@@ -47,7 +47,7 @@ class Windows:
         return self.draft.add("Gather", x, self.draft.add("Min", self.reach, self.last), axis=self.axis)
 
 
-def adaptive(draft: Draft, axis: int, size: Scalar, outputs: Scalar) -> Windows:
+def adaptive(draft: Draft, axis: int, size: Scalar, outputs: Scalar) -> WindowBounds:
     add = draft.add
     place, outputs = draft.along("Unsqueeze", count(draft, outputs), [1]), add("Max", outputs, 1)
     whole = add("Div", size, outputs)
@@ -59,12 +59,12 @@ def adaptive(draft: Draft, axis: int, size: Scalar, outputs: Scalar) -> Windows:
 
     first, last = edge(place, 0), add("Sub", edge(add("Add", place, 1), add("Sub", outputs, 1)), 1)
     longest = add("ReduceMax", add("Sub", last, first), keepdims=0)
-    return Windows(draft, axis, first, last, add("Add", add("Max", longest, 0), 1))
+    return WindowBounds(draft, axis, first, last, add("Add", add("Max", longest, 0), 1))
 
 
 def sliding(
     draft: Draft, axis: int, size: Scalar, kernel: int, stride: int, dilation: int, left: int, right: int
-) -> Windows:
+) -> WindowBounds:
     add, span = draft.add, dilation * (kernel - 1) + 1
     start = draft.along("Unsqueeze", add("Range", -left, add("Add", size, right - span + 1), stride), [1])
 
@@ -73,10 +73,10 @@ def sliding(
 
     first, end = add("Add", start, whole_gaps(add("Neg", start))), add("Add", start, span - 1)
     last = add("Sub", end, whole_gaps(add("Sub", end, add("Sub", size, 1))))
-    return Windows(draft, axis, first, last, kernel, dilation)
+    return WindowBounds(draft, axis, first, last, kernel, dilation)
 
 
-def mean(x: str, windows: Windows) -> str:
+def mean(x: str, windows: WindowBounds) -> str:
     """Repeated cells are masked and not weighted by zero, so that an infinity stays infinite."""
     draft, axis = windows.draft, windows.axis
     real = draft.add("LessOrEqual", windows.reach, windows.last)
@@ -87,7 +87,7 @@ def mean(x: str, windows: Windows) -> str:
     return draft.along("ReduceSum", kept, [axis], keepdims=0)
 
 
-def maximum(x: str, axes: Sequence[Windows], sizes: Sequence[Scalar]) -> tuple[str, str]:
+def maximum(x: str, axes: Sequence[WindowBounds], sizes: Sequence[Scalar]) -> tuple[str, str]:
     """The values, and their row-major indices in these axes. The last goes first, so that the first of a tie wins."""
     values, indices, draft = x, "", axes[0].draft
     step: Scalar = 1

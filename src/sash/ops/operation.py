@@ -32,6 +32,10 @@ class Call:
     arguments: tuple[tuple[str, Any], ...]
     text: str
 
+    @property
+    def dialect(self) -> str:
+        return self.function.__module__.rpartition(".")[2]
+
 
 _NO_CALL = Call(lambda: Operation(), (), "a changed operation")
 

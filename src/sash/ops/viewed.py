@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from sash.chunked import any_lazy
 from sash.errors import SashError
-from sash.geometry.axes import Shape
+from sash.geometry.axes import Axis, Shape, Windows
 from sash.geometry.borders import Border, Mode
 from sash.geometry.pads import InputPad, Sides
 from sash.jit.binding import lock
@@ -278,3 +278,35 @@ def padded_first(op: Operation, pad: InputPad) -> Viewed:
 def unpickle_padded(op: Operation, sides: Sides, mode: Mode, value: float, axes: Any, repeats_once: bool) -> Viewed:
     """Pickles name this function and its arguments, so they must stay."""
     return padded_first(op, InputPad(sides, Border(mode, value), axes, repeats_once))
+
+
+def cropped_after(op: Operation, sides: Sides) -> Viewed:
+    """An operation that does what `op` does, less so many cells at the ends of each sliding axis of the result.
+
+    Pickles name this function and its arguments, so they must stay.
+    """
+    whole = as_viewed(op)
+    core = whole.core
+    if not isinstance(core, Pool | Convolve) or (isinstance(core, Pool) and core.numbering) or whole.steps:
+        raise SashError(f"{op} takes no crop into its windows. Crop its result.")
+
+    def cropped(axis: Windows, pair: tuple[int, int]) -> Any:
+        left, right = pair
+        if not any(pair):
+            return axis
+        is_transposed = isinstance(core, Convolve) and core.transposed
+        if not isinstance(axis, Axis) or left + right >= (axis.size if is_transposed else axis.outputs):
+            raise SashError(f"a crop by {pair} leaves no evenly spaced windows. Crop the result.")
+        if is_transposed:
+            return replace(axis, size=axis.size - left - right, left=axis.left + left, right=axis.right + right)
+        return axis.section(range(left, axis.outputs - right), range(axis.size))
+
+    def place(*sizes: Shape) -> Any:
+        placed = core.place(*sizes)
+        if isinstance(placed, tuple):
+            return tuple(map(cropped, placed, sides))
+        return {axis: cropped(placed[axis], pair) for axis, pair in zip(sorted(placed), sides, strict=True)}
+
+    made = replace(whole, inner=replace(cast(Any, core), place=place))
+    object.__setattr__(made, "call", Call(cropped_after, (("op", op), ("sides", sides)), f"{op}, cropped by {sides}"))
+    return made

@@ -161,7 +161,8 @@ class Permuted(WeightFormat):
                 f"{self.name}={self.groups} does not divide the {outputs} outputs of the weight, of shape {shape}. "
                 "Pass a divisor of that number."
             )
-        filters, channels = (inputs, outputs // self.groups)[:: 1 if self.transposed else -1]
+        per_group = outputs // self.groups
+        filters, channels = (inputs, per_group) if self.transposed else (per_group, inputs)
         return WeightSizes(self.groups, filters, channels, tuple(kernel))
 
     def order(self, rank: int, has_groups_axis: bool = True) -> WeightOrder:

@@ -13,7 +13,7 @@ from sash.porting.translation import one_line
 
 def target_of(op: Operation) -> str | None:
     """The target that writes in the words of this operation's framework. The plain functions have none."""
-    dialect = as_viewed(op).core.call.function.__module__.rpartition(".")[2]
+    dialect = as_viewed(op).core.call.dialect
     return "jax" if dialect == "flax" else dialect if dialect in NAMES else None
 
 

@@ -42,7 +42,7 @@ def with_channels(ndim: int, *, batched: bool, channels_last: bool) -> AxisRoles
 
 def of_pooling(op: Operation, ndim: int, pooled: Sequence[int]) -> AxisRoles:
     """The axes that are not pooled are the batch and the channels, if they lie where those usually do."""
-    if op.call.function.__module__.endswith("tensorflow"):  # it alone has channels and may pool across them
+    if op.call.dialect == "tensorflow":  # it alone has channels and may pool across them
         data_format = dict(op.call.arguments).get("data_format") or ""
         return with_channels(ndim, batched=True, channels_last=not data_format.startswith("NC"))
     if 1 <= ndim - len(pooled) <= 2:

@@ -133,7 +133,7 @@ def _dividing_kernel(x: Value, sizes: Sequence[Any]) -> list[int] | None:
     return None
 
 
-def _adaptive_windows(pool: _Pool, sizes: Sequence[Any]) -> list[gathering.Windows]:
+def _adaptive_windows(pool: _Pool, sizes: Sequence[Any]) -> list[gathering.WindowBounds]:
     axes = zip(pool.axes, sizes, strict=True)
     return [gathering.adaptive(pool.draft, axis, pool.size(axis), pool.scalar(size)) for axis, size in axes]
 

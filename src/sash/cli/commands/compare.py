@@ -28,7 +28,7 @@ def command(first: str, second: str, shapes: tuple[str, ...], as_json: bool, che
     sash compare model.keras port.pt2
     sash compare 'nn.MaxPool2d(3, 2, 1)' 'tf.nn.max_pool2d(x, 3, 2, "SAME")' --shape 1,64,112,112
     """
-    from sash.porting.comparing import compare, compare_calls
+    from sash.porting.compare import compare, compare_calls
 
     with failing_with_2() if check else nullcontext():
         if names_file(first) != names_file(second):
@@ -41,4 +41,6 @@ def command(first: str, second: str, shapes: tuple[str, ...], as_json: bool, che
             comparison = compare_calls(one.op, other.op, given, other.shapes)
             tell(*dict.fromkeys(one.notes + other.notes))
     click.echo(comparison.to_json() if as_json else str(comparison))
-    return int(check and not comparison.agree)
+    if not check or comparison.agree:
+        return 0
+    return 2 if names_file(first) and not comparison.differ else 1

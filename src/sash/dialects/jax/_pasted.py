@@ -2,18 +2,21 @@
 
 from typing import Any
 
-from sash.dialects._pasting import NUMPY_PAD, Spelling, functions_of, own_prefix
+from sash.dialects._pasting import NUMPY_PAD, Spelling, bound, functions_of, own_prefix
 from sash.dialects.jax.convolution import UNREAD, conv_general_dilated
 
 
-def _conv(window_strides: Any, padding: Any, **others: Any) -> Any:
-    return conv_general_dilated(window_strides, padding, **others)
+def _with_arguments(*names: str) -> Any:
+    """A function of `lax` that takes only these of the general one's arguments."""
+    order = ("window_strides", "padding", *names, "precision", "preferred_element_type")
+    return lambda *args, **keywords: conv_general_dilated(**bound(order, args, keywords, 2))
 
 
 SPELLINGS = [
     Spelling(
         rf"{own_prefix('jax')}|(jax\.)?lax",
-        functions_of("jax") | {"conv": _conv, "conv_with_general_padding": conv_general_dilated},
+        functions_of("jax")
+        | {"conv": _with_arguments(), "conv_with_general_padding": _with_arguments("lhs_dilation", "rhs_dilation")},
         input=("lhs",),
         weight=("rhs",),
         bias=(),

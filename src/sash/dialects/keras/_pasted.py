@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sash.dialects._arguments import entries, per_axis, spread
-from sash.dialects._pasting import PadSpelling, Spelling, as_class, functions_of, own_prefix, read_pad
+from sash.dialects._pasting import NUMPY_PAD, PadSpelling, Spelling, as_class, functions_of, own_prefix, read_pad
 from sash.dialects.keras._spelling import UNREAD, read_layout
 from sash.errors import SashError
 from sash.geometry.pads import InputPad
@@ -24,7 +24,9 @@ def zero_padding(rank: int, given: Mapping[str, Any]) -> InputPad:
 def class_of(config: Mapping[str, Any]) -> str:
     """`get_config()` leaves the class out. A pool's shows only in its name."""
     rank = len(entries(config.get("kernel_size") or config.get("pool_size") or config.get("output_size") or ()))
-    if "kernel_size" in config and not config.keys() & {"recurrent_activation", "pointwise_initializer"}:
+    if "pointwise_initializer" in config:
+        return f"SeparableConv{rank}D"
+    if "kernel_size" in config and "recurrent_activation" not in config:
         if "depth_multiplier" in config:
             return f"DepthwiseConv{rank}D"
         return f"Conv{rank}D{'Transpose' * ('output_padding' in config)}"
@@ -40,6 +42,13 @@ def class_of(config: Mapping[str, Any]) -> str:
     return f"{family}{kinds[0]}Pooling{rank}D"
 
 
+def _refuse_separable(*args: Any, **keywords: Any) -> Any:
+    raise SashError(
+        "a separable convolution is two layers. Give its DepthwiseConv, which has the windows, "
+        "with the same kernel_size, strides, padding and dilation_rate. A 1x1 convolution follows that."
+    )
+
+
 def _pad(rank: int) -> PadSpelling:
     return PadSpelling(("padding", "data_format", "name"), lambda given: zero_padding(rank, given), is_class=True)
 
@@ -47,9 +56,11 @@ def _pad(rank: int) -> PadSpelling:
 SPELLINGS = [
     Spelling(
         rf"{own_prefix('keras')}|((tf|tensorflow)\.)?(tf_)?keras(\.layers)?|layers|K?L|",
-        classes={name: as_class(layer) for name, layer in LAYERS.items()},
+        classes={name: as_class(layer) for name, layer in LAYERS.items()}
+        | {f"SeparableConv{rank}D": _refuse_separable for rank in (1, 2)},
         pads={f"ZeroPadding{rank}D": _pad(rank) for rank in (1, 2, 3)},
         unread=UNREAD,
         effects="activation|dtype",
-    )
+    ),
+    Spelling(r"(keras\.)?ops", pads={"pad": NUMPY_PAD._replace(arguments=("x", *NUMPY_PAD.arguments[1:]))}),
 ]

@@ -20,7 +20,7 @@ from sash.runtime.lazy import cached_property
 
 @dataclass(frozen=True, repr=False)
 class Layer:
-    """One pooling or convolution of a model. A pad before it is part of its operation."""
+    """One pooling or convolution of a model. A pad before it and a crop after it are part of its operation."""
 
     name: str
     op: Operation
@@ -33,6 +33,19 @@ class Layer:
     @property
     def output_shape(self) -> Shape:
         return self.explanation.output_shape
+
+    @property
+    def sliding_axes(self) -> Shape:
+        return tuple(axis.axis for axis in self.explanation.axes)
+
+    @property
+    def has_channels_last(self) -> bool:
+        return len(self.shapes[0]) - 1 not in self.sliding_axes
+
+    @property
+    def channels(self) -> int:
+        """Those of its input."""
+        return [1, *(size for axis, size in enumerate(self.shapes[0]) if axis not in self.sliding_axes)][-1]
 
     @property
     def padding(self) -> tuple[tuple[int, int], ...]:

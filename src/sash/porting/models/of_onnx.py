@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from sash.errors import SashError, require_extra
@@ -21,9 +21,10 @@ from sash.onnx.nodes import DEFAULT_DOMAINS, attributes_of, may_have_windows
 from sash.onnx.sites import Site
 from sash.onnx.sources import open_model
 from sash.onnx.survey import Survey
-from sash.porting.models.graph import INPUT, Dims, Flow, ModelGraph, merged
+from sash.porting.models.flows import INPUT, Flow, after_function, merged
+from sash.porting.models.graph import Dims, ModelGraph
 
-_KEEPS_CELLS = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
+_OF_SLICE = ("starts", "ends", "axes", "steps")
 _USUAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}  # Exporters write these defaults out.
 
 
@@ -57,6 +58,7 @@ class _Walk:
         self._flows = {value.name: INPUT for value in _inputs(survey.model)}
         self._constants = {own.name: own for inner in all_graphs(survey.skeleton) for own in inner.initializer}
         self._visit(survey.skeleton.graph)
+        graph.finish(self._flows.get(value.name, Flow()) for value in survey.model.graph.output)
 
     def _visit(self, graph: GraphProto) -> None:
         for node in graph.node:
@@ -71,37 +73,54 @@ class _Walk:
         kind, flow = node.op_type if node.domain in DEFAULT_DOMAINS else "", flows[0]
         if node.output and (site := self._sites.get(node.output[0])):
             return self.graph.add(label(node), _operation(site), _shapes(site, label(node)), flow)
-        shape = self._survey.shapes.get(node.input[0]) if node.input else None
         if kind == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
             self._constants[node.output[0]] = node.attribute[0].t
-        elif kind in SHAPE_OPS:
+        if kind in SHAPE_OPS:
             return Flow()
-        elif kind in _KEEPS_CELLS:
-            return flow
-        elif kind == "Transpose" and flow.pad:
-            return flow.transposed(attributes_of(node).get("perm") or range(len(flow.pad.sides))[::-1])
-        elif kind == "Unsqueeze" and flow.pad and len(axes := self._operand(node, "axes", 1) or []) == 1:
-            sides = [*flow.pad.sides]
-            sides.insert(axes[0] % (len(sides) + 1), (0, 0))
-            return flow._replace(pad=replace(flow.pad, sides=tuple(sides)))
-        elif kind == "Pad" and shape and (amounts := self._operand(node, "pads", 1)):
-            with suppress(SashError):  # A pad that crops is no part of a layer.
-                return self._padded(node, amounts, len(shape), flow)
-        elif kind in ("ReduceMean", "ReduceMax") and shape and None not in shape:
-            axes, sizes = self._operand(node, "axes", 1) or (), tuple(size or 0 for size in shape)
-            return self.graph.add_reduction(label(node), sizes, axes, flow, is_maximum=kind == "ReduceMax")
-        elif kind in ("MatMul", "Gemm") and shape and len(flows) > 1 and not flows[1].is_data:
-            matrix, settings = self._survey.shapes.get(node.input[1]) or (), attributes_of(node)
-            if len(matrix) == 2 and None not in (*shape, *matrix) and not settings.get("transA"):
-                sizes, outputs = tuple(size or 0 for size in shape), matrix[not settings.get("transB")] or 0
-                return self.graph.add_product(label(node), sizes, outputs, flow)
-        elif may_have_windows(node):
+        if may_have_windows(node):
             self.graph.note_unread(label(node), f"{node.domain}.{node.op_type}".lstrip("."))
-        return merged(flows)
+        shapes, result = [self._shape(name) for name in node.input], self._shape([*node.output, ""][0])
+        if shapes and shapes[0] is not None and result is not None:
+            with suppress(SashError):  # The amounts of a pad may be known only as the model runs.
+                if found := self._by_own_rule(node, kind, flows, shapes[0]):
+                    return found
+        if kind == "Clip" and self._operand(node, "min", 1) in (0, [0]):
+            kind = "relu"
+        return after_function(kind, [*zip_longest(flows, shapes)], result)
+
+    def _by_own_rule(self, node: NodeProto, kind: str, flows: list[Flow], shape: Shape) -> Flow | None:
+        flow = flows[0]
+        if kind == "Transpose":
+            return flow.rearranged(attributes_of(node).get("perm") or range(len(shape))[::-1])
+        if kind == "Pad" and (amounts := self._operand(node, "pads", 1)):
+            return self._padded(node, amounts, len(shape), flow)
+        if kind == "Slice":
+            return flow.indexed(self._index(node, len(shape)), shape)
+        if kind in ("ReduceMean", "ReduceMax"):
+            axes = self._operand(node, "axes", 1) or ()
+            return self.graph.add_reduction(label(node), shape, axes, flow, is_maximum=kind == "ReduceMax")
+        if kind in ("MatMul", "Gemm") and len(flows) > 1 and not flows[1].is_data:
+            matrix, settings = self._shape(node.input[1]) or (), attributes_of(node)
+            if len(matrix) == 2 and not settings.get("transA"):
+                return self.graph.add_dense(label(node), shape, matrix[not settings.get("transB")], flow)
+        return None
+
+    def _shape(self, name: str) -> Any:
+        """None, unless all of it is known."""
+        shape = self._survey.shapes.get(name)
+        return None if shape is None or None in shape else shape
+
+    def _index(self, node: NodeProto, rank: int) -> tuple[slice, ...] | None:
+        starts, ends, axes, steps = (self._operand(node, *own) for own in zip(_OF_SLICE, range(1, 5), strict=True))
+        if starts is None or ends is None:
+            return None
+        slices = map(slice, starts, ends, steps or [1] * rank)
+        by_axis = {axis % rank: own for axis, own in zip(axes or range(rank), slices, strict=False)}
+        return tuple(by_axis.get(axis, slice(None)) for axis in range(rank))
 
     def _operand(self, node: NodeProto, attribute: str, place: int) -> Any:
         """What is an attribute in early opsets, and a constant input in later ones."""
-        if (tensor := self._constants.get([*node.input, *[""] * 3][place])) is None:
+        if (tensor := self._constants.get([*node.input, *[""] * 4][place])) is None:
             return attributes_of(node).get(attribute)
         return None if (array := small_array(tensor)) is None else array.ravel().tolist()
 
@@ -111,11 +130,10 @@ class _Walk:
         value = self._operand(node, "value", 2)
         if value is None and any(node.input[2:3]):
             raise SashError("its value is not constant.")
-        sides, mode = (
-            tuple(given.get(axis, (0, 0)) for axis in range(rank)),
-            read_mode(attributes_of(node), NUMPY_MODES),
-        )
-        return flow.padded(read_pad(sides, mode, [*value, 0][0] if isinstance(value, list) else value, "all"), rank)
+        sides = [given.get(axis, (0, 0)) for axis in range(rank)]
+        crop, pad = (tuple((max(sign * left, 0), max(sign * right, 0)) for left, right in sides) for sign in (-1, 1))
+        mode, value = read_mode(attributes_of(node), NUMPY_MODES), [*value, 0][0] if isinstance(value, list) else value
+        return flow.cropped(crop).padded(read_pad(pad, mode, value, "all"), rank)
 
 
 def _operation(site: Site) -> Any:

@@ -19,10 +19,12 @@ from sash.dialects import torch as dialect
 from sash.dialects._pasting import bound
 from sash.dialects.torch import _pasted
 from sash.geometry.axes import Shape
-from sash.porting.models.graph import INPUT, Dims, Flow, ModelGraph, merged, shortened
+from sash.porting.models.flows import INPUT, Flow, after_function, merged
+from sash.porting.models.graph import Dims, ModelGraph, shortened
+from sash.porting.models.layers import printable
 from sash.torch import observing
 
-_KEEPS_CELLS = re.compile(r"contiguous|to|_to_copy|clone|detach|alias|float|half|bfloat16|double|type_as")
+_TRANSPOSES = ("permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis")
 _READS_ONLY_A_SHAPE = re.compile(r"\w+_like|new_\w+")
 _LOW_LEVEL_PAD = re.compile(r"(constant|reflection|replication)_pad(_nd|\dd)")
 _CONVOLUTION = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
@@ -43,10 +45,19 @@ class TorchReader:
             raise SashError("a TorchScript module hides its calls. Pass the nn.Module that it came from, or its ONNX.")
 
     def read(self, shapes: Sequence[Shape]) -> ModelGraph:
-        watcher = _Watcher(ModelGraph(shapes))
+        try:
+            return self._read(_Watcher(ModelGraph(shapes)))
+        except SashError as error:
+            if self.declared is None and any(isinstance(own, nn.Embedding) for own in self._model.modules()):
+                with suppress(SashError):  # Its inputs may be the numbers of tokens.
+                    return self._read(_Watcher(ModelGraph(shapes), torch.int64))
+            raise error
+
+    def _read(self, watcher: "_Watcher") -> ModelGraph:
+        shapes = watcher.graph.input_shapes
         try:
             with torch.no_grad(), torch.compiler.set_stance("force_eager"), observing.on_pytorchs_operators():
-                (self._run_module if self.declared is None else self._run_program)(watcher, shapes)
+                outputs = (self._run_module if self.declared is None else self._run_program)(watcher, shapes)
         except SashError:
             raise
         except Exception as error:  # A model may raise anything.
@@ -55,9 +66,9 @@ class TorchReader:
                 f"the model does not run on zeros of shape {' and '.join(map(str, shapes))}: "
                 f"{type(error).__name__}: {reason:.300}"
             ) from error
-        return watcher.graph
+        return watcher.graph.finish(map(watcher.flow, _tensors_in(outputs)))
 
-    def _run_module(self, watcher: "_Watcher", shapes: Sequence[Shape]) -> None:
+    def _run_module(self, watcher: "_Watcher", shapes: Sequence[Shape]) -> Any:
         like = next((own for own in self._model.parameters() if own.is_floating_point()), torch.zeros(()))
         inputs = [watcher.new_input(shape, like.dtype, like.device) for shape in shapes]
         with _evaluating(self._model), ExitStack() as hooks:
@@ -68,9 +79,9 @@ class TorchReader:
                 )
                 hooks.callback(module.register_forward_hook(lambda *_: watcher.places.__delitem__(-1)).remove)
             with watcher:
-                self._model(*inputs)
+                return self._model(*inputs)
 
-    def _run_program(self, watcher: "_Watcher", shapes: Sequence[Shape]) -> None:
+    def _run_program(self, watcher: "_Watcher", shapes: Sequence[Shape]) -> Any:
         class Naming(torch.fx.Interpreter):
             def run_node(self, node: torch.fx.Node) -> Any:
                 path, kind = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
@@ -83,7 +94,7 @@ class TorchReader:
             for own in self._examples
         ]
         with watcher:
-            Naming(self._model).run(*inputs, enable_io_processing=False)
+            return Naming(self._model).run(*inputs, enable_io_processing=False)
 
 
 def _loaded(path: Path) -> Any:
@@ -111,7 +122,7 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) and not nn.parameter.is_lazy(value):
         yield value
     elif isinstance(value, list | tuple | dict):
         for entry in value.values() if isinstance(value, dict) else value:
@@ -121,14 +132,14 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
 class _Watcher(TorchFunctionMode):
     """It follows each tensor back to the layers that it came from."""
 
-    def __init__(self, graph: ModelGraph) -> None:
+    def __init__(self, graph: ModelGraph, input_type: torch.dtype | None = None) -> None:
         super().__init__()
-        self.graph = graph
+        self.graph, self._input_type = graph, input_type
         self.places = [("", False)]  # These are the modules that are running, and whether each is one layer.
         self._flows: MutableMapping[Tensor, Flow] = WeakIdKeyDictionary()
 
     def new_input(self, shape: Shape, dtype: torch.dtype, device: torch.device) -> Tensor:
-        self._flows[x := torch.zeros(shape, dtype=dtype, device=device)] = INPUT
+        self._flows[x := torch.zeros(shape, dtype=self._input_type or dtype, device=device)] = INPUT
         return x
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -143,39 +154,63 @@ class _Watcher(TorchFunctionMode):
             return result
         if isinstance(function, torch._ops.OpOverload):  # A decomposed program has indices for every maximum.
             name = name.removesuffix("_with_indices")
-        flow = self._flow_of(name.strip("_"), args, kwargs, sources)
+        flow = self._flow_of(name.strip("_"), args, kwargs, sources, tuple(results[0].shape))
         for tensor in results:
             self._flows[tensor] = flow
         if is_in_place and (base := sources[0]._base) is not None:
-            self._flows[base] = merged([self._flows.get(base, Flow()), flow])
+            self._flows[base] = merged([self.flow(base), flow])
         return result
 
-    def _flow_of(self, name: str, args: Any, kwargs: dict[str, Any], sources: list[Tensor]) -> Flow:
+    def flow(self, x: Tensor) -> Flow:
+        return self._flows.get(x, Flow())
+
+    def _flow_of(self, name: str, args: Any, kwargs: dict[str, Any], sources: list[Tensor], result: Shape) -> Flow:
         x = kwargs.get("input", sources[0])
-        flow, (path, is_layer) = self._flows.get(x, Flow()), self.places[-1]
+        flow, shape, (path, is_layer) = self.flow(x), tuple(x.shape), self.places[-1]
         label = path if is_layer and path else f"{path}.{name}".lstrip(".")
         if name in dialect.__all__ or name == "convolution":
             return self.graph.add(label, *_window(name, args, kwargs), flow)
         if name == "pad" or _LOW_LEVEL_PAD.fullmatch(name):
-            with suppress(SashError):  # A pad that crops is no part of a layer.
-                return flow.padded(_pad(name, args, kwargs), x.dim())
-        elif name in ("mean", "amax"):
+            with suppress(SashError):
+                return _padded(flow, name, args, kwargs, len(shape))
+        elif name in ("mean", "amax", "max") and len(sources) == 1:
             axes = kwargs.get("dim", kwargs.get("axis", args[1] if args[1:] else None))
             axes = [axes] if isinstance(axes, int) else axes or ()
-            return self.graph.add_reduction(label, tuple(x.shape), axes, flow, is_maximum=name == "amax")
+            return self.graph.add_reduction(label, shape, axes, flow, is_maximum=name != "mean")
         elif name in ("linear", "matmul", "mm") and len(sources) > 1 and sources[1].dim() == 2 and len(args) > 1:
-            if not self._flows.get(sources[1], Flow()).is_data:
-                return self.graph.add_product(label, tuple(x.shape), sources[1].shape[name != "linear"], flow)
-        elif name == "permute":
-            order = kwargs.get("dims", args[1:])
-            return flow.transposed(order if isinstance(order[0], int) else order[0])
-        elif _KEEPS_CELLS.fullmatch(name) or name == "to_copy":
-            return flow
-        elif name.endswith("_as"):
-            return merged([flow])
+            if not self.flow(sources[1]).is_data:
+                return self.graph.add_dense(label, shape, sources[1].shape[name != "linear"], flow)
+        elif name in _TRANSPOSES:
+            return flow.rearranged(_order(name, args, kwargs, len(shape)))
+        elif name in ("getitem", "narrow", "slice") and (cropped := flow.indexed(_index(name, args, kwargs, x), shape)):
+            return cropped
+        elif name.endswith("_as"):  # The other tensor gives only a shape or a type.
+            sources = sources[:1]
         elif re.search(r"conv(?!ert)|pool", name):
             self.graph.note_unread(label, name)
-        return merged(self._flows.get(source, Flow()) for source in sources)
+        elif name in ("unfold", "fold", "im2col", "col2im"):
+            self.graph.notes.append(f"{printable(label)} gathers or scatters windows, which sash does not compare.")
+        elif name == "hardtanh" and kwargs.get("min_val", [*args, -1][1]) == 0:  # This is how ReLU6 calls.
+            name = "relu"
+        return after_function(name, [(self.flow(source), tuple(source.shape)) for source in sources], result)
+
+
+def _order(name: str, args: Any, kwargs: dict[str, Any], rank: int) -> list[int]:
+    """The same call on a tensor whose sizes number its axes shows where each goes."""
+    probe = torch.zeros(()).expand([*range(1, rank + 1)])
+    others = {key: value for key, value in kwargs.items() if key != "input"}
+    return [size - 1 for size in getattr(probe, name)(*args[1:], **others).shape]
+
+
+def _index(name: str, args: Any, kwargs: dict[str, Any], x: Tensor) -> Any:
+    """The call as what would stand in square brackets."""
+    if name == "getitem":
+        return args[1]
+    given = bound(("input", "dim", "start", "length" if name == "narrow" else "end", "step"), args, kwargs)
+    axis, start, end = given.get("dim", 0) % x.dim(), given.get("start"), given.get("end")
+    if name == "narrow":
+        end = int(given["start"]) % max(x.shape[axis], 1) + given["length"]
+    return (*[slice(None)] * axis, slice(start, end, given.get("step")))
 
 
 def _window(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[Shape]]:
@@ -201,10 +236,13 @@ def _window(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[Sha
     return op, [tuple(tensor.shape) for tensor in tensors if tensor is not None]
 
 
-def _pad(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def _padded(flow: Flow, name: str, args: Any, kwargs: dict[str, Any], rank: int) -> Flow:
     if name == "pad":
         given = bound(_pasted.PAD.arguments, args, kwargs)
     else:
         mode = {"constant": "constant", "reflection": "reflect", "replication": "replicate"}[name.partition("_")[0]]
         given = bound(("input", "pad", "value"), args, kwargs) | {"mode": mode}
-    return _pasted.PAD.make(given | {"pad": tuple(map(int, given["pad"]))})
+    crop, pad = (
+        _pasted.PAD.make(given | {"pad": tuple(max(sign * int(n), 0) for n in given["pad"])}) for sign in (-1, 1)
+    )
+    return flow.cropped(crop.transposed(tuple(range(rank))).sides).padded(pad, rank)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from sash.dialects import onnx
-from sash.errors import require_extra
+from sash.errors import SashError, require_extra
 from sash.geometry.axes import Axis, Windows
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.ops.convolution import Convolve
@@ -15,6 +15,7 @@ from sash.porting.steps import NativeCall
 from sash.porting.targets.base import Offers, Outputs, TargetFramework, TargetSteps, each
 from sash.problems import Convolution
 
+_MOST_STEPS_IN_A_LINE = 3
 _SAME = "SAME_UPPER", "SAME_LOWER"
 
 
@@ -68,6 +69,8 @@ class Onnx(TargetFramework):
         match program.steps:
             case [NativeCall(op)]:
                 return str(op)
+        if len(program.steps) > _MOST_STEPS_IN_A_LINE:
+            raise SashError("it takes too many nodes for one line. Use sash translate.")
         lines = self.write(program)[0].splitlines()
         return " ".join(line.strip() for line in lines[next(at for at, own in enumerate(lines) if own == ">") + 1 :])
 

@@ -1,5 +1,7 @@
 """The steps of a translation as an ONNX model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 from onnx import helper
@@ -28,7 +30,13 @@ class _Chain:
     def _floats(self, values: object) -> str:
         return self.draft.constant(values, self.draft.dtype)
 
-    def _windows(self, axis: int, windows: Windows, *, is_open: bool) -> gathering.Windows:
+    def _after(self, x: str, branch: Sequence[steps.Step]) -> str:
+        self.x = x
+        for step in branch:
+            self.add(step)
+        return self.x
+
+    def _windows(self, axis: int, windows: Windows, *, is_open: bool) -> gathering.WindowBounds:
         _require_small(windows.outputs * windows.kernel)
         if isinstance(windows, Axis):
             size = windows.end + windows.left  # The pad before this step has added what the windows need.
@@ -70,12 +78,8 @@ class _Chain:
             case steps.DropAxes(rank):
                 return draft.along("Squeeze", x, range(2, 2 + rank))
             case steps.Divided(numerator, denominator):
-                results = []
-                for self.x, own in ((x, numerator), (draft.filled(draft.add("Shape", x), 1), denominator)):
-                    for inner in own:
-                        self.add(inner)
-                    results.append(self.x)
-                return draft.add("Div", *results)
+                ones = draft.filled(draft.add("Shape", x), 1)
+                return draft.add("Div", self._after(x, numerator), self._after(ones, denominator))
             case steps.Combine(operator, axis, runs):
                 values, counts = zip(*runs, strict=True)
                 _require_small(sum(counts) if len(runs) > 1 else 1)
