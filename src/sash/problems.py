@@ -54,6 +54,27 @@ class Unpooling:
     epilogue: Epilogue = PLAIN  # It may accumulate, and do nothing else.
 
 
+@dataclass(frozen=True, slots=True)
+class Correlation:
+    """Each window's cells are summed, times one kernel. Empty padding counts as zeros."""
+
+    shape: Shape
+    axes: tuple[int, ...]  # They are in the order of the kernel's.
+    windows: tuple[Axis, ...]
+    dtype: DType
+    result_dtype: DType
+
+    @property
+    def output_shape(self) -> Shape:
+        outputs = {number: axis.outputs for number, axis in zip(self.axes, self.windows, strict=True)}
+        return tuple(outputs.get(number, size) for number, size in enumerate(self.shape))
+
+
+def largest_magnitude(dtype: DType) -> int:
+    """That of an integer or a bool."""
+    return 1 if dtype.kind == "b" else max(np.iinfo(dtype).max, -np.iinfo(dtype).min)
+
+
 @functools.cache
 def is_float(dtype: DType) -> bool:
     """NumPy has no bfloat16 of its own, so that one (from ml_dtypes) is known by name."""
@@ -166,4 +187,4 @@ class Convolution:
         return self.image_shape if self.transposed else self.features_shape
 
 
-Problem = Pooling | Unpooling | Convolution
+Problem = Pooling | Unpooling | Convolution | Correlation

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from dask.task_spec import TaskRef
 
-from sash.chunked.cuts import ALWAYS_GATHERED, sliding, spreading, taps_on, unchanged, with_taps
+from sash.chunked.borders import folded, with_borders
+from sash.chunked.cuts import ALWAYS_GATHERED, Chunking, sliding, spreading, taps_on, unchanged, with_taps
 from sash.chunked.graphs import Graph, Lazy, blocks, empty
 from sash.chunked.tasks import along, one_thread, region_of
 from sash.epilogue import Epilogue
-from sash.geometry.axes import Axis
+from sash.geometry.axes import Axis, over_border
 from sash.problems import Array, Convolution
 from sash.programs.arrays import ArrayProgram
 from sash.programs.convolution import Arrangement, forward
@@ -44,20 +45,32 @@ class Convolving:
 
 def convolve(job: Convolving, x: Lazy, weight: Lazy, bias: Lazy | None, canonical: Callable[[Any], Any]) -> Lazy:
     """`canonical` views a weight as (groups, filters, channels, *kernel). Weights fit in memory, in one chunk."""
-    problem, (read, written), channel_axis = job.problem, job.sides, job.channel_axis(x.ndim)
+    problem, channel_axis = job.problem, job.channel_axis(x.ndim)
     windows = dict(zip(job.spatial_axes(x.ndim), problem.windows, strict=True))
     if 0 in problem.output_shape:
         sizes = dict(zip([channel_axis, *windows], problem.output_shape[1:], strict=True))
         return empty(tuple(sizes.get(axis, problem.batch) for axis in range(x.ndim)), problem.types.destination)
     parameters = [canonical(weight.rechunk(-1)).rechunk(-1)] + ([] if bias is None else [bias.rechunk(-1)])
+    inner = replace(job, problem=replace(problem, windows=tuple(map(over_border, problem.windows))))
+    if not problem.transposed or inner == job:
+        return _without_border(inner, with_borders(x, windows), x, parameters)
+    result = folded(_without_border(inner, x, x, parameters[:1]), windows)
+    return result if bias is None else result + along(parameters[1], channel_axis, x.ndim)
+
+
+def _without_border(job: Convolving, x: Lazy, like: Lazy, parameters: Sequence[Lazy]) -> Lazy:
+    problem, (read, written), channel_axis = job.problem, job.sides, job.channel_axis(x.ndim)
+    windows = dict(zip(job.spatial_axes(x.ndim), problem.windows, strict=True))
     references = [TaskRef((array.name, *[0] * array.ndim)) for array in parameters]
-    graph, pieces = Graph("sash-convolve", [x, *parameters], job), []
+    graph, pieces = Graph("sash-convolve", [x, *parameters], job, like.chunks), []
     for number, chunking in enumerate(graph.chunkings(x)):
         if number == channel_axis:  # a group is a window over the channels
             groups = sliding(chunking, Axis(chunking.size, read, read), least_stage=ALWAYS_GATHERED)
             pieces.append([replace(piece, outputs=_times(piece.outputs, written)) for piece in groups])
+        elif number in windows and problem.transposed:
+            pieces.append(spreading(chunking, windows[number]))
         elif number in windows:
-            pieces.append((spreading if problem.transposed else sliding)(chunking, windows[number]))
+            pieces.append(sliding(chunking, windows[number], Chunking(like.chunks[number])))
         else:
             pieces.append(unchanged(chunking))
     for at, block in blocks(pieces):

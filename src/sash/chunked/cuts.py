@@ -72,22 +72,31 @@ def is_long(chunking: Chunking, axis: Windows) -> bool:
     return (axis.span if isinstance(axis, Axis) else axis.kernel) > max(chunking.longest, ALWAYS_GATHERED)
 
 
-def sliding(chunking: Chunking, axis: Windows, *, staged: bool = False, least_stage: int = 1) -> list[Piece]:
+def sliding(
+    chunking: Chunking, axis: Windows, like: Chunking | None = None, *, staged: bool = False, least_stage: int = 1
+) -> list[Piece]:
     """For windows over the input. Long ones are always staged. A stage takes a chunk, or up to `least_stage` cells."""
+    pieces = gathering(chunking, axis, like or chunking)
+    if staged or is_long(chunking, axis):
+        return [_staged(piece.outputs, piece.reaches[0], least_stage) for piece in pieces]
+    return pieces
+
+
+def gathering(chunking: Chunking, axis: Windows, like: Chunking) -> list[Piece]:
+    """Each piece takes all its cells at once. The result's chunks follow `like`, the input's without a border."""
     ratio = Fraction(1, axis.stride) if isinstance(axis, Axis) else Fraction(axis.outputs, axis.size)
     # Windows that lie wholly in the padding stay with a neighbour that has cells.
     cuts = [
         cut
-        for cut in chunking.scaled(axis.outputs, ratio)
+        for cut in like.scaled(axis.outputs, ratio)
         if hull(axis, range(cut)).stop > 0 and axis.window(cut).start < axis.size
     ]
-    staged = staged or is_long(chunking, axis)
     pieces = []
     for outputs in between(cuts, axis.outputs):
         cells = inside(hull(axis, outputs), 0, axis.size) or range(1)
         cells = range(axis.size) if chunking.longest == axis.size else cells  # uncut, the chunk needs no copy
         whole = chunking.reach(cells, lambda part: meet(axis, outputs, part))  # noqa: B023
-        pieces.append(_staged(outputs, whole, least_stage) if staged else Piece(outputs, (whole,)))
+        pieces.append(Piece(outputs, (whole,)))
     return pieces
 
 

@@ -1,16 +1,19 @@
 """Pooling a Dask array."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 from dask.task_spec import TaskRef
 
 from sash.chunked import stages
-from sash.chunked.cuts import is_long, sliding, unchanged
+from sash.chunked.borders import real_indices, with_borders
+from sash.chunked.cuts import Chunking, is_long, sliding, unchanged
 from sash.chunked.graphs import Graph, Lazy, blocks, empty
 from sash.chunked.sections import in_dialect, pool_block
-from sash.problems import Array, Pooling
+from sash.geometry.axes import over_border
+from sash.problems import Array, DType, Pooling
 
 _MUCH_SMALLER = 64
 
@@ -20,14 +23,28 @@ def pool(problem: Pooling, x: Lazy) -> list[Lazy]:
     dtypes = [problem.result_dtype] + ([np.dtype(problem.numbering.dtype)] if problem.numbering else [])
     if 0 in problem.output_shape:
         return [empty(problem.output_shape, dtype) for dtype in dtypes]
-    graph, windows = Graph("sash-pool", [x], problem), dict(zip(problem.axes, problem.windows, strict=True))
+    if not any(axis.border for axis in problem.windows):
+        return _without_border(problem, x, x, dtypes)
+    whole = with_borders(x, dict(zip(problem.axes, problem.windows, strict=True)))
+    inner = replace(problem, shape=whole.shape, windows=tuple(map(over_border, problem.windows)))
+    values, *indices = _without_border(inner, whole, x, dtypes)
+    return [values, *(real_indices(own, problem.windows) for own in indices)]
+
+
+def _without_border(problem: Pooling, x: Lazy, like: Lazy, dtypes: Sequence[DType]) -> list[Lazy]:
+    graph, windows = (
+        Graph("sash-pool", [x], problem, like.chunks),
+        dict(zip(problem.axes, problem.windows, strict=True)),
+    )
     # A stage that gathered along the other axes would keep whole chunks waiting for their neighbours. Staging those
     # too makes several times as many partial results, which costs little if they are small.
     staged = prod(problem.output_shape) * _MUCH_SMALLER <= prod(problem.shape) and any(
         is_long(graph.chunkings(x)[number], axis) for number, axis in windows.items()
     )
     pieces = [
-        sliding(chunking, windows[number], staged=staged) if number in windows else unchanged(chunking)
+        sliding(chunking, windows[number], Chunking(like.chunks[number]), staged=staged)
+        if number in windows
+        else unchanged(chunking)
         for number, chunking in enumerate(graph.chunkings(x))
     ]
     for at, block in blocks(pieces):

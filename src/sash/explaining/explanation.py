@@ -1,16 +1,17 @@
 """An explanation, and how one is made from a problem."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from math import prod
 from typing import Any
 
 from sash.explaining import facts, svg, text, words
 from sash.explaining.facts import AxisFacts, Divisors
-from sash.geometry.axes import Shape
+from sash.geometry.axes import Shape, Windows
 from sash.geometry.pads import InputPad
 from sash.geometry.policies import Total
-from sash.problems import Convolution, Pooling, Unpooling
+from sash.problems import Convolution, Correlation, Pooling, Unpooling
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,14 +68,15 @@ def of_pooling(call: str, problem: Pooling, *, ceil_mode: bool) -> Explanation:
         call,
         (problem.shape,),
         problem.output_shape,
-        f"{words.function(reduction)} of each window",
+        f"{words.function(reduction)} of each window{_of_border(problem.windows)}",
         axes,
         nan=words.nan(reduction),
         indices=words.indices(problem.numbering) if problem.numbering else None,
     )
     if not all(axis.windows for axis in axes):
         return explanation
-    empty = [window for axis in axes for window in axis.windows if not window.cells]
+    unbordered = [own for own, axis in zip(axes, problem.windows, strict=True) if not axis.border]
+    empty = [window for axis in unbordered for window in axis.windows if not window.cells]
     values = sorted({words.empty_value(reduction, window.divisor != 0) for window in empty})
     explanation = replace(explanation, empty_window=" or ".join(values) or None)
     if total is None or (total.counted is None and total.divisor == 1):
@@ -113,12 +115,23 @@ def of_convolution(
     describe = facts.spreading if problem.transposed else facts.sliding
     action = "each cell spread over a window" if problem.transposed else "the weighted sum of each window"
     inputs, outputs = (words.plural(shape[1], "channel") for shape in (problem.input_shape, problem.output_shape))
-    grouping = f" in {problem.groups} groups" * (problem.groups > 1)
+    grouping, bias = f" in {problem.groups} groups" * (problem.groups > 1), ", plus a bias" * problem.epilogue.bias
     return Explanation(
         call,
         shapes,
         output_shape,
-        f"{action}, from {inputs} to {outputs}{grouping}{', plus a bias' * problem.epilogue.bias}",
+        f"{action}, from {inputs} to {outputs}{grouping}{bias}{_of_border(problem.windows)}",
         tuple(describe(number, axis) for number, axis in enumerate(problem.windows, first_axis)),
         problem.transposed,
     )
+
+
+def of_correlation(call: str, problem: Correlation) -> Explanation:
+    shapes = problem.shape, tuple(axis.kernel for axis in problem.windows)
+    computes = f"the weighted sum of each window{_of_border(problem.windows)}"
+    axes = tuple(facts.sliding(*placed) for placed in sorted(zip(problem.axes, problem.windows, strict=True)))
+    return Explanation(call, shapes, problem.output_shape, computes, axes)
+
+
+def _of_border(windows: Sequence[Windows]) -> str:
+    return next((f", where the padding holds {axis.border.contents}" for axis in windows if axis.border), "")

@@ -7,7 +7,7 @@ from sash.geometry.axes import AdaptiveAxis
 from sash.jit.target import current_target
 from sash.pooling import planning as pooling_planning
 from sash.pooling import slabs
-from sash.problems import Convolution, Pooling, Problem, Unpooling
+from sash.problems import Convolution, Pooling, Unpooling
 from sash.programs.factory import numbered
 from sash.programs.pooling import result_layouts
 from sash.runtime.layout import Layout, order_of
@@ -17,7 +17,9 @@ _LARGEST_TABLE = 2**14
 _LONGEST_AXIS = 2**24
 
 
-def strategy(problem: Problem, *, channels_last: bool = False, allows_winograd: bool = True) -> str | None:
+def strategy(
+    problem: Pooling | Unpooling | Convolution, *, channels_last: bool = False, allows_winograd: bool = True
+) -> str | None:
     """For C-ordered arrays on this CPU. None if there is nothing to compute, or too much to plan."""
     if 0 in problem.output_shape:
         return None

@@ -1,9 +1,13 @@
 """Convolution in PyTorch's layouts, with any padding. Each function makes an operation and calls it."""
 
+from typing import cast
+
 from numpy.typing import ArrayLike
 
 from sash.dialects import plain
 from sash.dialects._arguments import Ints, Padding
+from sash.dialects.plain._borders import BorderName
+from sash.functional.labelled import apply
 from sash.problems import Array
 
 
@@ -16,6 +20,7 @@ def conv(
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
+    border: BorderName = None,
     out: Array | None = None,
     accumulate: bool = False,
 ) -> Array:
@@ -33,11 +38,12 @@ def conv(
             "same" gives ceil(size / stride) outputs with an odd cell on the right, and "same_lower" on the left.
         dilation: The step between the cells of one window.
         groups: Split the channels into so many independent convolutions. One for each input channel is depthwise.
+        border: What the padding holds, as in np.pad: "reflect", "symmetric", "edge", "wrap" or a number.
         out: An array to write the result into.
         accumulate: Add the result to `out`.
     """
-    op = plain.conv(stride=stride, padding=padding, dilation=dilation, groups=groups)
-    return op(x, weight, bias, out=out, accumulate=accumulate)
+    op = plain.conv(stride=stride, padding=padding, dilation=dilation, groups=groups, border=border)
+    return cast(Array, apply(op, x, weight, bias, out=out, accumulate=accumulate))
 
 
 def conv_transpose(
@@ -51,6 +57,7 @@ def conv_transpose(
     groups: int = 1,
     output_padding: Ints = 0,
     output_size: Ints | None = None,
+    border: BorderName = None,
     out: Array | None = None,
     accumulate: bool = False,
 ) -> Array:
@@ -66,6 +73,7 @@ def conv_transpose(
         padding: Cells cropped from the output. "same" and "same_lower" give size * stride outputs.
         output_padding: Further cells on the right of each axis, fewer than the stride or the dilation.
         output_size: In place of `output_padding`, any sizes that `conv` would take to those of `x`.
+        border: What the padding would crop is added to the cells that this border repeats. It takes no number but 0.
     """
     op = plain.conv_transpose(
         stride=stride,
@@ -74,5 +82,6 @@ def conv_transpose(
         groups=groups,
         output_padding=output_padding,
         output_size=output_size,
+        border=border,
     )
-    return op(x, weight, bias, out=out, accumulate=accumulate)
+    return cast(Array, apply(op, x, weight, bias, out=out, accumulate=accumulate))

@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from sash.dialects import plain
 from sash.dialects._arguments import Ints, OutputSize, Padding
+from sash.dialects.plain._borders import BorderName
+from sash.functional.labelled import Axes, apply, numbered
 from sash.problems import Array
 
 Extrema: TypeAlias = Any  # an array, or (values, indices) with return_indices; a union would make every caller cast
@@ -19,7 +21,8 @@ def max_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    axes: Ints | None = None,
+    border: BorderName = None,
+    axes: Axes = None,
     skip_nan: bool = False,
     return_indices: bool = False,
     out: Array | None = None,
@@ -31,15 +34,18 @@ def max_pool(
     [5, 4, 3]
 
     Args:
-        x: An array of floats, integers or bools.
+        x: An array of floats, integers or bools. A Dask array or an xarray DataArray gives a result of its kind.
         window: Cells along each pooled axis. Here and below, one number serves for all of them.
         stride: The step from one window to the next. By default the window, so that blocks tile the array.
         padding: Cells on both sides of each axis, or a nested (left, right) pair for each, or "same" for
-            ceil(size / stride) windows. Padding holds no value, so it never wins.
+            ceil(size / stride) windows, with an odd cell on the right, or "same_lower" with it on the left.
         dilation: The step between the cells of one window.
         ceil_mode: Keep a partial last window, if it starts before the input ends.
+        border: What the padding holds, as in np.pad: "reflect", "symmetric", "edge", "wrap" or a number. By default
+            it holds nothing, and never wins. SciPy's "reflect" is "symmetric" here.
         axes: The axes to pool, in the order of the other arguments. By default the last ones: as many as `window`
             has entries, or two for a number (one in 1-D). Pass (0, 1) for a height x width x colour image.
+            A DataArray's may be given by name.
         skip_nan: Ignore NaN. Otherwise a window with a NaN gives NaN.
         return_indices: Also return each winner's flat, row-major position within the pooled axes.
         out: An array to write the result into.
@@ -51,11 +57,12 @@ def max_pool(
         padding=padding,
         dilation=dilation,
         ceil_mode=ceil_mode,
-        axes=axes,
+        border=border,
+        axes=numbered(x, axes),
         skip_nan=skip_nan,
         return_indices=return_indices,
     )
-    return op(x, out=out, accumulate=accumulate)
+    return apply(op, x, out=out, accumulate=accumulate)
 
 
 def min_pool(
@@ -66,7 +73,8 @@ def min_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    axes: Ints | None = None,
+    border: BorderName = None,
+    axes: Axes = None,
     skip_nan: bool = False,
     return_indices: bool = False,
     out: Array | None = None,
@@ -83,11 +91,12 @@ def min_pool(
         padding=padding,
         dilation=dilation,
         ceil_mode=ceil_mode,
-        axes=axes,
+        border=border,
+        axes=numbered(x, axes),
         skip_nan=skip_nan,
         return_indices=return_indices,
     )
-    return op(x, out=out, accumulate=accumulate)
+    return apply(op, x, out=out, accumulate=accumulate)
 
 
 def avg_pool(
@@ -98,7 +107,8 @@ def avg_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    axes: Ints | None = None,
+    border: BorderName = None,
+    axes: Axes = None,
     skip_nan: bool = False,
     count_include_pad: bool = False,
     dtype: DTypeLike | None = None,
@@ -121,12 +131,13 @@ def avg_pool(
         padding=padding,
         dilation=dilation,
         ceil_mode=ceil_mode,
-        axes=axes,
+        border=border,
+        axes=numbered(x, axes),
         skip_nan=skip_nan,
         count_include_pad=count_include_pad,
         dtype=dtype,
     )
-    return cast(Array, op(x, out=out, accumulate=accumulate))
+    return cast(Array, apply(op, x, out=out, accumulate=accumulate))
 
 
 def sum_pool(
@@ -137,7 +148,8 @@ def sum_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    axes: Ints | None = None,
+    border: BorderName = None,
+    axes: Axes = None,
     skip_nan: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
@@ -157,11 +169,12 @@ def sum_pool(
         padding=padding,
         dilation=dilation,
         ceil_mode=ceil_mode,
-        axes=axes,
+        border=border,
+        axes=numbered(x, axes),
         skip_nan=skip_nan,
         dtype=dtype,
     )
-    return cast(Array, op(x, out=out, accumulate=accumulate))
+    return cast(Array, apply(op, x, out=out, accumulate=accumulate))
 
 
 def lp_pool(
@@ -173,7 +186,8 @@ def lp_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    axes: Ints | None = None,
+    border: BorderName = None,
+    axes: Axes = None,
     skip_nan: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
@@ -195,18 +209,19 @@ def lp_pool(
         padding=padding,
         dilation=dilation,
         ceil_mode=ceil_mode,
-        axes=axes,
+        border=border,
+        axes=numbered(x, axes),
         skip_nan=skip_nan,
         dtype=dtype,
     )
-    return cast(Array, op(x, out=out, accumulate=accumulate))
+    return cast(Array, apply(op, x, out=out, accumulate=accumulate))
 
 
 def adaptive_avg_pool(
     x: ArrayLike,
     size: OutputSize,
     *,
-    axes: Ints | None = None,
+    axes: Axes = None,
     skip_nan: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
@@ -221,15 +236,15 @@ def adaptive_avg_pool(
         size: The result's size along each pooled axis: 1 is global pooling, and None in a tuple keeps an axis.
             Of n cells, window i covers those from floor(i * n / size) up to ceil((i + 1) * n / size).
     """
-    op = plain.adaptive_avg_pool(size, axes=axes, skip_nan=skip_nan, dtype=dtype)
-    return cast(Array, op(x, out=out, accumulate=accumulate))
+    op = plain.adaptive_avg_pool(size, axes=numbered(x, axes), skip_nan=skip_nan, dtype=dtype)
+    return cast(Array, apply(op, x, out=out, accumulate=accumulate))
 
 
 def adaptive_max_pool(
     x: ArrayLike,
     size: OutputSize,
     *,
-    axes: Ints | None = None,
+    axes: Axes = None,
     skip_nan: bool = False,
     return_indices: bool = False,
     out: Array | None = None,
@@ -240,8 +255,8 @@ def adaptive_max_pool(
     >>> adaptive_max_pool([[1, 7], [4, 2]], 1).tolist()
     [[7]]
     """
-    op = plain.adaptive_max_pool(size, axes=axes, skip_nan=skip_nan, return_indices=return_indices)
-    return op(x, out=out, accumulate=accumulate)
+    op = plain.adaptive_max_pool(size, axes=numbered(x, axes), skip_nan=skip_nan, return_indices=return_indices)
+    return apply(op, x, out=out, accumulate=accumulate)
 
 
 def max_unpool(
@@ -252,7 +267,7 @@ def max_unpool(
     stride: Ints | None = None,
     padding: Padding = 0,
     dilation: Ints = 1,
-    axes: Ints | None = None,
+    axes: Axes = None,
     size: Ints | None = None,
     out: Array | None = None,
     accumulate: bool = False,
@@ -267,5 +282,5 @@ def max_unpool(
         size: The pooled axes' size before pooling, needed unless the windows ended exactly at its end. With it
             `window` may be left out, which undoes adaptive pooling too.
     """
-    op = plain.max_unpool(window, stride=stride, padding=padding, dilation=dilation, axes=axes, size=size)
-    return op(x, indices, out=out, accumulate=accumulate)
+    op = plain.max_unpool(window, stride=stride, padding=padding, dilation=dilation, axes=numbered(x, axes), size=size)
+    return cast(Array, apply(op, x, indices, out=out, accumulate=accumulate))

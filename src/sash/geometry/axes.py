@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from sash.geometry.borders import Border
 
@@ -98,6 +99,15 @@ class AdaptiveAxis:
 
 
 Windows = Axis | AdaptiveAxis
+SomeWindows = TypeVar("SomeWindows", bound=Windows)
+
+
+def over_border(axis: SomeWindows) -> SomeWindows:
+    """The same windows, over an axis that has the cells of its border as its own."""
+    if isinstance(axis, Axis) and axis.border:
+        left, right = min(axis.left, 0), min(axis.right, 0)
+        return replace(axis, size=axis.padded - left - right, left=left, right=right, border=None)
+    return axis
 
 
 def adaptive(size: int, outputs: int) -> Windows:

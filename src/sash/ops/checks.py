@@ -108,6 +108,14 @@ def require_within_limits(windows: Sequence[Windows], output_shape: Shape) -> No
         raise SashError(f"an output of shape {output_shape} is past the limit of 2**38 cells. Ask for a smaller one.")
 
 
+def require_borders_fit(windows: Sequence[Windows], dtype: DType) -> None:
+    """A border's cells have the input's type, and np.pad would wrap or cut another number without a word."""
+    for value in (axis.border.value for axis in windows if axis.border and not is_float(dtype)):
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not (low <= value <= high and value == int(value)):
+            raise SashError(f"the input is {dtype}, which cannot hold the border's {value:g}. Pass x.astype(float).")
+
+
 def require_indices_fit(problem: Pooling) -> None:
     if numbering := problem.numbering:
         steps = numbering.steps(problem.shape, problem.axes)

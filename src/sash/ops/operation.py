@@ -15,6 +15,7 @@ from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.ops.checks import as_array, as_gradient, as_outputs
 from sash.problems import Array
+from sash.runtime.layout import ArrayForm, Layout
 
 if TYPE_CHECKING:
     from sash.explaining.explanation import Explanation
@@ -102,6 +103,17 @@ class Operation:
                 advice = "Pass an output as out=." if len(arrays) > least else "`backward` takes them after grad."
                 raise SashError(f"it takes {expected}, not {len(arrays)}. {advice}")
             return [as_array(value) for value in arrays]
+
+    def _delivered(self, results: list[Array], out: Out, accumulate: bool) -> list[Array]:
+        """For results that were not computed into `out`."""
+        if out is None and not accumulate:
+            return results
+        with blaming(self):
+            given = as_outputs(out, [ArrayForm(Layout.dense(own.shape, own.dtype)) for own in results], accumulate)
+        for array, result in zip(given, results, strict=True):
+            if array is not None:
+                array[...] = array + result if accumulate else result
+        return [result if array is None else array for array, result in zip(given, results, strict=True)]
 
     def _run_into(
         self, program: "ArrayProgram[Any]", inputs: Sequence[Array], out: Out, accumulate: bool

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from sash.chunked import any_lazy
 from sash.errors import SashError
-from sash.geometry.axes import Shape, Windows
+from sash.geometry.axes import Shape, Windows, over_border
 from sash.geometry.policies import Extremum, Numbering, Reduction
 from sash.jit.binding import lock
 from sash.ops import lazy
@@ -19,6 +19,7 @@ from sash.ops.checks import (
     MOST_NUMBERED_TAPS,
     as_shape,
     as_shapes,
+    require_borders_fit,
     require_differentiable,
     require_indices_fit,
     require_within_limits,
@@ -117,7 +118,8 @@ class Pool(Operation):
         placed = self.place(shape)
         axes = tuple(sorted(placed))
         windows = tuple(placed[axis] for axis in axes)
-        cells = prod(min(axis.kernel, axis.size) for axis in windows)
+        require_borders_fit(windows, dtype)
+        cells = prod(min(axis.kernel, over_border(axis).size) for axis in windows)
         problem = Pooling(shape, axes, windows, self.reduction, self.numbering, dtype, result_type(dtype, cells))
         require_within_limits(windows, problem.output_shape)
         require_indices_fit(problem)

@@ -16,13 +16,12 @@ from sash.geometry.borders import Border, Mode
 from sash.geometry.pads import InputPad, Sides
 from sash.jit.binding import lock
 from sash.ops import lazy, views
-from sash.ops.checks import as_array, as_gradient, as_outputs, as_shapes
+from sash.ops.checks import as_array, as_gradient, as_shapes
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Call, Gradients, Operation, Out, blaming
 from sash.ops.pooling import Pool
 from sash.ops.views import View
 from sash.problems import Array, Convolution, DType, Pooling
-from sash.runtime.layout import ArrayForm, Layout
 from sash.runtime.lazy import cached_property
 
 if TYPE_CHECKING:
@@ -125,16 +124,6 @@ class Viewed(Operation):
         if isinstance(out, tuple) and len(out) == count > len(gradients) and out[-1] is None:
             out = out[:-1]
         return *self._delivered(gradients, out, accumulate), *[None] * (count - len(gradients))
-
-    def _delivered(self, results: list[Array], out: Out, accumulate: bool) -> list[Array]:
-        if out is None and not accumulate:
-            return results
-        with blaming(self):
-            given = as_outputs(out, [ArrayForm(Layout.dense(own.shape, own.dtype)) for own in results], accumulate)
-        for array, result in zip(given, results, strict=True):
-            if array is not None:
-                array[...] = array + result if accumulate else result
-        return [result if array is None else array for array, result in zip(given, results, strict=True)]
 
     def resolve(self, *inputs: ArrayLike | None) -> Pooling | Convolution:
         """The core's problem."""

@@ -18,7 +18,7 @@ from sash.jit.types import Type
 from sash.pooling import slabs
 from sash.pooling.frame import Frame
 from sash.pooling.numbering import renumbering_steps
-from sash.pooling.strategies import direct, streamed, whole
+from sash.pooling.strategies import direct, rolling, streamed, whole
 from sash.pooling.strategies.fused import schedule as fused
 from sash.pooling.strategies.separable import schedule as separable
 from sash.pooling.view import View, extents_of
@@ -35,7 +35,7 @@ class Strategy(Protocol):
 
 
 # They are tried in this order. `direct` also takes whatever is left.
-STRATEGIES: tuple[Strategy, ...] = (whole, fused, streamed, direct, separable)
+STRATEGIES: tuple[Strategy, ...] = (whole, rolling, fused, streamed, direct, separable)
 
 
 def choose(view: View, target: Target) -> Schedule:

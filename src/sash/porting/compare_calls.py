@@ -11,11 +11,13 @@ from sash.geometry.axes import Axis, Shape
 from sash.geometry.policies import Extremum
 from sash.ops.checks import as_shape
 from sash.ops.convolution import Convolve
+from sash.ops.correlation import Correlate
 from sash.ops.operation import Operation
 from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import require_floats
 from sash.ops.viewed import Viewed, as_viewed
 from sash.ops.weights import WeightSizes
+from sash.porting.borders import has_border, with_border_as_pad
 from sash.porting.compare_sides import Side, paired, parameters_for, sliding_axes
 from sash.porting.compare_sizes import AxisAgreement, sizes
 from sash.porting.compare_windows import Difference, differences
@@ -112,6 +114,8 @@ def compare_operations(
     if isinstance(cores[0], Convolve):
         cores[0].check_weights(rest[0], rest[1] if rest[1:] else None)
     sides = paired(one, Side(cores[1], own, axes, wholes[1].core_pad), shape)
+    has_sizes &= not any(map(has_border, wholes))  # How wide that is may depend on the size.
+    sides = _with_pad_for_border(sides[0], wholes[0], shape), _with_pad_for_border(sides[1], wholes[1], shape)
     for side in sides:
         if side.pad:
             side.pad.require_along(sliding_axes(side, side.own(shape)), len(shape))
@@ -150,12 +154,21 @@ def compare_operations(
 
 
 def _comparable(op: Operation) -> Viewed:
+    if isinstance(op, Correlate):
+        raise SashError(f"{op} is not compared. Give `conv` with one channel in its place.")
     require_floats(op)
     if (whole := as_viewed(op)).batch_groups > 1:
         raise SashError(
             f"{op} has groups in the batch, which are not compared. Lay its parts side by side as channels."
         )
     return whole
+
+
+def _with_pad_for_border(side: Side, whole: Viewed, shape: Shape) -> Side:
+    if not has_border(whole):
+        return side
+    padded = with_border_as_pad(whole, side.own(shape), side.parameters[0][2:] if side.parameters else ())
+    return replace(side, op=padded.inner, pad=padded.pad)
 
 
 def _implies(op: Operation) -> bool:

@@ -15,11 +15,13 @@ from sash.geometry.pads import AxisPad, InputPad
 from sash.geometry.sizes import Sizes, from_on, least, share
 from sash.ops.checks import as_shape
 from sash.ops.convolution import Convolve, accept
+from sash.ops.correlation import Correlate
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import require_floats
 from sash.ops.viewed import Viewed, as_viewed
 from sash.porting import convolution, layouts, pooling
+from sash.porting.borders import with_border_as_pad
 from sash.porting.input_pad import folded
 from sash.porting.layouts import AxisRoles
 from sash.porting.open_sizes import open_axes, with_examples
@@ -105,6 +107,8 @@ def _target(name: str) -> TargetFramework:
 def _translatable(op: Operation) -> Viewed:
     if isinstance(op, Unpool):
         raise SashError(f"{op}: unpooling has no translation, as each framework numbers its indices in its own way.")
+    if isinstance(op, Correlate):
+        raise SashError(f"{op}: other frameworks filter with a convolution of one channel. Translate `conv` instead.")
     require_floats(op)
     if not isinstance(op, Pool | Convolve | Viewed):
         raise SashError(
@@ -120,6 +124,7 @@ def _program(
     whole: Viewed, given: Shape, parameters: Sequence[Shape], target: TargetFramework, left_open: list[int] | None
 ) -> TargetSteps:
     """`left_open` are the axes that may have any size. None asks for the fewest steps, whatever they hold for."""
+    whole = with_border_as_pad(whole, given, parameters[0][2:] if parameters else ())
     core, pad, shape = whole.core, whole.core_pad, whole.core_shape(given)
     if len(given) > len(shape):
         raise SashError(f"{whole}: the input has several batch axes. Merge them into one.")

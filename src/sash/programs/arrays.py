@@ -6,7 +6,7 @@ from typing import Generic
 
 import numpy as np
 
-from sash.problems import Array, Problem
+from sash.problems import Array, Correlation, Problem
 from sash.programs.factory import Built, program_for
 from sash.runtime.layout import ArrayForm
 
@@ -24,6 +24,7 @@ class ArrayProgram(Generic[Built]):
     def accumulating(self) -> Built:
         """The program that adds into the first output."""
         build, problem, arguments = self._request
+        assert not isinstance(problem, Correlation)
         return program_for(build, replace(problem, epilogue=problem.epilogue._replace(accumulate=True)), *arguments)
 
     def run(self, *inputs: Array) -> list[Array]:

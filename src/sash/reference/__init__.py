@@ -6,9 +6,10 @@ from typing import Protocol, cast, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sash.problems import Array, Convolution, Pooling, Problem
+from sash.problems import Array, Convolution, Correlation, Pooling, Problem
 from sash.quantisation import QuantisedCall
 from sash.reference.convolution import Arranged, convolve, convolve_bytes
+from sash.reference.correlation import correlate
 from sash.reference.pooling import pool, unpool
 
 __all__ = ["evaluate"]
@@ -42,6 +43,8 @@ def evaluate(op: Resolvable, *inputs: ArrayLike | None) -> Array | tuple[Array, 
     problem = op.resolve(*arrays)
     if isinstance(problem, Convolution):
         return convolve(cast(Arranged, op), problem, *map(np.asarray, arrays))
+    if isinstance(problem, Correlation):
+        return correlate(problem, *map(np.asarray, arrays))
     if isinstance(problem, Pooling):
         return pool(problem, np.asarray(arrays[0]))
     return unpool(problem, np.asarray(arrays[0]), np.asarray(arrays[1]))

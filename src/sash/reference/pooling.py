@@ -46,7 +46,7 @@ def pool(problem: Pooling, x: Array, **operands: Array) -> Array | tuple[Array, 
     values, *indices = _results(exact, x)
     if problem.epilogue.changes_values:
         with np.errstate(all="ignore"):
-            values = _rounded(
+            values = rounded(
                 apply_epilogue(problem.epilogue, values, operands, problem.channel_axis), problem.result_dtype
             )
     return (values, indices[0]) if indices else values
@@ -57,7 +57,7 @@ def _results(problem: Pooling, x: Array) -> tuple[Array, ...]:
         if problem.stays_integer:
             return (_integer_totals(problem, problem.reduction, x),)
         with np.errstate(all="ignore"):
-            return (_rounded(totals(problem, problem.reduction, x), problem.result_dtype),)
+            return (rounded(totals(problem, problem.reduction, x), problem.result_dtype),)
     values, indices = extrema(problem, problem.reduction, x, problem.numbering or Numbering())
     return (values,) if problem.numbering is None else (values, indices)
 
@@ -121,7 +121,7 @@ def _integer_totals(problem: Pooling, total: Total, x: Array) -> Array:
     return result.astype(problem.result_dtype)
 
 
-def _rounded(values: Array, dtype: DType) -> Array:
+def rounded(values: Array, dtype: DType) -> Array:
     if is_float(dtype):
         return values.astype(dtype)
     limits = np.iinfo(dtype)

@@ -1,6 +1,7 @@
 """The plain functions as operations: the same arguments, with the arrays left out."""
 
 from sash.dialects.plain.convolution import conv, conv_transpose
+from sash.dialects.plain.correlation import correlate
 from sash.dialects.plain.pooling import (
     adaptive_avg_pool,
     adaptive_max_pool,
@@ -18,6 +19,7 @@ __all__ = [
     "avg_pool",
     "conv",
     "conv_transpose",
+    "correlate",
     "lp_pool",
     "max_pool",
     "max_unpool",

@@ -4,6 +4,7 @@ import inspect
 import traceback
 import warnings
 from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
 
 from sash.dialects._arguments import (
@@ -19,10 +20,15 @@ from sash.dialects._arguments import (
     spread,
     wholes,
 )
-from sash.dialects._placing import Window, floor
+from sash.dialects._convolving import open_window
+from sash.dialects._placing import Rule, Window, floor
+from sash.dialects.plain._borders import with_border
 from sash.errors import SashError
 from sash.geometry import rules
 from sash.geometry.axes import Shape
+from sash.geometry.borders import Border
+
+_SAME: dict[str, Rule] = {"same": rules.same, "same_lower": partial(rules.same, odd_cell_left=True)}
 
 
 def count_of(name: str, value: object, axes: object) -> int | None:
@@ -93,18 +99,26 @@ def sides_for(padding: object) -> Callable[[int], Pairs]:
     return make
 
 
+def _read_padding(padding: object, rounding: Rule, border: Border | None) -> tuple[Callable[[int], Pairs], Rule]:
+    name = choice("padding", padding, (*_SAME, "valid")) if isinstance(padding, str) else None
+    rule = with_border(_SAME.get(name or "", rounding), border, chooses_padding=name in _SAME)
+    return sides_for(0 if name else padding), rule
+
+
 def window_for(
-    count: int | None, window: object, stride: object, padding: object, dilation: object, ceil_mode: object
+    count: int | None,
+    window: object,
+    stride: object,
+    padding: object,
+    dilation: object,
+    ceil_mode: object,
+    border: Border | None = None,
 ) -> Callable[[int], Window]:
     """Check the arguments now. The result makes the window, given the number of axes, which the input may decide."""
     stride = window if stride is None else stride
     for name, value in (("window", window), ("stride", stride), ("dilation", dilation)):
         wholes(name, value)
-    rule = rules.ceil if flag("ceil_mode", ceil_mode) else floor
-    if isinstance(padding, str):
-        rule = rules.same if choice("padding", padding, ("same", "valid")) == "same" else rule
-        padding = 0
-    sides = sides_for(padding)
+    sides, rule = _read_padding(padding, rules.ceil if flag("ceil_mode", ceil_mode) else floor, border)
 
     def make(count: int) -> Window:
         kernel, steps = per_axis("window", window, count), per_axis("stride", stride, count)
@@ -113,3 +127,15 @@ def window_for(
     if count is not None:
         make(count)
     return make
+
+
+def open_window_for(
+    stride: object, padding: object, dilation: object, border: Border | None
+) -> Callable[[int], Window]:
+    """The same for a window whose kernel the weights will give. There a border of zeros is no other than none."""
+    wholes("stride", stride)
+    wholes("dilation", dilation)
+    sides, rule = _read_padding(padding, floor, None if border == Border("constant") else border)
+    return lambda rank: open_window(
+        per_axis("stride", stride, rank), sides(rank), per_axis("dilation", dilation, rank), rule
+    )

@@ -1,10 +1,12 @@
 """The result types of the plain functions: those of np.sum and np.mean, unless `dtype` chooses."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from sash.dialects._arguments import refusal
 from sash.dialects._types import ResultType
-from sash.problems import DType, is_float
+from sash.problems import DType, arithmetic_dtype, is_float
 
 
 def mean_type(dtype: object, *, integers: bool = True) -> ResultType:
@@ -27,6 +29,20 @@ def sum_type(dtype: object) -> ResultType:
         if not is_float(_suited(chosen, source)):
             _require_room(chosen, source, cells)
         return chosen
+
+    return result_type
+
+
+def product_type(dtype: object) -> Callable[[DType, DType], DType]:
+    """From the types of an array and of the kernel that filters it."""
+    chosen = _parse(dtype, integers=True)
+
+    def result_type(source: DType, kernel: DType) -> DType:
+        if chosen is not None:
+            return _suited(chosen, source)
+        if is_float(source):
+            return source
+        return np.result_type(source, arithmetic_dtype(kernel)) if is_float(kernel) else np.dtype(np.int64)
 
     return result_type
 

@@ -1,13 +1,12 @@
 """The operations behind the plain convolutions. `sash.functional` documents the arguments."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 
-from sash.dialects._arguments import Ints, Padding, choice, per_axis, refusal, whole, wholes
+from sash.dialects._arguments import Ints, Padding, per_axis, refusal, whole, wholes
 from sash.dialects._convolving import (
     by_rank,
     lengthened,
-    open_window,
     requested,
     require_under,
     sliding,
@@ -15,20 +14,20 @@ from sash.dialects._convolving import (
     whole_strides,
 )
 from sash.dialects._layout import DataFormat
-from sash.dialects._placing import Rule, Window, floor
-from sash.dialects.plain._axes import sides_for
-from sash.geometry import rules
+from sash.dialects._placing import floor
+from sash.dialects.plain._axes import open_window_for
+from sash.dialects.plain._borders import BorderName, read_border
 from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
 from sash.ops.weights import KernelLast, WeightSizes
 
-_RULES: dict[str, Rule] = {"same": rules.same, "same_lower": partial(rules.same, odd_cell_left=True), "valid": floor}
-
 
 @operation
-def conv(*, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1, groups: int = 1) -> Convolve:
+def conv(
+    *, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1, groups: int = 1, border: BorderName = None
+) -> Convolve:
     """A convolution in as many dimensions as the weight's kernel has."""
-    window = _window_for(stride, padding, dilation)
+    window = open_window_for(stride, padding, dilation, read_border(border))
     return _operation(
         lambda rank: sliding(DataFormat(rank, batch_optional=True), window(rank)), groups, transposed=False
     )
@@ -43,9 +42,12 @@ def conv_transpose(
     groups: int = 1,
     output_padding: Ints = 0,
     output_size: Ints | None = None,
+    border: BorderName = None,
 ) -> Convolve:
     """The transpose of `conv` with the same arguments."""
-    window_for = _window_for(stride, padding, dilation)
+    if (cells := read_border(border)) and cells.value:
+        raise refusal("border", border, "adds a constant, which has no transpose. Pass the name of a border, or 0.")
+    window_for = open_window_for(stride, padding, dilation, cells)
     same = padding in ("same", "same_lower")
     if output_size is not None:
         wholes("output_size", output_size)
@@ -59,22 +61,15 @@ def conv_transpose(
         require_under("output_padding", output_padding, extra, window, or_dilation=True)
         if output_size is not None:
             sizes = per_axis("output_size", output_size, rank)
-            return spreading(layout, window, requested("output_size", output_size, sizes, window.rule))
-
-        return spreading(layout, window, whole_strides(window.rule) if same else lengthened(extra))
+            grow = requested("output_size", output_size, sizes, window.rule if same else floor)
+        else:
+            grow = whole_strides(window.rule) if same else lengthened(extra)
+        if same or not cells or not cells.repeats_cells:
+            return spreading(layout, window, grow)
+        # What the padding would crop is added to the cells that it repeats.
+        return spreading(layout, window, lambda entry, axis: replace(grow(entry, axis), border=cells))
 
     return _operation(place_for, groups, transposed=True)
-
-
-def _window_for(stride: Ints, padding: Padding, dilation: Ints) -> Callable[[int], Window]:
-    """Check the entries now. Their number must wait for the weight."""
-    wholes("stride", stride)
-    wholes("dilation", dilation)
-    rule = _RULES[choice("padding", padding, _RULES)] if isinstance(padding, str) else floor
-    sides = sides_for(0 if isinstance(padding, str) else padding)
-    return lambda rank: open_window(
-        per_axis("stride", stride, rank), sides(rank), per_axis("dilation", dilation, rank), rule
-    )
 
 
 def _operation(place_for: Callable[[int], Place], groups: int, *, transposed: bool) -> Convolve:

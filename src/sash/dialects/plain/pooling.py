@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from sash.dialects._arguments import Ints, OutputSize, Padding, flag, nonzero, per_axis, refusal, sizes, spread, wholes
 from sash.dialects._placing import Place, resized, shared_out
 from sash.dialects.plain._axes import count_of, pooled_axes, window_for
+from sash.dialects.plain._borders import BorderName, read_border
 from sash.dialects.plain._types import mean_type, sum_type
 from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
@@ -24,12 +25,15 @@ def max_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
+    border: BorderName = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     return_indices: bool = False,
 ) -> Pool:
     """The largest cell of each window."""
-    return _extremum(_sliding(window, stride, padding, dilation, ceil_mode, axes), True, skip_nan, return_indices)
+    return _extremum(
+        _sliding(window, stride, padding, dilation, ceil_mode, border, axes), True, skip_nan, return_indices
+    )
 
 
 @operation
@@ -40,12 +44,15 @@ def min_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
+    border: BorderName = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     return_indices: bool = False,
 ) -> Pool:
     """The smallest cell of each window."""
-    return _extremum(_sliding(window, stride, padding, dilation, ceil_mode, axes), False, skip_nan, return_indices)
+    return _extremum(
+        _sliding(window, stride, padding, dilation, ceil_mode, border, axes), False, skip_nan, return_indices
+    )
 
 
 @operation
@@ -56,6 +63,7 @@ def avg_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
+    border: BorderName = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     count_include_pad: bool = False,
@@ -64,7 +72,9 @@ def avg_pool(
     """The mean of each window."""
     inclusive = flag("count_include_pad", count_include_pad)
     total = Total("padded" if inclusive else "real", skip_nan=flag("skip_nan", skip_nan))
-    return Pool(_sliding(window, stride, padding, dilation, ceil_mode, axes), total, result_type=mean_type(dtype))
+    return Pool(
+        _sliding(window, stride, padding, dilation, ceil_mode, border, axes), total, result_type=mean_type(dtype)
+    )
 
 
 @operation
@@ -75,12 +85,13 @@ def sum_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
+    border: BorderName = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     dtype: DTypeLike | None = None,
 ) -> Pool:
     """The sum of each window."""
-    place = _sliding(window, stride, padding, dilation, ceil_mode, axes)
+    place = _sliding(window, stride, padding, dilation, ceil_mode, border, axes)
     return Pool(place, Total(skip_nan=flag("skip_nan", skip_nan)), result_type=sum_type(dtype))
 
 
@@ -93,6 +104,7 @@ def lp_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
+    border: BorderName = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     dtype: DTypeLike | None = None,
@@ -106,7 +118,7 @@ def lp_pool(
         if power == inf
         else Total(power=power, absolute=True, flat_at_zero=True, skip_nan=skips)
     )
-    place = _sliding(window, stride, padding, dilation, ceil_mode, axes)
+    place = _sliding(window, stride, padding, dilation, ceil_mode, border, axes)
     return Pool(place, norm, result_type=mean_type(dtype, integers=False))
 
 
@@ -160,10 +172,16 @@ def _extremum(place: Place, largest: bool, skip_nan: bool, return_indices: bool)
 
 
 def _sliding(
-    window: Ints, stride: Ints | None, padding: Padding, dilation: Ints, ceil_mode: bool, axes: Ints | None
+    window: Ints,
+    stride: Ints | None,
+    padding: Padding,
+    dilation: Ints,
+    ceil_mode: bool,
+    border: BorderName,
+    axes: Ints | None,
 ) -> Place:
     count = count_of("window", window, axes)
-    make = window_for(count, window, stride, padding, dilation, ceil_mode)
+    make = window_for(count, window, stride, padding, dilation, ceil_mode, read_border(border))
 
     def place(shape: Shape) -> Mapping[int, Windows]:
         numbers = pooled_axes(shape, axes, count)

@@ -25,6 +25,7 @@ class Keras(PythonTarget):
     pad_modes: ClassVar = {"reflect": "reflect", "symmetric": "symmetric"}
     imports = "from keras import layers, ops"
     channels_last = True
+    takes_empty_batch = False  # On TensorFlow, a convolution then returns its input.
     forms: ClassVar = {
         "array": "ops.convert_to_tensor({values}, x.dtype)",
         "cells": "ops.convert_to_tensor({values})",
@@ -47,7 +48,9 @@ class Keras(PythonTarget):
             yield partial(getattr(keras, f"Global{_kind(reduction)}Pooling{len(outputs)}D"), keepdims=True)
 
     def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
-        return _pads_rightly(op, windows)
+        """TensorFlow's average fails where a position would pass 32 bits."""
+        fits = all(axis.padded + axis.stride < 2**31 for axis in windows if isinstance(axis, Axis))
+        return fits and _pads_rightly(op, windows)
 
     def convolves_rightly(self, op: Convolve, windows: Sequence[Axis]) -> bool:
         return _pads_rightly(op, windows)

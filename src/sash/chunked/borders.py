@@ -1,0 +1,92 @@
+"""Borders of Dask arrays. Their cells may lie in any chunk, so they are joined to the array as chunks of their own."""
+
+# mypy: allow-untyped-calls
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from sash.chunked.graphs import Lazy, as_lazy
+from sash.geometry.axes import Axis, Shape, Windows
+from sash.problems import Array
+
+
+def with_borders(x: Lazy, windows: Mapping[int, Windows]) -> Lazy:
+    for number, axis in windows.items():
+        if isinstance(axis, Axis) and axis.border:
+            left, right = (_side(x, number, axis, side) for side in _positions(axis))
+            x = da.core.concatenate([*left, x, *right], number)
+    return x
+
+
+def _positions(axis: Axis) -> tuple[range, range]:
+    return range(-axis.left, 0), range(axis.size, axis.size + axis.right)
+
+
+def _sources(axis: Axis, positions: range) -> Array:
+    """The real cell that each position repeats, or -1."""
+    border = axis.border
+    if border and border.repeats_cells:
+        return np.array([border.source_of(position, axis.size) for position in positions], np.int64)
+    return np.full(len(positions), -1)
+
+
+def _side(x: Lazy, number: int, axis: Axis, positions: range) -> list[Lazy]:
+    assert axis.border
+    if not positions:
+        return []
+    if axis.border.repeats_cells:
+        return [_along(x, number, _sources(axis, positions))]
+    chunks = (*x.chunks[:number], (len(positions),), *x.chunks[number + 1 :])
+    value = as_lazy(np.array(axis.border.value).astype(x.dtype))
+    return [da.core.broadcast_to(value, tuple(map(sum, chunks)), chunks)]
+
+
+def _along(x: Lazy, number: int, index: Any) -> Any:
+    return x[(*[slice(None)] * number, index)]
+
+
+def real_indices(indices: Lazy, windows: Sequence[Windows]) -> Any:
+    """From row-major indices among the cells with their borders to those of the real cells."""
+    return indices.map_blocks(_real_indices, tuple(windows), meta=indices._meta)
+
+
+def _real_indices(indices: Array, windows: tuple[Axis, ...]) -> Array:
+    sizes = [axis.padded if axis.border else axis.size for axis in windows]
+    real, is_lost = np.zeros_like(indices), indices < 0
+    for axis, cells in zip(windows, np.unravel_index(np.maximum(indices, 0).ravel(), sizes), strict=True):
+        if axis.border:
+            left, right = (_sources(axis, side) for side in _positions(axis))
+            cells = np.concatenate([left, np.arange(axis.size), right])[cells]
+        real, is_lost = real * axis.size + cells.reshape(real.shape), is_lost | (cells.reshape(real.shape) < 0)
+    return np.where(is_lost, -1, real)
+
+
+def folded(y: Lazy, windows: Mapping[int, Axis]) -> Lazy:
+    """The transpose of `with_borders`: what lies in a border is added to the cell that it repeats."""
+    for number, axis in windows.items():
+        if not axis.border:
+            continue
+        real = _along(y, number, slice(axis.left, axis.left + axis.size))
+        chunks = real.chunks
+        for side in filter(None, _positions(axis)) if axis.border.repeats_cells else ():
+            sources = _sources(axis, side)
+            start, stop = int(sources.min()), int(sources.max()) + 1
+            strip = _along(y, number, slice(side.start + axis.left, side.stop + axis.left)).rechunk({number: -1})
+            lengths = (*strip.chunks[:number], (stop - start,), *strip.chunks[number + 1 :])
+            added = strip.map_blocks(_added_up, number, tuple(sources - start), chunks=lengths, meta=strip._meta)
+            before, met, after = (
+                _along(real, number, slice(*ends)) for ends in ((start,), (start, stop), (stop, None))
+            )
+            real = da.core.concatenate([before, met + added, after], number)
+        y = real.rechunk(chunks)
+    return y
+
+
+def _added_up(strip: Array, number: int, places: Shape) -> Array:
+    rows = np.moveaxis(strip, number, 0)
+    total = np.zeros((max(places) + 1, *rows.shape[1:]), strip.dtype)
+    np.add.at(total, list(places), rows)
+    return np.moveaxis(total, 0, number)

@@ -1,0 +1,1 @@
+"""The correlation of any array with one kernel."""

@@ -1,0 +1,51 @@
+"""From a correlation to its one step, which sees the arrays with as few axes as will do."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+
+from sash.codegen.parameters import at_run_time
+from sash.codegen.sizes import power_of_two_below
+from sash.correlation.kernel import Correlating
+from sash.correlation.tiles import tiled
+from sash.geometry.axes import Axis, ceil_div
+from sash.geometry.borders import Border
+from sash.jit.target import Target
+from sash.jit.types import Type
+from sash.problems import Correlation
+from sash.runtime.steps import Operand, Step
+
+_DEEPEST_CELL = 16  # A longer last axis makes good rows by itself.
+_LONGEST_SHUFFLED_STRIDE = 4
+
+
+def plan(problem: Correlation, operands: Mapping[str, Operand], target: Target, *, is_separable: bool) -> list[Step]:
+    """The source and the destination are row-major."""
+    if 0 in problem.output_shape:
+        return []
+    axes, filtered = _merged_axes(problem)
+    depth = axes.pop().size if filtered[-1] != len(axes) - 1 and axes[-1].size <= _DEEPEST_CELL else 1
+    working = Type.of(operands["weights"].layout.dtype)
+    lanes = target.vector_bytes // working.bytes
+    vectors = min(target.fma_chains, power_of_two_below(ceil_div(axes[-1].outputs * depth, lanes)))
+    *leading, last = tiled(axes, depth, lanes * vectors, target.l2_bytes // 2 // working.bytes)
+    row = at_run_time(last, *["stride"] * (axes[-1].stride <= _LONGEST_SHUFFLED_STRIDE))
+    passes = tuple((number,) for number in filtered) if is_separable else (tuple(filtered),)
+    types = Type.of(problem.dtype), working, Type.of(problem.result_dtype)
+    schedule = Correlating((*map(at_run_time, leading), row), depth, passes, *types, lanes, vectors)
+    products = prod(problem.output_shape) * (operands["weights"].layout.shape[0] + target.copy_cycles)
+    return [schedule.step(operands, target, products / lanes * 2 * target.load_bound_fma_cycles)]
+
+
+def _merged_axes(problem: Correlation) -> tuple[list[Axis], list[int]]:
+    """Neighbours without windows become one axis. The list says which of the axes have windows."""
+    windows, axes, filtered = dict(zip(problem.axes, problem.windows, strict=True)), list[Axis](), list[int]()
+    for number, size in enumerate(problem.shape):
+        if number in windows:
+            filtered.append(len(axes))
+            axes.append(windows[number])
+        elif axes and len(axes) - 1 not in filtered:
+            axes[-1] = replace(axes[-1], size=axes[-1].size * size)
+        else:
+            axes.append(Axis(size, 1, border=Border("edge")))  # Nothing reads that border, and it costs no test.
+    return axes, filtered
