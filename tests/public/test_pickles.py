@@ -52,6 +52,16 @@ def test_a_models_layer_with_its_pad():
     np.testing.assert_array_equal(stored("padded")(X), torch_dialect.max_pool2d(2)(padded))
 
 
+def test_a_models_layer_with_its_crop():
+    np.testing.assert_array_equal(stored("cropped")(X), torch_dialect.max_pool2d(2)(X)[..., 1:, :-1])
+
+
+def test_filters_with_borders():
+    np.testing.assert_array_equal(stored("border")(X), sash.max_pool(X, 4, padding="same_lower", border="symmetric"))
+    expected = sash.correlate(X, WEIGHT[0, 0], axes=(3, 2), stride=2, padding="same", border=1.5)
+    np.testing.assert_array_equal(stored("correlate")(X, WEIGHT[0, 0]), expected)
+
+
 def test_a_bound_layer():
     np.testing.assert_allclose(stored("layer")(X), sash.reference.evaluate(CONVOLUTION, X, WEIGHT, BIAS), atol=1e-4)
 

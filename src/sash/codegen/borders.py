@@ -11,18 +11,26 @@ def is_inside(code: Builder, position: Index, size: Index) -> Value:
 
 
 def repeated_cell(code: Builder, border: Border, position: Index, size: Index) -> Index:
-    """Any position will do, however far outside the axis. A real cell gives itself, and costs no division."""
+    """Any position will do, however far outside the axis. A real cell gives itself."""
     if border.mode == "edge":
         return clamp(position, 0, size - 1)
     cell = code.variable(position)
     with code.when(~is_inside(code, position, size)):
         start = cell.get()
         if border.mode == "wrap":
-            cell.set(select(start < 0, size - 1 - (-1 - start) % size, start % size))
+            cell.set(select(start < 0, size - 1 - _within(code, -1 - start, size), _within(code, start - size, size)))
         else:
             # Both mirrors are symmetric about the start of the axis. Only "symmetric" repeats the cell at the edge.
             twice = int(border.mode == "symmetric")
             period = maximum(2 * (size - 1 + twice), 1)
-            phase = select(start < 0, -start - twice, start) % period
+            phase = _within(code, select(start < 0, -start - twice, start), period)
             cell.set(select(phase < size, phase, period - twice - phase))
     return cell.get()
+
+
+def _within(code: Builder, position: Value, period: Index) -> Value:
+    """The remainder of a position from 0 on. Most borders are narrower than the axis, and so cost no division."""
+    rest = code.variable(position)
+    with code.when(position >= period):
+        rest.set(position % period)
+    return rest.get()

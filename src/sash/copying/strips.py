@@ -20,6 +20,8 @@ from sash.jit.values import Index, Value, clamp, constant, select
 from sash.runtime.steps import Operand, Step
 
 _CYCLES_A_CELL = 2
+_DEEPEST_CELL = 8
+_ROWS_AHEAD = 16  # The rows of a strip at a side lie too far apart for the hardware's prefetcher.
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,18 @@ class _StripAxis:
 class MoveStrip(Schedule):
     """Gather a strip from the array, or fold one: add each of its positions to the cell that it repeats.
 
-    Several positions may repeat one cell. So only axes without a border are shared out, and folding needs no locks.
+    Several positions may repeat one cell. So a fold shares out only axes without a border, and needs no locks.
     """
 
     axes: tuple[_StripAxis, ...]  # These are in the order of memory.
     array: Type
     strip: Type
-    lanes: int
+    depth: int  # A cell of the last axis has so many adjacent elements, as a pixel has colours.
+    lanes: int  # So many cells move together.
     folds: bool
 
     def tasks(self) -> Sequence[Index]:
-        return [1 if axis.border else axis.length for axis in self.axes[:-1]]
+        return [1 if axis.border and self.folds else axis.length for axis in self.axes[:-1]]
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         array, strip = arguments.operands["array"].of(self.array), arguments.operands["strip"].of(self.strip)
@@ -54,20 +57,22 @@ class MoveStrip(Schedule):
         with code.grid(arguments.begin, arguments.end, self.tasks()) as shared, ExitStack() as loops:
             constants: list[tuple[Value, float]] = []
             for axis, index in zip(outer, shared, strict=True):
-                index = loops.enter_context(code.loop(0, axis.length)) if axis.border else index
+                index = loops.enter_context(code.loop(0, axis.length)) if axis.border and self.folds else index
                 array += self._cell(code, axis, index, constants) * axis.array_pitch
                 strip += index * axis.strip_pitch
 
             # Along the last axis, whole vectors lie inside the array, and single cells before and after them.
             start = clamp(-last.first, 0, last.length)
             stop = start + (clamp(last.size - last.first, start, last.length) - start) // self.lanes * self.lanes
+            for end in (start, stop - 1) if outer else ():
+                (array + _ROWS_AHEAD * outer[-1].array_pitch + (last.first + end) * last.array_pitch).prefetch()
             with code.loop(start, stop, self.lanes) as index:
                 cell = array + (last.first + index) * last.array_pitch
-                self._move(code, cell, strip + index * last.strip_pitch, self.lanes, constants)
+                self._move(code, cell, strip + index * last.strip_pitch, self.lanes * self.depth, constants)
             with code.loop(0, last.length - (stop - start)) as number:
                 index, own = select(number < start, number, number + (stop - start)), [*constants]
                 cell = array + self._cell(code, last, index, own) * last.array_pitch
-                self._move(code, cell, strip + index * last.strip_pitch, 1, own)
+                self._move(code, cell, strip + index * last.strip_pitch, self.depth, own)
 
     @staticmethod
     def _cell(code: Builder, axis: _StripAxis, index: Index, constants: list[tuple[Value, float]]) -> Index:
@@ -109,7 +114,14 @@ def strip_step(
         border = borders.get(axis) if own.start < 0 or own.stop > shape[axis] else None
         own_axis = _StripAxis(own.start, len(own), shape[axis], pitches[axis], strip.layout.pitches[axis], border)
         axes.append(at_run_time(own_axis))
-    is_adjacent = axes[-1].array_pitch == axes[-1].strip_pitch == 1
-    lanes = min(target.vector_bytes // max(dtype.itemsize, 4), power_of_two_below(len(cells[order[-1]])))
-    schedule = MoveStrip(tuple(axes), Type.of(dtype), Type.of(strip.layout.dtype), lanes if is_adjacent else 1, folds)
+    depth, last = 1, axes[-1]
+    is_short = len(axes) > 1 and not last.border and last.first == 0 and last.length <= _DEEPEST_CELL
+    if is_short and not folds and last.array_pitch == last.strip_pitch == 1:
+        depth = len(cells[order[len(axes) - 1]])
+        axes.pop()
+    is_adjacent = axes[-1].array_pitch == axes[-1].strip_pitch == depth
+    lanes = min(target.vector_bytes // max(dtype.itemsize, 4), power_of_two_below(len(cells[order[len(axes) - 1]])))
+    schedule = MoveStrip(
+        tuple(axes), Type.of(dtype), Type.of(strip.layout.dtype), depth, lanes if is_adjacent else 1, folds
+    )
     return schedule.step({"array": array, "strip": strip}, target, strip.layout.size / dtype.itemsize * _CYCLES_A_CELL)

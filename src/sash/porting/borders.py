@@ -16,8 +16,15 @@ def has_border(whole: Viewed) -> bool:
     return dict(whole.core.call.arguments).get("border") is not None
 
 
+def has_changing_border(whole: Viewed) -> bool:
+    """Whether its width may depend on the input's size."""
+    given = dict(whole.core.call.arguments)
+    has_stride = given.get("stride", 1 if isinstance(whole.core, Convolve) else None) != 1
+    return has_border(whole) and has_stride and given.get("padding") in ("same", "same_lower")
+
+
 def with_border_as_pad(whole: Viewed, shape: Shape, kernel: Shape = ()) -> Viewed:
-    """The result refuses those sizes at which the operation would pad otherwise."""
+    """The pad has the widths that the border has for this shape."""
     if not has_border(whole):
         return whole
     core = whole.core
@@ -33,19 +40,18 @@ def with_border_as_pad(whole: Viewed, shape: Shape, kernel: Shape = ()) -> Viewe
             else core.place(shape)
         )
 
-    def sides_of(windows: Mapping[int, Any]) -> dict[int, tuple[int, int]]:
-        return {number: (axis.left, axis.right) for number, axis in windows.items()}
-
     with blaming(whole):
-        windows = placed(shape, kernel)
-    sides, border = sides_of(windows), next((axis.border for axis in windows.values() if axis.border), None)
+        windows: Mapping[int, Any] = placed(shape, kernel)
+    sides = {number: (axis.left, axis.right) for number, axis in windows.items()}
+    border = next((axis.border for axis in windows.values() if axis.border), None)
 
     def place(padded: Shape, kernel: Shape = ()) -> Any:
-        own = placed(tuple(size - sum(sides.get(number, ())) for number, size in enumerate(padded)), kernel)
-        if sides_of(own) != sides:
-            raise SashError("its border has another width at this size.")
-        moved: dict[int, Windows] = {number: over_border(axis) for number, axis in own.items()}
-        return tuple(moved.values()) if kernel else moved
+        if has_changing_border(whole):
+            own = {number: replace(over_border(axis), size=padded[number]) for number, axis in windows.items()}
+        else:
+            real = tuple(size - sum(sides.get(number, ())) for number, size in enumerate(padded))
+            own = {number: over_border(axis) for number, axis in placed(real, kernel).items()}
+        return tuple(own.values()) if kernel else own
 
     pad = (
         InputPad(tuple(sides.get(axis, (0, 0)) for axis in range(len(shape))), border, "all", False) if border else None

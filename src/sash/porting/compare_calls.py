@@ -17,7 +17,7 @@ from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import require_floats
 from sash.ops.viewed import Viewed, as_viewed
 from sash.ops.weights import WeightSizes
-from sash.porting.borders import has_border, with_border_as_pad
+from sash.porting.borders import has_border, has_changing_border, with_border_as_pad
 from sash.porting.compare_sides import Side, paired, parameters_for, sliding_axes
 from sash.porting.compare_sizes import AxisAgreement, sizes
 from sash.porting.compare_windows import Difference, differences
@@ -114,7 +114,7 @@ def compare_operations(
     if isinstance(cores[0], Convolve):
         cores[0].check_weights(rest[0], rest[1] if rest[1:] else None)
     sides = paired(one, Side(cores[1], own, axes, wholes[1].core_pad), shape)
-    has_sizes &= not any(map(has_border, wholes))  # How wide that is may depend on the size.
+    has_sizes &= not any(map(has_changing_border, wholes))
     sides = _with_pad_for_border(sides[0], wholes[0], shape), _with_pad_for_border(sides[1], wholes[1], shape)
     for side in sides:
         if side.pad:

@@ -21,7 +21,7 @@ from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import require_floats
 from sash.ops.viewed import Viewed, as_viewed
 from sash.porting import convolution, layouts, pooling
-from sash.porting.borders import with_border_as_pad
+from sash.porting.borders import has_changing_border, with_border_as_pad
 from sash.porting.input_pad import folded
 from sash.porting.layouts import AxisRoles
 from sash.porting.open_sizes import open_axes, with_examples
@@ -124,6 +124,7 @@ def _program(
     whole: Viewed, given: Shape, parameters: Sequence[Shape], target: TargetFramework, left_open: list[int] | None
 ) -> TargetSteps:
     """`left_open` are the axes that may have any size. None asks for the fewest steps, whatever they hold for."""
+    is_for_one_size = has_changing_border(whole)
     whole = with_border_as_pad(whole, given, parameters[0][2:] if parameters else ())
     core, pad, shape = whole.core, whole.core_pad, whole.core_shape(given)
     if len(given) > len(shape):
@@ -148,6 +149,7 @@ def _program(
             recipe, free, conversion = _convolution(source, [taken, *parameters], roles, target, wish, whole)
         if pad and not merged:
             recipe = _padded_first(recipe, pad, shape, roles, target)
+    recipe = Recipe(recipe.steps, only(roles.sizes(shape))) if is_for_one_size else recipe
     names, order = roles.names(), [axis for axis in roles.order(target.channels_last) if own_axes[axis] >= 0]
     claims = _claims(shape, roles, recipe, free, target)
     steps, outputs = _finished(whole, recipe.steps, result, roles)

@@ -23,7 +23,7 @@ from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
 from sash.jit.types import I64
-from sash.jit.values import Index, as_value, divide_up, maximum, minimum
+from sash.jit.values import Index, as_value, divide_up, maximum, minimum, select
 from sash.pooling.axes import SlidingWindows
 from sash.pooling.frame import Frame
 from sash.pooling.lanes import only
@@ -121,13 +121,12 @@ class Rolling(Schedule):
     def _scanned(self, code: Builder, state: State, running: RunningStates, *, to_left: bool) -> State:
         """Each lane with all that came before it: the lanes on one side, and `running`, which then takes them in."""
         reducer, lanes = self.frame.reducer, self.lanes
-        empty = reducer.empty(code, lanes)
         for step in (2**power for power in range(lanes.bit_length() - 1)):
-            earlier = [lane + step if to_left else lane - step for lane in range(lanes)]
-            picks = [lane if 0 <= lane < lanes else lanes for lane in earlier]
-            state = reducer.combine(
-                state, tuple(part.shuffle(picks, zero) for part, zero in zip(state, empty, strict=True))
-            )
+            # Shifting zeros in would become an expansion, which on Zen waits for the last use of its register.
+            earlier = [(lane + step if to_left else lane - step) % lanes for lane in range(lanes)]
+            has_earlier = code.iota(lanes) < lanes - step if to_left else code.iota(lanes) >= step
+            longer = reducer.combine(state, tuple(part.shuffle(earlier) for part in state))
+            state = tuple(select(has_earlier, *parts) for parts in zip(longer, state, strict=True))
         (before,) = running.get()
         running.combine([tuple(part.shuffle([0 if to_left else lanes - 1] * lanes) for part in state)], in_order=True)
         return reducer.combine(before, state)

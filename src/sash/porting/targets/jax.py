@@ -1,6 +1,7 @@
 """JAX as a target. It takes channels last, as Flax does."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, ClassVar
@@ -61,6 +62,11 @@ class Jax(PythonTarget):
             return
         for given in (tuple((axis.left, axis.right) for axis in axes), "SAME", "SAME_LOWER"):
             yield partial(jax.conv_general_dilated, strides, given, None, dilation, _letters(len(axes)), problem.groups)
+
+    def convolves_rightly(self, op: Convolve, windows: Sequence[Axis]) -> bool:
+        """XLA aborts on a dilated input that a kernel of 2 meets unpadded, if the kernel has more cells in all."""
+        unpadded = Axis(0, kernel=2, stride=2, left=1, right=1)
+        return not op.transposed or all(replace(axis, size=0) != unpadded for axis in windows)
 
     def flips_kernel(self, problem: Convolution) -> bool:
         """`conv_transpose` has no groups, so with those the input is dilated."""
