@@ -103,6 +103,17 @@ def test_integers_are_exact(source, weight):
     assert sash.correlate(np.full(3, top, source), [weight, weight, 1]).tolist() == [top * (2 * weight + 1)]
 
 
+def test_a_constant_is_a_cell_of_the_input():
+    x = np.full(4, 1000.2, np.float16)
+    assert not sash.correlate(x, [-1, 1], padding=1, border=1000.2).any()
+    with pytest.raises(sash.SashError, match="float16, which cannot hold"):
+        sash.correlate(x, [-1, 1], padding=1, border=1e6)
+
+
+def test_the_upper_half_of_uint64():
+    assert sash.correlate(np.uint64([2**63 + 5, 1]), [1, 2], dtype="uint64").tolist() == [2**63 + 7]
+
+
 def test_a_nan_stays_under_the_weights_that_are_not_zero():
     x, cross = np.ones((7, 7)), np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]])
     x[3, 3] = np.nan

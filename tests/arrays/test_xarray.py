@@ -3,9 +3,11 @@
 import random
 import subprocess
 import sys
+from datetime import date
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -63,6 +65,29 @@ def test_the_other_functions():
     convolved = sash.conv(x, np.ones((2, 7, 3, 3)), stride=3)
     assert "time" not in convolved.coords and convolved.x.equals(values.x)
     assert set(sash.conv_transpose(convolved, np.ones((2, 7, 3, 3)), stride=3).coords) == {"member"}
+
+
+def test_times_keep_their_zone_and_every_nanosecond():
+    def pooled(times):
+        return sash.avg_pool(xr.DataArray(np.ones(4), {"t": times}), 3, ceil_mode=True).indexes["t"]
+
+    local = pd.date_range("2020", periods=4, tz="Europe/Paris")
+    assert pooled(local).equals(local[[1, 3]])
+    far = np.array(["1700-01-01", "NaT", "2200-01-01", "2200-01-03T00:00:00.123456789"], "M8[ns]")
+    assert (pooled(far) == [np.datetime64("1950-01-01T12"), far[3]]).all()
+    assert pooled(np.array([date(2020, 1, day) for day in (1, 2, 3, 9)])).tolist() == [
+        date(2020, 1, 2),
+        date(2020, 1, 9),
+    ]
+
+
+def test_a_second_array_is_aligned_by_name():
+    x, kernel = field(), xr.DataArray([[1.0, 2], [3, 4]], dims=("x", "time"))
+    expected = sash.correlate(x, kernel.values, axes=("x", "time"))
+    for result in (sash.correlate(x, kernel.T), sash.correlate(x, kernel, axes=("time", "x"))):
+        xr.testing.assert_allclose(result, expected)
+    values, indices = sash.max_pool(x, 2, return_indices=True)
+    assert sash.max_unpool(values, indices.T, 2, size=(9, 12)).equals(sash.max_unpool(values, indices, 2, size=(9, 12)))
 
 
 def test_refusals():

@@ -18,7 +18,9 @@ HOLES = np.array([1.0, nan, 2.0, 4.0, nan, nan])
 
 
 def test_docstring_examples():
-    failed, attempted = zip(*map(doctest.testmod, (functional.pooling, functional.convolution)), strict=True)
+    failed, attempted = zip(
+        *map(doctest.testmod, (functional.pooling, functional.convolution, functional.correlation)), strict=True
+    )
     assert (sum(failed), sum(attempted)) == (0, len(functional.__all__))
 
 
@@ -28,7 +30,7 @@ def test_each_function_has_its_operation_s_arguments(name):
         return {key: parameter.default for key, parameter in inspect.signature(function).parameters.items()}
 
     ours = defaults(getattr(sash, name)).items()
-    not_passed_on = ("x", "indices", "weight", "bias", "out", "accumulate")
+    not_passed_on = ("x", "indices", "weight", "kernel", "bias", "out", "accumulate")
     assert {key: value for key, value in ours if key not in not_passed_on} == defaults(getattr(plain, name))
 
 

@@ -65,6 +65,7 @@ def objects():
         "pool": pool,
         "unpool": plain.max_unpool(2),
         "convolution": convolution,
+        "correlation": plain.correlate(),
         "quantised": ConvInteger(),
     }.items():
         yield from members(name, op, OF_OPERATIONS)

@@ -14,7 +14,7 @@ from sash.epilogue import Epilogue
 from sash.geometry.axes import Axis
 from sash.geometry.policies import Extremum
 from sash.pooling import planning, slabs
-from sash.pooling.strategies import direct, streamed, whole
+from sash.pooling.strategies import direct, rolling, streamed, whole
 from sash.pooling.strategies import unpool as unpool_strategy
 from sash.pooling.strategies.fused import schedule as fused
 from sash.pooling.strategies.separable import schedule as separable
@@ -124,6 +124,21 @@ def test_whole_with_windows_end_to_end(seed, cases):
         return replace(problem, shape=(random.randint(1, 3), axis.size, 1), axes=(1,), windows=(axis,))
 
     check(cases, random, draw, whole)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_rolling(seed, cases):
+    random = Random(f"rolling {seed}")
+
+    def draw():
+        problem, kernel = random_problem(random, inner=1), random.randint(3, 70)
+        left, right = (random.choice([0, random.randint(0, 2 * kernel)]) for _ in range(2))
+        axis = Axis(random.randint(max(kernel - left - right, 1), 160), kernel, left=left, right=right)
+        if getattr(problem.reduction, "truncate", False):  # Its dialect has no windows without a cell.
+            return draw()
+        return replace(problem, shape=(random.randint(1, 3), axis.size, 1), axes=(1,), windows=(axis,))
+
+    check(cases, random, draw, rolling)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -29,7 +29,7 @@ def _sources(axis: Axis, positions: range) -> Array:
     """The real cell that each position repeats, or -1."""
     border = axis.border
     if border and border.repeats_cells:
-        return np.array([border.source_of(position, axis.size) for position in positions], np.int64)
+        return np.array(border.sources(positions, axis.size), np.int64)
     return np.full(len(positions), -1)
 
 

@@ -27,7 +27,7 @@ def cut_out(chunk: object, region: Region | EllipsisType, copy: bool = False) ->
     if isinstance(chunk, np.ma.MaskedArray):
         raise SashError(
             "the chunks of a Dask array are masked arrays, whose mask would be lost. "
-            "Pass dask.array.ma.filled(x.astype(float), np.nan), with skip_nan=True in a plain function."
+            "Pass dask.array.ma.filled(x.astype(float), np.nan), with skip_nan=True in a plain pool."
         )
     if not isinstance(chunk, np.ndarray | np.generic):
         raise SashError(

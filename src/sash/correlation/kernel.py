@@ -1,4 +1,4 @@
-"""The kernel of a correlation. Each task stages the cells under one tile, and sums them there in place.
+"""The generated code of a correlation. Each task stages the cells under one tile, and sums them there in place.
 
 Staging sees to the type, the border and the stride, so the sums know none of those. A sum is written over the cell of
 its first tap, which no later sum reads. A kernel that is an outer product makes one such pass for each axis.
@@ -16,12 +16,12 @@ from sash.correlation.tiles import TiledAxis
 from sash.jit.builder import Builder
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
-from sash.jit.types import I64, Type
+from sash.jit.types import F64, I64, U64, Type
 from sash.jit.values import Index, Value, as_value, clamp, constant, divide_up, maximum, minimum
 
 
 class _Taps(NamedTuple):
-    """Those of one pass whose weight is not zero."""
+    """The taps of one pass, without those whose weight is zero."""
 
     offsets: Pointer
     weights: Pointer
@@ -33,6 +33,7 @@ class Correlating(Schedule):
     axes: tuple[TiledAxis, ...]  # They are in the order of memory, and both arrays are dense.
     depth: int  # A cell of the last axis has so many elements, as a pixel has colours.
     passes: tuple[tuple[int, ...], ...]  # Each sums along these axes, with the next of the weights.
+    fill: float  # Padding that repeats no cell holds this number.
     source: Type
     working: Type
     result: Type
@@ -49,7 +50,7 @@ class Correlating(Schedule):
         return _product([self.axes[number].kernel for number in numbers])
 
     def scratch_bytes(self) -> Index:
-        """The staged cells, and then an offset and a weight for each tap."""
+        """The staged cells, and then a word for each tap's offset and one for its weight."""
         return self._staged_bytes() + 16 * sum(map(self._taps_in, self.passes))
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
@@ -118,7 +119,8 @@ class Correlating(Schedule):
     def _store(self, code: Builder, row: Pointer, destination: Pointer, length: Index) -> None:
         for start, lanes in _pieces(code, length, self.lanes):
             sums = (row + start).load(lanes)
-            if self.working.is_integer and self.result != self.working:  # From floats, `convert` saturates.
+            wraps = self.result == I64 or self.source == self.result == U64
+            if self.working.is_integer and not wraps:  # From floats, `convert` saturates.
                 digits = min(self.result.bits - (self.result.kind == "int"), 63)
                 sums = minimum(maximum(sums, -(2**digits) * (self.result.kind == "int")), 2**digits - 1)
             (destination + start).store(convert(sums, self.result))
@@ -142,7 +144,7 @@ class Correlating(Schedule):
                 return
             with code.loop(0, cells) as cell:
                 position: Index = start + cell * axis.stride
-                if axis.border.repeats_cells:
+                if axis.border:
                     position = repeated_cell(code, axis.border, position, axis.size)
                 else:
                     is_real = is_inside(code, position, axis.size) & is_real
@@ -153,20 +155,24 @@ class Correlating(Schedule):
         self, code: Builder, source: Pointer, row: Pointer, start: Index, cells: Index, is_real: Index
     ) -> None:
         axis, depth = self.axes[-1], self.depth
-        # All constant borders hold the same number.
-        fill = next((own.border.value for own in self.axes if own.border.value), 0.0)
+
+        def filler(lanes: int) -> Value:
+            """The constant is a cell of the input's type, and is rounded as those are."""
+            number = constant(code, (self.source if self.source.is_integer else F64).by(lanes), self.fill)
+            return convert(convert(number, self.source), self.working)
+
         for holds in code.cases(is_real):
             if not holds:
                 for element, lanes in _pieces(code, cells * depth, self.lanes):
-                    (row + element).store(constant(code, self.working.by(lanes), fill))
+                    (row + element).store(filler(lanes))
                 continue
             low = minimum(divide_up(0 - start, axis.stride), cells)
             high = clamp(divide_up(axis.size - start, axis.stride), low, cells)
             self._copy(code, source + (start + low * axis.stride) * depth, row + low * depth, high - low)
             with code.loop(0, cells - (high - low)) as edge:
                 cell = edge + (edge >= low).to(I64) * (high - low)
-                value = constant(code, self.working.by(depth), fill)
-                if axis.border.repeats_cells:
+                value = filler(depth)
+                if axis.border:
                     position = repeated_cell(code, axis.border, start + cell * axis.stride, axis.size)
                     value = convert((source + position * depth).load(depth), self.working)
                 (row + cell * depth).store(value)

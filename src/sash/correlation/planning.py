@@ -9,7 +9,6 @@ from sash.codegen.sizes import power_of_two_below
 from sash.correlation.kernel import Correlating
 from sash.correlation.tiles import tiled
 from sash.geometry.axes import Axis, ceil_div
-from sash.geometry.borders import Border
 from sash.jit.target import Target
 from sash.jit.types import Type
 from sash.problems import Correlation
@@ -24,15 +23,19 @@ def plan(problem: Correlation, operands: Mapping[str, Operand], target: Target, 
     if 0 in problem.output_shape:
         return []
     axes, filtered = _merged_axes(problem)
-    depth = axes.pop().size if filtered[-1] != len(axes) - 1 and axes[-1].size <= _DEEPEST_CELL else 1
+    depth = 1
+    if len(axes) - 1 not in filtered and axes[-1].size <= _DEEPEST_CELL:
+        depth = axes.pop().size
     working = Type.of(operands["weights"].layout.dtype)
     lanes = target.vector_bytes // working.bytes
     vectors = min(target.fma_chains, power_of_two_below(ceil_div(axes[-1].outputs * depth, lanes)))
     *leading, last = tiled(axes, depth, lanes * vectors, target.l2_bytes // 2 // working.bytes)
-    row = at_run_time(last, *["stride"] * (axes[-1].stride <= _LONGEST_SHUFFLED_STRIDE))
+    compiled_in = ["stride"] if axes[-1].stride <= _LONGEST_SHUFFLED_STRIDE else []
+    row = at_run_time(last, *compiled_in)
+    (fill,) = {axis.border.value for axis in axes if axis.border} or {0.0}  # `correlate` has one border for all axes.
     passes = tuple((number,) for number in filtered) if is_separable else (tuple(filtered),)
     types = Type.of(problem.dtype), working, Type.of(problem.result_dtype)
-    schedule = Correlating((*map(at_run_time, leading), row), depth, passes, *types, lanes, vectors)
+    schedule = Correlating((*map(at_run_time, leading), row), depth, passes, fill, *types, lanes, vectors)
     products = prod(problem.output_shape) * (operands["weights"].layout.shape[0] + target.copy_cycles)
     return [schedule.step(operands, target, products / lanes * 2 * target.load_bound_fma_cycles)]
 
@@ -47,5 +50,5 @@ def _merged_axes(problem: Correlation) -> tuple[list[Axis], list[int]]:
         elif axes and len(axes) - 1 not in filtered:
             axes[-1] = replace(axes[-1], size=axes[-1].size * size)
         else:
-            axes.append(Axis(size, 1, border=Border("edge")))  # Nothing reads that border, and it costs no test.
+            axes.append(Axis(size, 1))
     return axes, filtered

@@ -16,10 +16,10 @@ from sash.geometry.axes import Axis, ceil_div
 from sash.geometry.borders import Border
 from sash.jit.values import Index
 
-# In elements: so much of a row must be read before its start, with the prefetcher's, has paid.
+# Starting a row, and a stream of the prefetcher with it, costs about as much as staging so many elements.
 _COST_OF_A_ROW = 512
-_LEAST_TILE = 2**13  # outputs
-_ENOUGH_TILES = 64
+_ENOUGH_TILES = 64  # They share out evenly among many threads.
+_SMALL_TILE = 2**13  # Fewer outputs than these are not worth handing to another thread.
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class TiledAxis:
     stride: Index
     dilation: Index
     left: Index
-    border: Border
+    border: Border | None  # It repeats cells.
     tile: Index  # A tile has so many outputs.
     runs: Index
-    shift: Index  # This is between one tap of a run and the next.
+    shift: Index  # So many cells lie between one tap of a run and the next.
     extra: Index  # A run has so many cells more than the tile has outputs.
-    pitch: Index  # This is between the staged cells, in elements.
+    pitch: Index  # So many elements lie between one staged cell and the next.
     run_pitch: Index
 
     def offset_of(self, tap: Index) -> Index:
@@ -65,7 +65,8 @@ def tiled(axes: Sequence[Axis], depth: int, block: int, most_elements: int) -> t
         run_pitch = (tile + extra) * pitch
         run_pitch = run_pitch if found else round_up(round_up(tile * depth, block) + extra * depth, block)
         sizes = axis.size, axis.outputs, axis.kernel, axis.stride, axis.dilation, axis.left
-        found.append(TiledAxis(*sizes, axis.border or Border("constant"), tile, runs, shift, extra, pitch, run_pitch))
+        border = axis.border if axis.border and axis.border.repeats_cells else None
+        found.append(TiledAxis(*sizes, border, tile, runs, shift, extra, pitch, run_pitch))
         pitch = runs * run_pitch
     return tuple(found[::-1])
 
@@ -85,7 +86,7 @@ def _tiles(axes: Sequence[Axis], depth: int, block: int, most_elements: int) -> 
     most_elements = max(
         most_elements, 4 * prod(axis.kernel for axis in axes[:-1]) * _staged(axes[-1], tiles[-1]) * depth
     )
-    most_outputs = max(prod(axis.outputs for axis in axes) // _ENOUGH_TILES, _LEAST_TILE // depth)
+    most_outputs = max(prod(axis.outputs for axis in axes) // _ENOUGH_TILES, _SMALL_TILE // depth)
     while True:
         larger = [
             [*tiles[:number], min(2 * tiles[number], axis.outputs), *tiles[number + 1 :]]

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from sash.dialects import plain
 from sash.dialects._arguments import Ints, Padding
-from sash.dialects.plain._borders import BorderName
+from sash.dialects.plain._borders import BorderArgument
 from sash.functional.labelled import apply
 from sash.problems import Array
 
@@ -20,7 +20,7 @@ def conv(
     padding: Padding = 0,
     dilation: Ints = 1,
     groups: int = 1,
-    border: BorderName = None,
+    border: BorderArgument = None,
     out: Array | None = None,
     accumulate: bool = False,
 ) -> Array:
@@ -57,7 +57,7 @@ def conv_transpose(
     groups: int = 1,
     output_padding: Ints = 0,
     output_size: Ints | None = None,
-    border: BorderName = None,
+    border: BorderArgument = None,
     out: Array | None = None,
     accumulate: bool = False,
 ) -> Array:

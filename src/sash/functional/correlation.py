@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from sash.dialects import plain
 from sash.dialects._arguments import Ints, Padding
-from sash.dialects.plain._borders import BorderName
-from sash.functional.labelled import Axes, apply, numbered
+from sash.dialects.plain._borders import BorderArgument
+from sash.functional.labelled import Axes, aligned_kernel, apply
 from sash.problems import Array
 
 
@@ -19,7 +19,7 @@ def correlate(
     stride: Ints = 1,
     padding: Padding = 0,
     dilation: Ints = 1,
-    border: BorderName = None,
+    border: BorderArgument = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     accumulate: bool = False,
@@ -32,11 +32,12 @@ def correlate(
     Args:
         x: An array of floats, integers or bools.
         kernel: The weights, with one axis for each of `axes`. A weight of zero leaves its cell out, even a NaN.
-        axes: The axes to filter, in the order of the kernel's. By default the last ones.
+        axes: The axes to filter, in the order of the kernel's. By default the last ones, or those that a
+            DataArray as the kernel names.
         border: What the padding holds. By default zeros.
         dtype: The result's type. By default a float input keeps its own, integers with an integer kernel give int64,
             and otherwise NumPy's rule decides. An integer type, for an integer input only, rounds and saturates.
     """
-    axes = numbered(x, axes)
-    op = plain.correlate(axes=axes, stride=stride, padding=padding, dilation=dilation, border=border, dtype=dtype)
+    kernel, numbers = aligned_kernel(x, kernel, axes)
+    op = plain.correlate(axes=numbers, stride=stride, padding=padding, dilation=dilation, border=border, dtype=dtype)
     return cast(Array, apply(op, x, kernel, out=out, accumulate=accumulate))

@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from sash.dialects import plain
 from sash.dialects._arguments import Ints, OutputSize, Padding
-from sash.dialects.plain._borders import BorderName
-from sash.functional.labelled import Axes, apply, numbered
+from sash.dialects.plain._borders import BorderArgument
+from sash.functional.labelled import Axes, apply, axis_numbers
 from sash.problems import Array
 
 Extrema: TypeAlias = Any  # an array, or (values, indices) with return_indices; a union would make every caller cast
@@ -21,7 +21,7 @@ def max_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Axes = None,
     skip_nan: bool = False,
     return_indices: bool = False,
@@ -58,7 +58,7 @@ def max_pool(
         dilation=dilation,
         ceil_mode=ceil_mode,
         border=border,
-        axes=numbered(x, axes),
+        axes=axis_numbers(x, axes),
         skip_nan=skip_nan,
         return_indices=return_indices,
     )
@@ -73,7 +73,7 @@ def min_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Axes = None,
     skip_nan: bool = False,
     return_indices: bool = False,
@@ -92,7 +92,7 @@ def min_pool(
         dilation=dilation,
         ceil_mode=ceil_mode,
         border=border,
-        axes=numbered(x, axes),
+        axes=axis_numbers(x, axes),
         skip_nan=skip_nan,
         return_indices=return_indices,
     )
@@ -107,7 +107,7 @@ def avg_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Axes = None,
     skip_nan: bool = False,
     count_include_pad: bool = False,
@@ -132,7 +132,7 @@ def avg_pool(
         dilation=dilation,
         ceil_mode=ceil_mode,
         border=border,
-        axes=numbered(x, axes),
+        axes=axis_numbers(x, axes),
         skip_nan=skip_nan,
         count_include_pad=count_include_pad,
         dtype=dtype,
@@ -148,7 +148,7 @@ def sum_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Axes = None,
     skip_nan: bool = False,
     dtype: DTypeLike | None = None,
@@ -170,7 +170,7 @@ def sum_pool(
         dilation=dilation,
         ceil_mode=ceil_mode,
         border=border,
-        axes=numbered(x, axes),
+        axes=axis_numbers(x, axes),
         skip_nan=skip_nan,
         dtype=dtype,
     )
@@ -186,7 +186,7 @@ def lp_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Axes = None,
     skip_nan: bool = False,
     dtype: DTypeLike | None = None,
@@ -210,7 +210,7 @@ def lp_pool(
         dilation=dilation,
         ceil_mode=ceil_mode,
         border=border,
-        axes=numbered(x, axes),
+        axes=axis_numbers(x, axes),
         skip_nan=skip_nan,
         dtype=dtype,
     )
@@ -236,7 +236,7 @@ def adaptive_avg_pool(
         size: The result's size along each pooled axis: 1 is global pooling, and None in a tuple keeps an axis.
             Of n cells, window i covers those from floor(i * n / size) up to ceil((i + 1) * n / size).
     """
-    op = plain.adaptive_avg_pool(size, axes=numbered(x, axes), skip_nan=skip_nan, dtype=dtype)
+    op = plain.adaptive_avg_pool(size, axes=axis_numbers(x, axes), skip_nan=skip_nan, dtype=dtype)
     return cast(Array, apply(op, x, out=out, accumulate=accumulate))
 
 
@@ -255,7 +255,7 @@ def adaptive_max_pool(
     >>> adaptive_max_pool([[1, 7], [4, 2]], 1).tolist()
     [[7]]
     """
-    op = plain.adaptive_max_pool(size, axes=numbered(x, axes), skip_nan=skip_nan, return_indices=return_indices)
+    op = plain.adaptive_max_pool(size, axes=axis_numbers(x, axes), skip_nan=skip_nan, return_indices=return_indices)
     return apply(op, x, out=out, accumulate=accumulate)
 
 
@@ -282,5 +282,7 @@ def max_unpool(
         size: The pooled axes' size before pooling, needed unless the windows ended exactly at its end. With it
             `window` may be left out, which undoes adaptive pooling too.
     """
-    op = plain.max_unpool(window, stride=stride, padding=padding, dilation=dilation, axes=numbered(x, axes), size=size)
+    op = plain.max_unpool(
+        window, stride=stride, padding=padding, dilation=dilation, axes=axis_numbers(x, axes), size=size
+    )
     return cast(Array, apply(op, x, indices, out=out, accumulate=accumulate))

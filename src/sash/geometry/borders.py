@@ -1,5 +1,6 @@
 """What the padding of an axis holds, when it is not empty."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,6 +37,9 @@ class Border:
     def least_size(self, width: int) -> int:
         """The shortest axis that gives so wide a border without being mirrored or wrapped twice."""
         return {"constant": 0, "edge": 1, "reflect": width + 1}.get(self.mode, width)
+
+    def sources(self, positions: Iterable[int], size: int) -> list[int]:
+        return [self.source_of(position, size) for position in positions]
 
     def source_of(self, position: int, size: int) -> int:
         """The cell that a position repeats."""

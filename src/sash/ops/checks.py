@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from itertools import combinations
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,9 @@ def as_array(value: ArrayLike | None, name: str = "the input") -> Array:
     if value is None:
         raise SashError("an input is None. Pass an array there; only a last, optional input may be left out.")
     if any_lazy([value]):
-        raise SashError(f"{name} is a Dask array, which cannot be taken here. If it fits in memory, pass x.compute().")
+        raise SashError(
+            f"{name} is a Dask array, which cannot be taken here. If it fits in memory, pass its compute()."
+        )
     try:
         array = np.asanyarray(value)  # which keeps the mask that an `__array__` method gives
     except (TypeError, ValueError, RuntimeError, np.ma.MaskError) as error:
@@ -40,7 +42,7 @@ def as_array(value: ArrayLike | None, name: str = "the input") -> Array:
     if _has_mask(array) or _has_mask(value):
         raise SashError(
             f"{name} is or holds a masked array, whose mask would be lost. "
-            "Pass x.astype(float).filled(np.nan), with skip_nan=True in a plain function."
+            "Pass x.astype(float).filled(np.nan), with skip_nan=True in a plain pool."
         )
     return np.asarray(array)
 
@@ -110,9 +112,10 @@ def require_within_limits(windows: Sequence[Windows], output_shape: Shape) -> No
 
 def require_borders_fit(windows: Sequence[Windows], dtype: DType) -> None:
     """A border's cells have the input's type, and np.pad would wrap or cut another number without a word."""
-    for value in (axis.border.value for axis in windows if axis.border and not is_float(dtype)):
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        if not (low <= value <= high and value == int(value)):
+    for value in (axis.border.value for axis in windows if axis.border):
+        with np.errstate(all="ignore"):
+            held = float(np.array(value).astype(dtype))
+        if (isfinite(held) != isfinite(value)) if is_float(dtype) else held != value:
             raise SashError(f"the input is {dtype}, which cannot hold the border's {value:g}. Pass x.astype(float).")
 
 

@@ -14,6 +14,7 @@ from sash.geometry.axes import Axis, Shape
 from sash.jit.binding import lock
 from sash.ops import lazy
 from sash.ops.checks import (
+    as_array,
     as_gradient,
     as_shapes,
     require_borders_fit,
@@ -43,10 +44,13 @@ class Correlate(Operation):
 
     def __call__(self, *inputs: ArrayLike, out: Out = None, accumulate: bool = False) -> Array:
         """Takes the input and the kernel. The result's axes lie in memory as the input's do."""
+        if len(inputs) == 2 and type(inputs[1]) is not np.ndarray:
+            with blaming(self):
+                inputs = inputs[0], as_array(inputs[1], "the kernel")
         if any_lazy(inputs):
             return cast(Array, self._lazily(inputs, out, accumulate))
         x, kernel = self._arrays(inputs, 2)
-        prepare = _remembered if kernel.nbytes <= _LARGEST_REMEMBERED_KERNEL else _prepared
+        prepare = _remembered if kernel.nbytes <= _LARGEST_REMEMBERED_KERNEL else _program_and_weights
         program, weights = prepare(self, x.shape, x.strides, x.dtype, kernel.shape, kernel.dtype, kernel.tobytes())
         if out is None and not accumulate:
             return program.result(x, weights)
@@ -57,7 +61,6 @@ class Correlate(Operation):
     def _lazily(self, inputs: Sequence[Any], out: Out, accumulate: bool) -> Any:
         from sash.chunked.correlation import correlate
 
-        lazy.refuse(self, inputs[1:], "the kernel")
         problem, (x,) = self.resolve(*inputs), lazy.operands(self, inputs[:1], out, accumulate)
         return lazy.result(correlate(problem, x, np.array(inputs[1])))
 
@@ -124,7 +127,7 @@ def _as_convolution(windows: tuple[Axis, ...]) -> Convolve:
     return Convolve(lambda shape, kernel: windows, KernelLast(None, "groups", 1))
 
 
-def _prepared(
+def _program_and_weights(
     op: Correlate, shape: Shape, strides: Shape, dtype: DType, sizes: Shape, kernel_type: DType, values: bytes
 ) -> tuple[ArrayProgram[Program], Array]:
     with lock:
@@ -136,4 +139,4 @@ def _prepared(
 
 
 # Looking a kernel over takes longer than filtering a small image with it.
-_remembered = functools.lru_cache(maxsize=256)(_prepared)
+_remembered = functools.lru_cache(maxsize=256)(_program_and_weights)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sash.chunked import any_lazy
 from sash.geometry.axes import Shape
 from sash.geometry.pads import InputPad
 from sash.problems import Array
@@ -45,7 +46,12 @@ def reshaping(before: Shape, after: Shape) -> View:
 
 def flipping(axes: Shape, rank: int) -> View:
     index = tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(rank))
-    return View(lambda array: array[index], lambda gradient: gradient[index])
+
+    def flip(array: Any) -> Any:
+        # Dask loses cells when it steps backwards over an empty chunk. A weight fits in one.
+        return (array.rechunk(-1) if any_lazy([array]) else array)[index]
+
+    return View(flip, flip)
 
 
 def stepping(shape: Shape, steps: Shape) -> View:
@@ -66,7 +72,7 @@ def padding(shape: Shape, pad: InputPad) -> list[View]:
 def _padding(shape: Shape, axis: int, pad: InputPad, left: int, right: int) -> View:
     size, border = shape[axis], pad.border
     added = [*range(-left, 0), *range(size, size + right)] if border.repeats_cells else []
-    sources = [border.source_of(position, size) for position in added]
+    sources = border.sources(added, size)
 
     def lengthen(array: Any) -> Any:
         if border.repeats_cells:

@@ -176,7 +176,7 @@ def _taken_from_pad(along: _Along, taps: range, size: int) -> tuple[object, ...]
     where = ("from taps", numbers) if along.reduction is None else ()
     if not border.repeats_cells:
         return (border.contents,) if is_extremum else (border.contents, "times", sum(map(len, on_pad)), *where)
-    cells = [border.source_of(position, size) for position in chain(*on_pad)]
+    cells = border.sources(chain(*on_pad), size)
     if is_extremum:  # A copy of a cell that the window has anyway cannot change it.
         cells = [cell for cell in set(cells) if cell not in taps]
     return ("cells", cells if where else sorted(cells), *where) if cells else ()

@@ -22,7 +22,7 @@ from sash.dialects._arguments import (
 )
 from sash.dialects._convolving import open_window
 from sash.dialects._placing import Rule, Window, floor
-from sash.dialects.plain._borders import with_border
+from sash.dialects.plain._borders import bordered_rule
 from sash.errors import SashError
 from sash.geometry import rules
 from sash.geometry.axes import Shape
@@ -101,7 +101,7 @@ def sides_for(padding: object) -> Callable[[int], Pairs]:
 
 def _read_padding(padding: object, rounding: Rule, border: Border | None) -> tuple[Callable[[int], Pairs], Rule]:
     name = choice("padding", padding, (*_SAME, "valid")) if isinstance(padding, str) else None
-    rule = with_border(_SAME.get(name or "", rounding), border, chooses_padding=name in _SAME)
+    rule = bordered_rule(_SAME.get(name or "", rounding), border, chooses_padding=name in _SAME)
     return sides_for(0 if name else padding), rule
 
 

@@ -7,7 +7,7 @@ from sash.dialects._placing import Rule
 from sash.geometry.axes import Axis, over_border
 from sash.geometry.borders import Border, Mode
 
-BorderName = str | float | None
+BorderArgument = str | float | None
 
 _MODES: dict[str, Mode] = {mode: mode for mode in ("reflect", "symmetric", "edge", "wrap")}
 _OTHER_NAMES = {
@@ -32,14 +32,16 @@ def read_border(border: object) -> Border | None:
     raise refusal("border", border, f"is unknown. {hint}Pass {', '.join(map(repr, _MODES))} or a number.")
 
 
-def with_border(rule: Rule, border: Border | None, *, chooses_padding: bool) -> Rule:
+def bordered_rule(rule: Rule, border: Border | None, *, chooses_padding: bool) -> Rule:
     """The windows then fall as they would on the array that np.pad gives."""
     if border is None:
         return rule
 
     def bordered(axis: Axis) -> Axis:
-        axis = replace(rule(axis) if chooses_padding else axis, border=border)
-        overhang = axis.overhang if chooses_padding else rule(over_border(axis)).overhang
-        return replace(axis, overhang=overhang, border=border if axis.left or axis.right else None)
+        if chooses_padding:
+            axis = rule(axis)
+        else:  # Ceil mode keeps a window that starts in the border, as that holds cells.
+            axis = replace(axis, overhang=rule(over_border(replace(axis, border=border))).overhang)
+        return replace(axis, border=border if axis.left or axis.right else None)
 
     return bordered

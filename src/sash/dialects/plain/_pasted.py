@@ -1,12 +1,19 @@
 """The plain functions as people write them, and NumPy's pad."""
 
-from sash.dialects._pasting import NUMPY_PAD, Spelling, functions_of, own_prefix
+from typing import Any
 
-# The commands are about the layers of networks, and know no correlation.
+from sash.dialects._pasting import NUMPY_PAD, Spelling, functions_of, own_prefix
+from sash.errors import SashError
+
+
+def _refuse_correlation(*args: Any, **keywords: Any) -> Any:
+    raise SashError("the commands take no correlate. Call sash.correlate in Python, where it takes Dask arrays too.")
+
+
 SPELLINGS = [
     Spelling(
         f"{own_prefix('plain')}|sash|",
-        {name: own for name, own in functions_of("plain").items() if name != "correlate"},
+        functions_of("plain") | {"correlate": _refuse_correlation},
     ),
     Spelling("np|numpy", pads={"pad": NUMPY_PAD}),
 ]

@@ -16,7 +16,7 @@ from sash.dialects._convolving import (
 from sash.dialects._layout import DataFormat
 from sash.dialects._placing import floor
 from sash.dialects.plain._axes import open_window_for
-from sash.dialects.plain._borders import BorderName, read_border
+from sash.dialects.plain._borders import BorderArgument, read_border
 from sash.ops.convolution import Convolve, Place
 from sash.ops.operation import operation
 from sash.ops.weights import KernelLast, WeightSizes
@@ -24,7 +24,7 @@ from sash.ops.weights import KernelLast, WeightSizes
 
 @operation
 def conv(
-    *, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1, groups: int = 1, border: BorderName = None
+    *, stride: Ints = 1, padding: Padding = 0, dilation: Ints = 1, groups: int = 1, border: BorderArgument = None
 ) -> Convolve:
     """A convolution in as many dimensions as the weight's kernel has."""
     window = open_window_for(stride, padding, dilation, read_border(border))
@@ -42,7 +42,7 @@ def conv_transpose(
     groups: int = 1,
     output_padding: Ints = 0,
     output_size: Ints | None = None,
-    border: BorderName = None,
+    border: BorderArgument = None,
 ) -> Convolve:
     """The transpose of `conv` with the same arguments."""
     if (cells := read_border(border)) and cells.value:

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from sash.dialects._arguments import Ints, Padding, counted
 from sash.dialects.plain._axes import count_of, open_window_for, pooled_axes
-from sash.dialects.plain._borders import BorderName, read_border
+from sash.dialects.plain._borders import BorderArgument, read_border
 from sash.dialects.plain._types import product_type
 from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
@@ -22,7 +22,7 @@ def correlate(
     stride: Ints = 1,
     padding: Padding = 0,
     dilation: Ints = 1,
-    border: BorderName = None,
+    border: BorderArgument = None,
     dtype: DTypeLike | None = None,
 ) -> Correlate:
     """The sum of each window's cells times one kernel. Call it on the array and the kernel."""

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from sash.dialects._arguments import Ints, OutputSize, Padding, flag, nonzero, per_axis, refusal, sizes, spread, wholes
 from sash.dialects._placing import Place, resized, shared_out
 from sash.dialects.plain._axes import count_of, pooled_axes, window_for
-from sash.dialects.plain._borders import BorderName, read_border
+from sash.dialects.plain._borders import BorderArgument, read_border
 from sash.dialects.plain._types import mean_type, sum_type
 from sash.errors import SashError
 from sash.geometry.axes import Shape, Windows
@@ -25,7 +25,7 @@ def max_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     return_indices: bool = False,
@@ -44,7 +44,7 @@ def min_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     return_indices: bool = False,
@@ -63,7 +63,7 @@ def avg_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     count_include_pad: bool = False,
@@ -85,7 +85,7 @@ def sum_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     dtype: DTypeLike | None = None,
@@ -104,7 +104,7 @@ def lp_pool(
     padding: Padding = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
-    border: BorderName = None,
+    border: BorderArgument = None,
     axes: Ints | None = None,
     skip_nan: bool = False,
     dtype: DTypeLike | None = None,
@@ -177,7 +177,7 @@ def _sliding(
     padding: Padding,
     dilation: Ints,
     ceil_mode: bool,
-    border: BorderName,
+    border: BorderArgument,
     axes: Ints | None,
 ) -> Place:
     count = count_of("window", window, axes)

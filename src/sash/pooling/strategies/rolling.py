@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from sash.codegen.parameters import RunTime
 from sash.codegen.schedule import Arguments, Schedule
 from sash.codegen.sizes import round_up
-from sash.epilogue import PLAIN
+from sash.epilogue import ACCUMULATE, PLAIN
 from sash.geometry.axes import Axis
 from sash.geometry.policies import Total
 from sash.jit.builder import Builder
@@ -36,6 +36,7 @@ _LONGEST_BLOCK = 2**20  # Its sums lie in the scratch. A longer window has a lon
 
 
 def pays(view: View, target: Target) -> bool:
+    """A block needs a few vectors to outweigh the summing of its middle."""
     axis, lanes = view.axes[0].windows, lanes_of(view.short_reducer, target)
     return min(axis.kernel, axis.outputs) > max(3 * lanes, 24)
 
@@ -45,7 +46,7 @@ def schedule(view: View, target: Target) -> "Rolling | None":
     is_row = view.inner == len(view.axes) == 1 and view.has_dense_rows(SOURCE) and view.writes_dense_rows
     if not is_row or not isinstance(axis, Axis) or (axis.stride, axis.dilation) != (1, 1):
         return None
-    if not isinstance(problem.reduction, Total) or problem.epilogue != PLAIN:
+    if not isinstance(problem.reduction, Total) or problem.epilogue not in (PLAIN, ACCUMULATE):
         return None
     reducer = view.reducer(chain=axis.kernel // lanes_of(view.short_reducer, target))
     lanes = lanes_of(reducer, target)
@@ -116,7 +117,7 @@ class Rolling(Schedule):
                 starts, (low, high) = code.iota(lanes, I64) + (start + offset), axis.counted
                 count = maximum(minimum(starts + axis.kernel, high) - maximum(starts, low), 0).to(reducer.count_type)
             wanted = None if is_plain else code.between(code.iota(lanes), 0, axis.outputs - first - offset)
-            (destination + first + offset).store(reducer.finish(state, count, 0)[0], wanted)
+            self.frame.epilogue.store(code, destination + first + offset, reducer.finish(state, count, 0)[0], 0, wanted)
 
     def _scanned(self, code: Builder, state: State, running: RunningStates, *, to_left: bool) -> State:
         """Each lane with all that came before it: the lanes on one side, and `running`, which then takes them in."""

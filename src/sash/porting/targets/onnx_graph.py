@@ -67,7 +67,7 @@ class _Chain:
                 return draft.add("Pad", x, draft.constant([0, 0, *lefts, 0, 0, *rights]), mode=mode)
             case steps.Repeat(axis, size, left, right, border):
                 _require_small(size)
-                sources = [border.source_of(position, size) for position in range(-left, size + right)]
+                sources = border.sources(range(-left, size + right), size)
                 return draft.add("Gather", x, draft.constant(sources), axis=axis)
             case steps.Crop(sides):
                 return draft.slice(x, {axis: (left, -right or END) for axis, (left, right) in enumerate(sides, 2)})
