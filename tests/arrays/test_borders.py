@@ -1,5 +1,6 @@
 """A border must give what np.pad gives first, in memory and in chunks, and in gradients and translations too."""
 
+import itertools
 import random
 
 import dask.array as da
@@ -94,6 +95,16 @@ def test_filters_of_scipy(border, window):
     theirs = {"size": window, "mode": SCIPY[border], "cval": 3, "axes": (0, 1)}
     np.testing.assert_array_equal(sash.max_pool(image, window, **options), ndimage.maximum_filter(image, **theirs))
     np.testing.assert_allclose(sash.avg_pool(image, window, **options), ndimage.uniform_filter(image, **theirs))
+
+
+@pytest.mark.parametrize("border", ["edge", "reflect", "symmetric"])
+def test_a_maximum_ignores_a_border_only_where_that_changes_nothing(border):
+    for size, window, left, right in itertools.product((2, 7), (3, 4), range(5), range(5)):
+        if size + left + right >= window:
+            x = np.eye(size)  # Each row shows which windows hold one cell.
+            expected = np.lib.stride_tricks.sliding_window_view(padded(x, [(left, right)], border), window, 1).max(2)
+            result = sash.max_pool(x, window, stride=1, padding=((left, right),), border=border, axes=1)
+            np.testing.assert_array_equal(result, expected)
 
 
 def test_a_lazy_filter_keeps_its_chunks():

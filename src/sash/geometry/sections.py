@@ -10,6 +10,7 @@
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from sash.geometry.axes import Axis, Windows, ceil_div, hull, inside
@@ -31,8 +32,19 @@ def output_sections(axes: Sequence[Windows]) -> Iterator[list[Section]]:
             stop = (axis.size + axis.left - axis.span) // axis.stride + 1
             whole = inside(whole, ceil_div(axis.left, axis.stride), stop)
         interiors.append(whole)
-    for chosen in _edges(wholes, interiors) + [interiors] * all(interiors):
+    # The interior comes first, so that all threads share the first touch of a new result's pages.
+    for chosen in [interiors] * all(interiors) + _edges(wholes, interiors):
         yield [*map(_with_its_cells, axes, chosen)]
+
+
+def without_idle_border(axis: Windows) -> Windows:
+    """A border changes no maximum if each window holds all the cells that its part of the border repeats."""
+    if not isinstance(axis, Axis) or not axis.border or axis.dilation > 1 or axis.overhang:
+        return axis
+    outside = max(axis.left, axis.end - axis.size, 0)
+    is_idle = axis.border.mode in ("edge", "reflect", "symmetric") and min(axis.left, axis.right) >= 0
+    is_idle = is_idle and outside + axis.border.least_size(outside) <= axis.kernel
+    return replace(axis, border=None) if is_idle else axis
 
 
 def _with_its_cells(axis: Windows, outputs: range) -> Section:

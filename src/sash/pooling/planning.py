@@ -11,8 +11,8 @@ from sash.copying.reorder import reorder_steps
 from sash.copying.strips import strip_step
 from sash.epilogue import PLAIN
 from sash.geometry.axes import Shape
-from sash.geometry.policies import Numbering
-from sash.geometry.sections import Section, output_sections
+from sash.geometry.policies import Extremum, Numbering
+from sash.geometry.sections import Section, output_sections, without_idle_border
 from sash.jit.target import Target
 from sash.jit.types import Type
 from sash.pooling import slabs
@@ -68,7 +68,9 @@ def plan(problem: Pooling, operands: Mapping[str, Operand], target: Target, opti
         return []
     if not _follows_order(operands, options.order):
         return _through_buffers(problem, operands, target, options)
-    if not any([axis.border for axis in problem.windows]):
+    if isinstance(problem.reduction, Extremum) and "indices" not in operands and _has_border(problem):
+        problem = replace(problem, windows=tuple(map(without_idle_border, problem.windows)))
+    if not _has_border(problem):
         steps = _kernel_steps(problem, operands, target, options)
         if problem.numbering and not options.saves_winners:
             wholes = [Section(range(axis.outputs), range(axis.size), axis) for axis in problem.windows]
@@ -79,6 +81,10 @@ def plan(problem: Pooling, operands: Mapping[str, Operand], target: Target, opti
         for own in output_sections(problem.windows)
         for step in _section_steps(problem, own, operands, target, options)
     ]
+
+
+def _has_border(problem: Pooling) -> bool:
+    return any([axis.border for axis in problem.windows])
 
 
 def _follows_order(operands: Mapping[str, Operand], order: Order) -> bool:
