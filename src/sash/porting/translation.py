@@ -200,7 +200,8 @@ def _convolution(
     # TensorFlow's `output_shape` names the batch.
     free = [roles.batch] if roles.batch is None or _takes(op, (shape[0] + 1, *shape[1:]), [weight]) else []
     if not problem.batch and not target.takes_empty_batch:
-        recipe, free = Recipe([Empty(problem.output_shape)], only(roles.sizes(shape))), []
+        result = target.shape(0, problem.output_shape[1], problem.output_shape[2:])
+        recipe, free = Recipe([Empty(result)], only(roles.sizes(shape))), []
     conversion = convolution.conversion_for(op.weights.order_of(weight), problem, target, flips=whole.flips_kernel)
     return recipe, free, conversion
 

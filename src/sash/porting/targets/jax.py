@@ -64,9 +64,11 @@ class Jax(PythonTarget):
             yield partial(jax.conv_general_dilated, strides, given, None, dilation, _letters(len(axes)), problem.groups)
 
     def convolves_rightly(self, op: Convolve, windows: Sequence[Axis]) -> bool:
-        """XLA aborts on a dilated input that a kernel of 2 meets unpadded, if the kernel has more cells in all."""
+        """XLA may misread negative padding, and abort on a dilated input that a kernel of 2 meets unpadded."""
+        if not op.transposed:
+            return all(min(axis.left, axis.right) >= 0 for axis in windows)
         unpadded = Axis(0, kernel=2, stride=2, left=1, right=1)
-        return not op.transposed or all(replace(axis, size=0) != unpadded for axis in windows)
+        return all(max(axis.left, axis.right) < axis.span and replace(axis, size=0) != unpadded for axis in windows)
 
     def flips_kernel(self, problem: Convolution) -> bool:
         """`conv_transpose` has no groups, so with those the input is dilated."""

@@ -14,7 +14,7 @@ from sash.ops.weights import Depthwise, KernelFirst, WeightOrder
 from sash.porting.steps import Gather, NativeCall, Pad, Step
 from sash.porting.targets.base import Offers, Outputs, TargetSteps, brief, each, shortened
 from sash.porting.targets.python import PythonTarget, WrittenSides, spelled
-from sash.porting.targets.tensorflow import misplaces_same
+from sash.porting.targets.tensorflow import fits_32_bits, misplaces_same
 from sash.problems import Convolution
 
 _OF_LAYERS_ALONE = ("filters", "kernel_size", "groups", "depth_multiplier", "use_bias")
@@ -48,9 +48,7 @@ class Keras(PythonTarget):
             yield partial(getattr(keras, f"Global{_kind(reduction)}Pooling{len(outputs)}D"), keepdims=True)
 
     def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
-        """TensorFlow's average fails where a position would pass 32 bits."""
-        fits = all(axis.padded + axis.stride < 2**31 for axis in windows if isinstance(axis, Axis))
-        return fits and _pads_rightly(op, windows)
+        return fits_32_bits(windows) and _pads_rightly(op, windows)
 
     def convolves_rightly(self, op: Convolve, windows: Sequence[Axis]) -> bool:
         return _pads_rightly(op, windows)

@@ -24,6 +24,7 @@ class TensorFlow(PythonTarget):
     pad_modes: ClassVar = {"reflect": "REFLECT", "symmetric": "SYMMETRIC"}
     imports = "import tensorflow as tf"
     channels_last = True
+    takes_empty_batch = False  # Its oneDNN path gives a convolution's result the input's shape.
     forms: ClassVar = {
         "array": "tf.constant({values}, x.dtype)",
         "cells": "tf.constant({values})",
@@ -58,7 +59,7 @@ class TensorFlow(PythonTarget):
             yield partial(function, 1, axes=range(1, len(outputs) + 1))
 
     def pools_rightly(self, op: Pool, windows: Sequence[Windows]) -> bool:
-        return _pads_rightly(op, windows)
+        return fits_32_bits(windows) and _pads_rightly(op, windows)
 
     def convolves_rightly(self, op: Convolve, windows: Sequence[Axis]) -> bool:
         return _pads_rightly(op, windows)
@@ -143,6 +144,11 @@ def _output_shape(step: NativeCall, program: TargetSteps) -> str:
 
 def _paddings(axes: Sequence[Axis]) -> list[Any]:
     return ["VALID", "SAME", ((0, 0), *((axis.left, max(0, axis.right)) for axis in axes), (0, 0))]
+
+
+def fits_32_bits(windows: Sequence[Windows]) -> bool:
+    """An average fails where the position after its last window would not."""
+    return all(axis.padded + axis.stride < 2**31 for axis in windows if isinstance(axis, Axis))
 
 
 def misplaces_same(windows: Sequence[Windows]) -> bool:
