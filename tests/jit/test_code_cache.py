@@ -111,6 +111,13 @@ def test_a_change_to_any_generator_changes_the_key(folder, tmp_path):
         assert run(SCRIPT, PYTHONPATH=str(tmp_path)) == "2", name
 
 
+def test_the_key_covers_every_file_that_writes_code():
+    package = ROOT / "src/sash"
+    writers = {path for path in package.rglob("*.py") if "sash.jit.builder" in path.read_text()}
+    assert len(writers) > 30
+    assert not writers - {path for pattern in compiler._SOURCES for path in package.glob(pattern)}
+
+
 @pytest.mark.parametrize("path", ["file/code", "~no such user/code"])
 def test_a_folder_that_cannot_be_made_leaves_nothing_behind(path, tmp_path, compiles, monkeypatch):
     (tmp_path / "file").touch()

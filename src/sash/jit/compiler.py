@@ -28,7 +28,8 @@ _unused: list[Any] = []
 _SOURCES = (
     "*.py",
     "graph/loops.py",
-    *(f"{layer}/**/*.py" for layer in ("geometry", "jit", "runtime", "codegen", "copying", "convolution", "pooling")),
+    *(f"{layer}/**/*.py" for layer in ("geometry", "jit", "runtime", "codegen")),
+    *(f"{layer}/**/*.py" for layer in ("copying", "correlation", "convolution", "pooling")),
 )
 
 
