@@ -6,11 +6,14 @@ those from the middle up to its end, and both are running sums:
     cells    | heads, summed from the right | middle | tails, summed from the left |
     window            [-------------------------------------------]
 
-So the cost does not grow with the window. Nothing is ever subtracted, so a NaN or a huge value stays in its windows.
+So the cost does not grow with the window. No cell is ever subtracted, so a NaN or a huge value stays in its windows.
+The one exception is the count of skipped NaN, which is exact: it rises for a cell that enters and falls for one that
+leaves, and so needs no heads.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import sub
 
 from sash.codegen.parameters import RunTime
 from sash.codegen.schedule import Arguments, Schedule
@@ -32,6 +35,7 @@ from sash.pooling.tuning import lanes_of
 from sash.pooling.view import SOURCE, View
 from sash.pooling.windows import RunningStates
 
+_AHEAD = 256  # Short blocks need their cells fetched a few blocks early.
 _LONGEST_BLOCK = 2**20  # Its sums lie in the scratch. A longer window has a longer middle instead.
 
 
@@ -64,7 +68,7 @@ class Rolling(Schedule):
         return self.frame.outer, divide_up(self.frame.axes[0].outputs, self.block)
 
     def scratch_bytes(self) -> Index:
-        return self.block * sum(part.bytes for part in self.frame.reducer.parts)
+        return self.block * self.frame.reducer.working.bytes
 
     def emit(self, code: Builder, arguments: Arguments) -> None:
         frame, reducer, (axis,) = self.frame, self.frame.reducer, self.frame.axes
@@ -89,7 +93,7 @@ class Rolling(Schedule):
     ) -> None:
         """A block that is not plain meets an end of the row, and masks every vector."""
         reducer, lanes, start = self.frame.reducer, self.lanes, axis.start(first)
-        heads = [scratch.of(part) + self.block * place for place, part in enumerate(reducer.parts)]
+        heads, end = scratch.of(reducer.working), start + axis.kernel - 1
 
         def read(position: Index, stop: Index | None = None) -> State:
             stop = stop if is_plain or stop is not None else axis.size
@@ -97,21 +101,29 @@ class Rolling(Schedule):
             state = reducer.lift(convert((source + position).load(lanes, wanted), reducer.working), 0)
             return state if wanted is None else only(reducer, state, wanted)
 
-        running = RunningStates(code, reducer, [reducer.empty(code, lanes)])
+        # A state is a sum, and perhaps a count. The heads' counts go straight into the middle's.
+        empty = reducer.empty(code, lanes)
+        running, skipped = RunningStates(code, reducer, [empty[:1]]), RunningStates(code, reducer, [empty[1:]])
         with code.loop(0, self.block, lanes) as done:
+            (source + end + done + _AHEAD).prefetch(level=2)  # The heads are in the cache, so memory would idle.
+            (destination + first + done + _AHEAD).prefetch(level=2, to_write=True)
             offset = self.block - lanes - done
-            for head, part in zip(heads, self._scanned(code, read(start + offset), running, to_left=True), strict=True):
-                (head + offset).store(part)
+            state = read(start + offset)
+            (heads + offset).store(*self._scanned(code, state[:1], running, to_left=True))
+            skipped.combine([state[1:]])
 
-        middle, end = RunningStates(code, reducer, [reducer.empty(code, lanes)]), start + axis.kernel - 1
+        middle = RunningStates(code, reducer, [(empty[0], *skipped.get()[0])])
         with code.loop(maximum(start + self.block, 0), stop := minimum(end, axis.size), lanes) as position:
             middle.combine([read(position, stop)], in_order=True)
-        running = RunningStates(code, reducer, [reducer.empty(code, lanes)])
+        running = RunningStates(code, reducer, [empty])
         self._scanned(code, middle.get()[0], running, to_left=False)
 
         with code.loop(0, minimum(self.block, axis.outputs - first), lanes) as offset:
-            tail = self._scanned(code, read(end + offset), running, to_left=False)
-            state = reducer.combine(tuple((head + offset).load(lanes) for head in heads), tail)
+            (entering, *counts), leaving = read(end + offset), read(start + offset)[1:]
+            tail = self._scanned(code, (entering, *map(sub, counts, leaving)), running, to_left=False)
+            state = reducer.combine(
+                ((heads + offset).load(lanes), *leaving), tail
+            )  # A window has its first cell still.
             count = axis.kernel
             if not is_plain and axis.counted and reducer.count_type:
                 starts, (low, high) = code.iota(lanes, I64) + (start + offset), axis.counted
