@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sash.epilogue import PLAIN, Epilogue
-from sash.geometry.axes import Axis, Shape, Windows
+from sash.geometry.axes import Axis, Shape, Windows, windowed_shape
 from sash.geometry.policies import Extremum, Numbering, Reduction, Total
 
 Array = NDArray[Any]
@@ -30,10 +30,7 @@ class Pooling:
 
     @property
     def output_shape(self) -> Shape:
-        shape = list(self.shape)
-        for axis, windows in zip(self.axes, self.windows, strict=True):
-            shape[axis] = windows.outputs
-        return tuple(shape)
+        return windowed_shape(self.shape, self.axes, self.windows)
 
     @property
     def stays_integer(self) -> bool:
@@ -66,8 +63,14 @@ class Correlation:
 
     @property
     def output_shape(self) -> Shape:
-        outputs = {number: axis.outputs for number, axis in zip(self.axes, self.windows, strict=True)}
-        return tuple(outputs.get(number, size) for number, size in enumerate(self.shape))
+        return windowed_shape(self.shape, self.axes, self.windows)
+
+
+def largest_whole_sum(source: DType, kernel: Array, result: DType) -> float | None:
+    """The worst case of a correlation. It is None if any of the three types is a float."""
+    if any(map(is_float, (source, kernel.dtype, result))):
+        return None
+    return largest_magnitude(source) * max(float(np.abs(kernel.astype(np.float64)).sum()), 1)
 
 
 def largest_magnitude(dtype: DType) -> int:

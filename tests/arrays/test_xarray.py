@@ -81,6 +81,12 @@ def test_times_keep_their_zone_and_every_nanosecond():
     ]
 
 
+@pytest.mark.parametrize("calendar", ["noleap", "360_day"])
+def test_other_calendars(calendar):
+    x = xr.DataArray(np.arange(9.0), {"t": xr.date_range("2020-02-25", periods=9, calendar=calendar, use_cftime=True)})
+    xr.testing.assert_identical(sash.avg_pool(x, 4), x.coarsen(t=4, boundary="trim").mean())
+
+
 def test_a_second_array_is_aligned_by_name():
     x, kernel = field(), xr.DataArray([[1.0, 2], [3, 4]], dims=("x", "time"))
     expected = sash.correlate(x, kernel.values, axes=("x", "time"))
@@ -93,6 +99,8 @@ def test_a_second_array_is_aligned_by_name():
 def test_refusals():
     with pytest.raises(sash.SashError, match="names 'lat', but the array's dimensions are"):
         sash.max_pool(field(), 2, axes="lat")
+    with pytest.raises(sash.SashError, match="Name the axes with axes="):
+        sash.max_pool(field(), {"x": 2})
     with pytest.raises(sash.SashError, match=r"drop_vars\('label'\)"):
         sash.max_pool(field().assign_coords(label=("x", [*"abcdefghijkl"])), 2, axes="x")
 

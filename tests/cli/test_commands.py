@@ -45,6 +45,14 @@ def test_version_and_info():
     assert [row.split()[0] for row in succeed("info").splitlines()] == ["target", "threads", "cache"]
 
 
+def test_a_correlation_is_explained_with_its_kernel():
+    assert "(1, 8, 9) and (3, 2) -> (1, 6, 8)" in succeed(
+        "explain", "correlate()", "--shape", "N,8,9", "--shape", "3,2"
+    )
+    assert "again for its kernel" in fail("explain", "correlate()", "--shape", "8,9")
+    assert "border=" in fail("explain", "correlate(np.pad(x, 1), k)", "--shape", "8,9", "--shape", "3,3")
+
+
 def test_demo():
     output = succeed("demo")
     assert "112 -> 56: kernel 3, stride 2, dilation 1, padding (0, 0), overhang 1" in output

@@ -52,6 +52,16 @@ SAVED = {
 }
 
 
+def test_a_filter():
+    kernel = np.arange(15).reshape(3, 5) % 4
+    save_zarr("in.zarr")
+    np.save("kernel.npy", kernel)
+    succeed("run", 'correlate(x, k, padding="same", border="wrap")', "in.zarr", "kernel.npy", "-o", "out.npy")
+    np.testing.assert_array_equal(
+        read("out.npy"), sash.correlate(X, kernel, padding="same", border="wrap"), strict=True
+    )
+
+
 @pytest.mark.parametrize("output", ["out.npy", "out.zarr"])
 @pytest.mark.parametrize("name", SAVED)
 def test_files_as_they_are_saved(name, output):

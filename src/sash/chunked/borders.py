@@ -3,12 +3,14 @@
 # mypy: allow-untyped-calls
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from sash.chunked.graphs import Lazy, as_lazy
+from sash.chunked.sections import renamed
 from sash.geometry.axes import Axis, Shape, Windows
 from sash.problems import Array
 
@@ -50,18 +52,21 @@ def _along(x: Lazy, number: int, index: Any) -> Any:
 
 def real_indices(indices: Lazy, windows: Sequence[Windows]) -> Any:
     """From row-major indices among the cells with their borders to those of the real cells."""
+    if not any(axis.border for axis in windows):
+        return indices
     return indices.map_blocks(_real_indices, tuple(windows), meta=indices._meta)
 
 
 def _real_indices(indices: Array, windows: tuple[Axis, ...]) -> Array:
-    sizes = [axis.padded if axis.border else axis.size for axis in windows]
-    real, is_lost = np.zeros_like(indices), indices < 0
-    for axis, cells in zip(windows, np.unravel_index(np.maximum(indices, 0).ravel(), sizes), strict=True):
+    names, cells = [], prod(axis.size for axis in windows)
+    for number, axis in enumerate(windows):
+        real = np.arange(axis.size)
         if axis.border:
             left, right = (_sources(axis, side) for side in _positions(axis))
-            cells = np.concatenate([left, np.arange(axis.size), right])[cells]
-        real, is_lost = real * axis.size + cells.reshape(real.shape), is_lost | (cells.reshape(real.shape) < 0)
-    return np.where(is_lost, -1, real)
+            real = np.concatenate([left, real, right])
+        # A constant on any axis makes the sum negative.
+        names.append(np.where(real < 0, -cells, real * prod(later.size for later in windows[number + 1 :])))
+    return np.maximum(renamed(indices, names), -1)
 
 
 def folded(y: Lazy, windows: Mapping[int, Axis]) -> Lazy:

@@ -23,8 +23,6 @@ def pool(problem: Pooling, x: Lazy) -> list[Lazy]:
     dtypes = [problem.result_dtype] + ([np.dtype(problem.numbering.dtype)] if problem.numbering else [])
     if 0 in problem.output_shape:
         return [empty(problem.output_shape, dtype) for dtype in dtypes]
-    if not any(axis.border for axis in problem.windows):
-        return _without_border(problem, x, x, dtypes)
     whole = with_borders(x, dict(zip(problem.axes, problem.windows, strict=True)))
     inner = replace(problem, shape=whole.shape, windows=tuple(map(over_border, problem.windows)))
     values, *indices = _without_border(inner, whole, x, dtypes)

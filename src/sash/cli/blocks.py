@@ -6,7 +6,7 @@ from sash.chunked.convolution import Convolving
 from sash.cli.files import NpyFile
 from sash.cli.zarrs import ZarrArray
 from sash.geometry.axes import Axis, Shape, Windows, ceil_div
-from sash.problems import Convolution, Pooling, Problem
+from sash.problems import Convolution, Correlation, Pooling, Problem
 
 # Read and written by one task. Dask's cost for a task is then a few percent, and malloc still reuses the memory.
 BLOCK_BYTES = 16 * 2**20
@@ -48,13 +48,15 @@ def _written(problem: Problem) -> int:
     outputs = prod(problem.output_shape)
     if isinstance(problem, Pooling):
         return outputs * (problem.result_dtype.itemsize + _INDEX_BYTES * (problem.numbering is not None))
+    if isinstance(problem, Correlation):
+        return outputs * problem.result_dtype.itemsize
     indices = 0 if isinstance(problem, Convolution) else prod(problem.shape) * _INDEX_BYTES
     return outputs * problem.dtype.itemsize + indices
 
 
 def _wanted(problem: Problem, ndim: int, channels_last: bool) -> dict[int, int]:
     """For some axes, the length below which a block is wasteful."""
-    if isinstance(problem, Pooling):
+    if isinstance(problem, Pooling | Correlation):
         return dict(zip(problem.axes, map(_ample, problem.windows), strict=True))
     if not isinstance(problem, Convolution):
         return dict.fromkeys(problem.axes, 32)

@@ -15,13 +15,14 @@ from sash.dialects._pasting import Made, Spelling, after, spellings
 from sash.errors import SashError
 from sash.geometry.axes import Shape
 from sash.ops.convolution import Convolve
+from sash.ops.correlation import Correlate
 from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import QuantisedConvolve
 from sash.ops.viewed import Viewed, as_viewed, padded_first
 from sash.porting.elementwise import is_elementwise
 
-Runnable = Pool | Unpool | Convolve | QuantisedConvolve | Viewed
+Runnable = Pool | Unpool | Convolve | Correlate | QuantisedConvolve | Viewed
 
 
 class _Pasted(NamedTuple):
@@ -81,7 +82,7 @@ def shapes_for(
     shapes, whole = tuple(shape for shape, _ in read), as_viewed(layer.op)
     core = whole.core.convolve if isinstance(whole.core, QuantisedConvolve) else whole.core
     with blaming(layer.op):
-        if isinstance(core, Convolve) and any(is_open for _, is_open in read[1:]):
+        if isinstance(core, Convolve | Correlate) and any(is_open for _, is_open in read[1:]):
             raise SashError("a weight or a bias has no batch. Give each of its sizes as a number.")
         shapes = _completed(core, shapes, layer.shapes, may_lack_weight)
         if read[0][1] and not _has_batch(whole, core, shapes):
@@ -103,18 +104,24 @@ def _completed(
         if not 2 - bool(op.implied or may_lack_weight) <= len(shapes) <= 3:
             raise SashError("a convolution takes --shape for its input, again for its weight, and perhaps for a bias.")
         return shapes
+    if isinstance(op, Correlate):
+        if len(shapes) != 2:
+            raise SashError("it takes --shape for its input, and again for its kernel.")
+        return shapes
     if len(shapes) > (most := 1 + isinstance(op, Unpool)):
         raise SashError(f"{len(shapes)} shapes are too many. Pass --shape once, for the input.")
     return (shapes * most)[:most]
 
 
-def _has_batch(whole: Viewed, core: Pool | Unpool | Convolve, shapes: tuple[Any, ...]) -> bool:
+def _has_batch(whole: Viewed, core: Pool | Unpool | Convolve | Correlate, shapes: tuple[Any, ...]) -> bool:
     rank = len(shapes[0])
     if isinstance(core, Convolve):
         needed = len(shapes[1]) if shapes[1:] else (core.rank or 0) + 2
         return rank >= needed and (whole.input_axes or (0,))[0] == 0
     roomy = (2**20, *(2**20 if size is None else size for size in shapes[0][1:]))  # so that a window fits
     roomy = whole.pad.applied_to(roomy) if whole.pad else roomy
+    if isinstance(core, Correlate):
+        return 0 not in core.place(roomy, shapes[1])
     return 0 not in (core.place(roomy) if isinstance(core, Pool) else core.place(roomy, None)[0])
 
 

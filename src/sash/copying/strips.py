@@ -20,7 +20,7 @@ from sash.jit.values import Index, Value, clamp, constant, select
 from sash.runtime.steps import Operand, Step
 
 _CYCLES_A_CELL = 2
-_DEEPEST_CELL = 8
+_MOST_MOVED_TOGETHER = 8  # A last axis up to this long is moved as one vector, like the colours of a pixel.
 _ROWS_AHEAD = 16  # The rows of a strip at a side lie too far apart for the hardware's prefetcher.
 
 
@@ -115,7 +115,7 @@ def strip_step(
         own_axis = _StripAxis(own.start, len(own), shape[axis], pitches[axis], strip.layout.pitches[axis], border)
         axes.append(at_run_time(own_axis))
     depth, last = 1, axes[-1]
-    is_short = len(axes) > 1 and not last.border and last.first == 0 and last.length <= _DEEPEST_CELL
+    is_short = len(axes) > 1 and not last.border and last.first == 0 and last.length <= _MOST_MOVED_TOGETHER
     if is_short and not folds and last.array_pitch == last.strip_pitch == 1:
         depth = len(cells[order[len(axes) - 1]])
         axes.pop()

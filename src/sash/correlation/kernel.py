@@ -16,6 +16,7 @@ from sash.correlation.tiles import TiledAxis
 from sash.jit.builder import Builder
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
+from sash.jit.products import Products, multiply_add
 from sash.jit.types import F64, I64, U64, Type
 from sash.jit.values import Index, Value, as_value, clamp, constant, divide_up, maximum, minimum
 
@@ -111,8 +112,7 @@ class Correlating(Schedule):
                 cells, weight = row + start + (taps.offsets + tap).load(), (taps.weights + tap).load().splat(self.lanes)
                 for number, total in enumerate(sums):
                     own = (cells + number * self.lanes).load(self.lanes)
-                    is_whole = self.working.is_integer
-                    total.set(own * weight + total.get() if is_whole else own.intrinsic("fmuladd", weight, total.get()))
+                    total.set(multiply_add(Products.plain(self.working), own, weight, total.get()))
             for number, total in enumerate(sums):
                 (row + start + number * self.lanes).store(total.get())
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sash.problems import LARGEST_EXACT_FLOAT32, Array, DType, is_float, largest_magnitude
+from sash.problems import LARGEST_EXACT_FLOAT32, Array, DType, is_float, largest_whole_sum
 
 
 class Weights(NamedTuple):
@@ -14,18 +14,21 @@ class Weights(NamedTuple):
 
 
 def prepared(kernel: Array, source: DType, result: DType) -> Weights:
-    working = _working_type(kernel, source, result)
-    kernel = kernel.astype(np.float64 if is_float(kernel.dtype) or is_float(source) or is_float(result) else np.int64)
+    if (worst := largest_whole_sum(source, kernel, result)) is None:
+        kernel, working = kernel.astype(np.float64), _float_type(source, result)
+    else:
+        kernel, working = kernel.astype(np.int64), _exact_type(worst)
     factors = _factors(kernel, working) if sum(size > 1 for size in kernel.shape) > 1 else None
     with np.errstate(over="ignore"):
         return Weights(np.concatenate(factors or [kernel.ravel()]).astype(working), factors is not None)
 
 
-def _working_type(kernel: Array, source: DType, result: DType) -> DType:
-    """Whole numbers are summed exactly, in the fastest type that holds their worst case."""
-    if not is_float(source) and not is_float(kernel.dtype) and not is_float(result):
-        worst = largest_magnitude(source) * max(np.abs(kernel.astype(np.float64)).sum(), 1)
-        return np.dtype(np.float32 if worst < LARGEST_EXACT_FLOAT32 else np.float64 if worst < 2**53 else np.int64)
+def _exact_type(worst: float) -> DType:
+    """Whole numbers are summed in the fastest type that holds their worst case."""
+    return np.dtype(np.float32 if worst < LARGEST_EXACT_FLOAT32 else np.float64 if worst < 2**53 else np.int64)
+
+
+def _float_type(source: DType, result: DType) -> DType:
     is_wide = result.itemsize > (4 if is_float(result) else 1) or source.itemsize > (4 if is_float(source) else 2)
     return np.dtype(np.float64 if is_wide else np.float32)
 

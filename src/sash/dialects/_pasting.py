@@ -13,11 +13,9 @@ from sash.dialects import NAMES
 from sash.dialects._arguments import choice, entries, pairs, refusal
 from sash.errors import SashError
 from sash.geometry.axes import Shape
-from sash.geometry.borders import Border, Mode
+from sash.geometry.borders import MODES, Border, Mode
 from sash.geometry.pads import MOST_COPIES, InputPad
 from sash.ops.operation import Operation
-
-NUMPY_MODES: dict[str, Mode] = {mode: mode for mode in ("constant", "reflect", "symmetric", "edge", "wrap")}
 
 
 class Made(NamedTuple):
@@ -52,6 +50,8 @@ class Spelling:
     effects: str = ""  # These change values and not windows, so only a run must read them.
 
     def arrays(self, name: str) -> list[Collection[str]]:
+        if name == "correlate":
+            return [self.input, ("kernel",)]
         if "conv" in name.lower():
             return [self.input, self.weight, *[self.bias] * bool(self.bias)]
         return [self.input, self.indices] if "unpool" in name.lower() else [self.input]
@@ -110,7 +110,7 @@ def _as_numpy_pads(given: Mapping[str, Any]) -> InputPad:
     widths = entries(given["pad_width"])
     sides = widths if widths and isinstance(widths[0], tuple) else (widths * 2 if len(widths) == 1 else widths,)
     axes: Literal["all", "each"] = "each" if len(sides) == 1 else "all"
-    return read_pad(sides, read_mode(given, NUMPY_MODES), given.get("constant_values"), axes)
+    return read_pad(sides, read_mode(given, MODES), given.get("constant_values"), axes)
 
 
 NUMPY_PAD = PadSpelling(("array", "pad_width", "mode", "constant_values"), _as_numpy_pads)

@@ -1,17 +1,17 @@
 """An explanation, and how one is made from a problem."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from math import prod
 from typing import Any
 
 from sash.explaining import facts, svg, text, words
 from sash.explaining.facts import AxisFacts, Divisors
-from sash.geometry.axes import Shape, Windows
+from sash.geometry.axes import Axis, Shape, Windows, windowed_shape
 from sash.geometry.pads import InputPad
 from sash.geometry.policies import Total
-from sash.problems import Convolution, Correlation, Pooling, Unpooling
+from sash.problems import Convolution, Pooling, Unpooling
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,11 +126,10 @@ def of_convolution(
     )
 
 
-def of_correlation(call: str, problem: Correlation) -> Explanation:
-    shapes = problem.shape, tuple(axis.kernel for axis in problem.windows)
-    computes = f"the weighted sum of each window{_of_border(problem.windows)}"
-    axes = tuple(facts.sliding(*placed) for placed in sorted(zip(problem.axes, problem.windows, strict=True)))
-    return Explanation(call, shapes, problem.output_shape, computes, axes)
+def of_correlation(call: str, shapes: tuple[Shape, ...], windows: Mapping[int, Axis]) -> Explanation:
+    computes = f"the weighted sum of each window{_of_border([*windows.values()])}"
+    axes = tuple(facts.sliding(number, windows[number]) for number in sorted(windows))
+    return Explanation(call, shapes, windowed_shape(shapes[0], windows, windows.values()), computes, axes)
 
 
 def _of_border(windows: Sequence[Windows]) -> str:

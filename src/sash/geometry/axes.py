@@ -102,6 +102,14 @@ Windows = Axis | AdaptiveAxis
 SomeWindows = TypeVar("SomeWindows", bound=Windows)
 
 
+def windowed_shape(shape: Shape, axes: Iterable[int], windows: Iterable[Windows]) -> Shape:
+    """The shape with one cell for each window along those axes."""
+    sizes = [*shape]
+    for number, axis in zip(axes, windows, strict=True):
+        sizes[number] = axis.outputs
+    return tuple(sizes)
+
+
 def over_border(axis: SomeWindows) -> SomeWindows:
     """The same windows, over an axis that has the cells of its border as its own."""
     if isinstance(axis, Axis) and axis.border:

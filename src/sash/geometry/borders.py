@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Mode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
+MODES: dict[str, Mode] = {mode: mode for mode in get_args(Mode)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +32,10 @@ class Border:
 
     @property
     def contents(self) -> str:
-        copies = {"reflect": "reflected", "symmetric": "mirrored", "edge": "repeated", "wrap": "wrapped"}
-        return f"{copies[self.mode]} cells" if self.repeats_cells else f"{self.value:g}"
+        if not self.repeats_cells:
+            return f"{self.value:g}"
+        copies = {"reflect": "reflected", "symmetric": "symmetrically reflected", "edge": "repeated", "wrap": "wrapped"}
+        return f"{copies[self.mode]} cells"
 
     def least_size(self, width: int) -> int:
         """The shortest axis that gives so wide a border without being mirrored or wrapped twice."""

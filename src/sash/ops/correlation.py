@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from sash.chunked import any_lazy
 from sash.errors import SashError
-from sash.geometry.axes import Axis, Shape
+from sash.geometry.axes import Axis, Shape, windowed_shape
 from sash.jit.binding import lock
 from sash.ops import lazy
 from sash.ops.checks import (
@@ -25,7 +25,7 @@ from sash.ops.checks import (
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Gradients, Operation, Out, blaming
 from sash.ops.weights import KernelLast
-from sash.problems import Array, Correlation, DType, is_float, largest_magnitude
+from sash.problems import Array, Correlation, DType, is_float, largest_whole_sum
 from sash.programs.arrays import ArrayProgram
 from sash.runtime.program import Program
 
@@ -44,12 +44,14 @@ class Correlate(Operation):
 
     def __call__(self, *inputs: ArrayLike, out: Out = None, accumulate: bool = False) -> Array:
         """Takes the input and the kernel. The result's axes lie in memory as the input's do."""
-        if len(inputs) == 2 and type(inputs[1]) is not np.ndarray:
+        arrays: Sequence[Any] = inputs
+        if len(inputs) != 2 or type(inputs[0]) is not np.ndarray or type(inputs[1]) is not np.ndarray:
             with blaming(self):
-                inputs = inputs[0], as_array(inputs[1], "the kernel")
-        if any_lazy(inputs):
-            return cast(Array, self._lazily(inputs, out, accumulate))
-        x, kernel = self._arrays(inputs, 2)
+                arrays = [*inputs[:1], *(as_array(own, "the kernel") for own in inputs[1:])]
+            if any_lazy(arrays):
+                return cast(Array, self._lazily(arrays, out, accumulate))
+            arrays = self._arrays(arrays, 2)
+        x, kernel = arrays
         prepare = _remembered if kernel.nbytes <= _LARGEST_REMEMBERED_KERNEL else _program_and_weights
         program, weights = prepare(self, x.shape, x.strides, x.dtype, kernel.shape, kernel.dtype, kernel.tobytes())
         if out is None and not accumulate:
@@ -92,12 +94,14 @@ class Correlate(Operation):
             return as_shapes(given, (2,), "the shapes of the input and the kernel")
 
     def output_shape(self, *shapes: Sequence[int]) -> Shape:
-        return self._placed(*self.checked_shapes(shapes)).output_shape
+        shape, kernel = self.checked_shapes(shapes)
+        placed = self._placed(shape, kernel)
+        return windowed_shape(shape, placed, placed.values())
 
     def _explanation(self, shapes: tuple[Shape, ...]) -> "Explanation":
         with lock:
             from sash.explaining.explanation import of_correlation
-        return of_correlation(str(self), self._placed(*shapes))
+        return of_correlation(str(self), shapes, self._placed(*shapes))
 
     def resolve(self, *inputs: Array) -> Correlation:
         x, kernel = self._arrays(lazy.outlined(self, inputs), 2)
@@ -105,21 +109,19 @@ class Correlate(Operation):
 
     def _resolve(self, shape: Shape, dtype: DType, kernel: Array) -> Correlation:
         placed = self._placed(shape, kernel.shape)
+        windows = tuple(placed.values())
         with blaming(self):
             dtype, result = supported(dtype), self.result_type(supported(dtype), supported(kernel.dtype))
-            require_borders_fit(placed.windows, dtype)
-            if not any(map(is_float, (dtype, kernel.dtype, result))) and dtype.itemsize < 8:
-                worst = largest_magnitude(dtype) * np.abs(kernel.astype(np.float64)).sum()
-                if worst >= 2**63:
-                    raise SashError(f"sums could reach {worst:.3g}, and overflow int64. Pass dtype='float64'.")
-        return Correlation(shape, placed.axes, placed.windows, dtype, result)
+            require_borders_fit(windows, dtype)
+            if dtype.itemsize < 8 and (worst := largest_whole_sum(dtype, kernel, result) or 0) >= 2**63:
+                raise SashError(f"sums could reach {worst:.3g}, and overflow int64. Pass dtype='float64'.")
+        return Correlation(shape, tuple(placed), windows, dtype, result)
 
-    def _placed(self, shape: Shape, kernel: Shape) -> Correlation:
+    def _placed(self, shape: Shape, kernel: Shape) -> Mapping[int, Axis]:
         with blaming(self):
-            placed, single = self.place(shape, kernel), np.dtype(np.float32)
-            problem = Correlation(shape, tuple(placed), tuple(placed.values()), single, single)
-            require_within_limits(problem.windows, problem.output_shape)
-        return problem
+            placed = self.place(shape, kernel)
+            require_within_limits([*placed.values()], windowed_shape(shape, placed, placed.values()))
+        return placed
 
 
 @functools.lru_cache(maxsize=64)

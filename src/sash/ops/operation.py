@@ -193,10 +193,12 @@ def operation(define: Callable[Parameters, Made], prepare: Prepare | None = None
             plain = tuple(map(_plain, args)), tuple([(key, _plain(keywords[key])) for key in keywords])
             spelling = repr(plain)  # keeps 1, 1.0 and True apart
         except (TypeError, ValueError) as error:
-            raise SashError(
-                f"{name}: {error}. Its arguments are numbers, text and short lists; "
-                f"arrays go to the operation that it returns, as in {name}(...)(x)."
-            ) from None
+            hint = f"; arrays go to the operation that it returns, as in {name}(...)(x)."
+            if any(isinstance(value, Mapping) for value in (*args, *keywords.values())):
+                hint = ", with one entry for each axis." + " Name the axes with axes=." * (
+                    "axes" in signature.parameters
+                )
+            raise SashError(f"{name}: {error}. Its arguments are numbers, text and short lists{hint}") from None
         return build(spelling, *plain)
 
     from_literals: Callable[..., Made] = functools.lru_cache(maxsize=256, typed=True)(from_any)

@@ -18,6 +18,7 @@ from sash.jit.binding import lock
 from sash.ops import lazy, views
 from sash.ops.checks import as_array, as_gradient, as_shapes
 from sash.ops.convolution import Convolve
+from sash.ops.correlation import Correlate
 from sash.ops.operation import Call, Gradients, Operation, Out, blaming
 from sash.ops.pooling import Pool
 from sash.ops.views import View
@@ -253,6 +254,8 @@ def as_viewed(op: Operation) -> Viewed:
 def padded_first(op: Operation, pad: InputPad) -> Viewed:
     """An operation that pads its input, and then does what `op` does."""
     whole = as_viewed(op)
+    if isinstance(op, Correlate):
+        raise SashError(f"{op} takes no pad before it. Pass padding= and border=, or give the call the padded shape.")
     if not isinstance(whole.core, Pool | Convolve) or (isinstance(whole.core, Pool) and whole.core.numbering):
         raise SashError(f"{op} has indices, which a pad before it would shift. Give the call the padded shape.")
     if whole.pad:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
+from sash.dialects.plain._borders import has_border, has_changing_border
 from sash.errors import SashError
 from sash.explaining import words
 from sash.geometry.axes import Axis, Shape
@@ -17,7 +18,7 @@ from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import require_floats
 from sash.ops.viewed import Viewed, as_viewed
 from sash.ops.weights import WeightSizes
-from sash.porting.borders import has_border, has_changing_border, with_border_as_pad
+from sash.porting.borders import with_border_as_pad
 from sash.porting.compare_sides import Side, paired, parameters_for, sliding_axes
 from sash.porting.compare_sizes import AxisAgreement, sizes
 from sash.porting.compare_windows import Difference, differences
@@ -114,7 +115,7 @@ def compare_operations(
     if isinstance(cores[0], Convolve):
         cores[0].check_weights(rest[0], rest[1] if rest[1:] else None)
     sides = paired(one, Side(cores[1], own, axes, wholes[1].core_pad), shape)
-    has_sizes &= not any(map(has_changing_border, wholes))
+    has_sizes &= not any(map(has_changing_border, cores))
     sides = _with_pad_for_border(sides[0], wholes[0], shape), _with_pad_for_border(sides[1], wholes[1], shape)
     for side in sides:
         if side.pad:
@@ -165,7 +166,7 @@ def _comparable(op: Operation) -> Viewed:
 
 
 def _with_pad_for_border(side: Side, whole: Viewed, shape: Shape) -> Side:
-    if not has_border(whole):
+    if not has_border(whole.core):
         return side
     padded = with_border_as_pad(whole, side.own(shape), side.parameters[0][2:] if side.parameters else ())
     return replace(side, op=padded.inner, pad=padded.pad)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
+from sash.dialects.plain._borders import has_changing_border
 from sash.errors import SashError
 from sash.geometry.axes import Shape, ceil_div
 from sash.geometry.pads import AxisPad, InputPad
@@ -21,7 +22,7 @@ from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import require_floats
 from sash.ops.viewed import Viewed, as_viewed
 from sash.porting import convolution, layouts, pooling
-from sash.porting.borders import has_changing_border, with_border_as_pad
+from sash.porting.borders import with_border_as_pad
 from sash.porting.input_pad import folded
 from sash.porting.layouts import AxisRoles
 from sash.porting.open_sizes import open_axes, with_examples
@@ -124,7 +125,7 @@ def _program(
     whole: Viewed, given: Shape, parameters: Sequence[Shape], target: TargetFramework, left_open: list[int] | None
 ) -> TargetSteps:
     """`left_open` are the axes that may have any size. None asks for the fewest steps, whatever they hold for."""
-    is_for_one_size = has_changing_border(whole)
+    is_for_one_size = has_changing_border(whole.core)
     whole = with_border_as_pad(whole, given, parameters[0][2:] if parameters else ())
     core, pad, shape = whole.core, whole.core_pad, whole.core_shape(given)
     if len(given) > len(shape):

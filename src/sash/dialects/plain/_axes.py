@@ -67,12 +67,12 @@ def _last_axes(shape: Shape, count: int) -> tuple[int, ...]:
     if rank == 3 and count < 3 and shape[-1] in (3, 4):
         raise SashError(
             f"an input of shape {shape} may be a colour image. Pass axes={tuple(axis - 1 for axis in last)} "
-            f"to keep its {shape[-1]} colours apart, or axes={last} to pool across them."
+            f"to keep its {shape[-1]} colours apart, or axes={last} to mix them."
         )
     if rank == 4 and count < 3 and shape[-1] in (3, 4) and min(shape[1:3]) > 4:
         warnings.warn(
-            "the input may be a batch of colour images, whose colours would be pooled together. "
-            "Pass axes=(1, 2) to keep them apart, or name the last axes to pool across them.",
+            "the input may be a batch of colour images, whose colours would be mixed. "
+            "Pass axes=(1, 2) to keep them apart, or name the last axes to mix them.",
             stacklevel=_frames_inside_sash() + 1,
         )
     return last

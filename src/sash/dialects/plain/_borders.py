@@ -5,11 +5,13 @@ from dataclasses import replace
 from sash.dialects._arguments import refusal
 from sash.dialects._placing import Rule
 from sash.geometry.axes import Axis, over_border
-from sash.geometry.borders import Border, Mode
+from sash.geometry.borders import MODES, Border
+from sash.ops.convolution import Convolve
+from sash.ops.operation import Operation
 
 BorderArgument = str | float | None
 
-_MODES: dict[str, Mode] = {mode: mode for mode in ("reflect", "symmetric", "edge", "wrap")}
+_NAMED = {name: Border(mode) for name, mode in MODES.items() if mode != "constant"}
 _OTHER_NAMES = {
     "mirror": "SciPy's 'mirror' is 'reflect' here, and SciPy's 'reflect' is 'symmetric'. ",
     "nearest": "SciPy's 'nearest' is 'edge' here. ",
@@ -26,10 +28,22 @@ def read_border(border: object) -> Border | None:
         if isinstance(border, int) and not (abs(border) < 2**64 and float(border) == border):
             raise refusal("border", border, "is not exact in float64. Pass a number that is, or pad with np.pad.")
         return Border("constant", float(border))
-    if isinstance(border, str) and border in _MODES:
-        return Border(_MODES[border])
+    if isinstance(border, str) and border in _NAMED:
+        return _NAMED[border]
     hint = _OTHER_NAMES.get(str(border).lower(), "")
-    raise refusal("border", border, f"is unknown. {hint}Pass {', '.join(map(repr, _MODES))} or a number.")
+    raise refusal("border", border, f"is unknown. {hint}Pass {', '.join(map(repr, _NAMED))} or a number.")
+
+
+def has_border(op: Operation) -> bool:
+    """Whether it may have one at some size. No other dialect takes the argument."""
+    return dict(op.call.arguments).get("border") is not None
+
+
+def has_changing_border(op: Operation) -> bool:
+    """Whether the border's width may depend on the input's size."""
+    given = dict(op.call.arguments)
+    has_stride = given.get("stride", 1 if isinstance(op, Convolve) else None) != 1
+    return has_border(op) and has_stride and given.get("padding") in ("same", "same_lower")
 
 
 def bordered_rule(rule: Rule, border: Border | None, *, chooses_padding: bool) -> Rule:

@@ -11,8 +11,9 @@ require_extra("onnx", "onnx")
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from sash.dialects._pasting import NUMPY_MODES, read_mode, read_pad
+from sash.dialects._pasting import read_mode, read_pad
 from sash.geometry.axes import Shape
+from sash.geometry.borders import MODES
 from sash.onnx.graphs import all_graphs, label, subgraphs
 from sash.onnx.inference import dims_of, small_array
 from sash.onnx.inlining import inline_window_functions
@@ -132,7 +133,7 @@ class _Walk:
             raise SashError("its value is not constant.")
         sides = [given.get(axis, (0, 0)) for axis in range(rank)]
         crop, pad = (tuple((max(sign * left, 0), max(sign * right, 0)) for left, right in sides) for sign in (-1, 1))
-        mode, value = read_mode(attributes_of(node), NUMPY_MODES), [*value, 0][0] if isinstance(value, list) else value
+        mode, value = read_mode(attributes_of(node), MODES), [*value, 0][0] if isinstance(value, list) else value
         return flow.cropped(crop).padded(read_pad(pad, mode, value, "all"), rank)
 
 
