@@ -7,7 +7,8 @@ run: .venv/has-sash
 	$(BIN)/sash demo
 
 test: .venv/has-test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/python -m compileall -q src  # Many tests start a Python of their own.
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

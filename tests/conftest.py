@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -5,9 +6,20 @@ import pytest
 
 import sash
 
-# Every run compiles afresh, and leaves the user's cache alone.
-_cache = tempfile.TemporaryDirectory(prefix="sash-tests-")
-os.environ["SASH_CACHE_DIR"] = _cache.name
+# Every run compiles afresh, and leaves the user's cache alone. Its workers inherit one folder, and share their code.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="sash-tests-")
+    os.environ["SASH_CACHE_DIR"] = _cache.name
+
+# Each core has a worker, so an idle thread that spins takes its time from another worker's test.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """The frameworks and the cases are millions of objects, which every full collection would take seconds to visit."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture
