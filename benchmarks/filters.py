@@ -8,7 +8,13 @@ from . import arrays, report
 from .measure import median_ratio, side_by_side, threads
 
 SIGNAL = 10_000_000
-IMAGES = (((2048, 2048), "float32"), ((2048, 2048), "uint8"), ((1500, 2000, 3), "uint8"), ((64, 64), "float32"))
+IMAGES = (
+    ((2048, 2048), "float32"),
+    ((2048, 2048), "uint8"),
+    ((1500, 2000, 3), "uint8"),
+    ((256, 256), "float32"),
+    ((64, 64), "float32"),
+)
 LARGE_IMAGES = (((4096, 4096), "float32"), ((4096, 4096), "uint8"), ((3000, 4000, 3), "uint8"))
 
 
@@ -96,7 +102,7 @@ def run() -> None:
     report.print_setup()
     method = "the median in the best round of 3"
     report.print_table(
-        f"Milliseconds for a rolling mean of {SIGNAL:,} float64 cells, {method}. With `skip_nan`, one in 97 is NaN.",
+        f"Milliseconds for a rolling mean of {SIGNAL:,} float64 values, {method}. With `skip_nan`, one in 97 is NaN.",
         ["`skip_nan`", "Window", "bottleneck", "sash", "bottleneck / sash"],
         [*rolling_means()],
         labels=2,

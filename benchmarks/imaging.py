@@ -1,6 +1,5 @@
 """Race filters and downscales of large images against SciPy, scikit-image and OpenCV."""
 
-import statistics
 from functools import partial
 from importlib.util import find_spec
 
@@ -9,6 +8,7 @@ import numpy as np
 from . import arrays, report
 from .measure import in_fresh_process, median_seconds, threads
 
+ROUNDS = 3
 IMAGES = (((4096, 4096), "float32"), ((4096, 4096), "uint8"), ((3000, 4000, 3), "uint8"))
 WINDOWS = (2, 3, 15, 101)
 JOBS = ("maximum filter", "mean filter", "block mean")
@@ -19,7 +19,7 @@ def with_sash(job: str, image: np.ndarray, window: int):
 
     if job == "block mean":
         return partial(sash.avg_pool, image, window, axes=(0, 1), dtype=image.dtype)
-    options = {"stride": 1, "axes": (0, 1), "padding": [(window // 2, (window - 1) // 2)] * 2}
+    options = {"stride": 1, "axes": (0, 1), "padding": "same_lower", "border": "reflect"}
     if job == "mean filter":
         return partial(sash.avg_pool, image, window, **options, dtype=image.dtype)
     return partial(sash.max_pool, image, window, **options)
@@ -81,16 +81,14 @@ def time_contender(contender) -> dict[tuple[str, str, str], float]:
 
 
 def run() -> None:
-    times = {
-        name: in_fresh_process(time_contender, contender)
-        for name, (contender, package) in CONTENDERS.items()
-        if find_spec(package)
-    }
-    ours, table, ratios = times["sash"], [], []
-    for row in ours:
-        ratios.append(min((found[row] for found in times.values() if found is not ours), default=np.nan) / ours[row])
-        table.append([*row, *(f"{found[row] * 1e3:,.1f}" for found in times.values()), f"{ratios[-1]:.2f}"])
+    present = {name: contender for name, (contender, package) in CONTENDERS.items() if find_spec(package)}
+    rounds = [{name: in_fresh_process(time_contender, own) for name, own in present.items()} for _ in range(ROUNDS)]
+    table, ratios = [], {}
+    for row in rounds[0]["sash"]:
+        *peers, ours = (min(times[name][row] for times in rounds) for name in present)
+        ratios[", ".join(row)] = ratio = min(peers, default=np.nan) / ours
+        table.append([*row, *(f"{seconds * 1e3:,.1f}" for seconds in (*peers, ours)), f"{ratio:.2f}"])
     report.print_setup()
-    header = ["Image", "Job", "Window", *times, "Best peer / sash"]
-    report.print_table("Milliseconds for a call. Results have the image's type.", header, table, labels=2)
-    print(f"\nBest peer / sash: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}.")
+    caption = f"Milliseconds for a call, the median in the best round of {ROUNDS}. Results have the image's type."
+    report.print_table(caption, ["Image", "Job", "Window", *present, "Best peer / sash"], table, labels=2)
+    report.print_summary("Best peer / sash", ratios)

@@ -13,6 +13,7 @@ import numpy as np
 from . import report
 from .measure import in_fresh_process, threads, timed
 
+ROUNDS = 3
 PLANE = (1000, 1000)  # of float32, so 4 MB
 CHUNKS = (20, 200, 1000)
 BLOCK = (4, 4, 4)
@@ -110,7 +111,8 @@ def run(megabytes: int, folder: str | None) -> None:
                     rows.append([f"`{call}`", f"{label} (not installed)", *[""] * 7])
                     continue
                 (short, low, few), (long, peak, many) = (
-                    in_fresh_process(measure, contender, call, source, warm_up, output) for source in (tenth, whole)
+                    min(in_fresh_process(measure, contender, call, source, warm_up, output) for _ in range(ROUNDS))
+                    for source in (tenth, whole)
                 )
                 if contender is sash_run:
                     output.replace(first)
@@ -122,7 +124,8 @@ def run(megabytes: int, folder: str | None) -> None:
     report.print_setup(peers)
     caption = (
         f"From a .npy file of {report.spell((planes, *PLANE))} float32 ({4 * planes * math.prod(PLANE) / 1e9:g} GB), "
-        "and from one a tenth as long, to a .npy file. Each run has a process of its own, which has first imported "
+        f"and from one a tenth as long, to a .npy file: the fastest of {ROUNDS} runs. "
+        "Each run has a process of its own, which has first imported "
         f"and compiled on a small file. The input is in the page cache if it fits. Dask's chunks are "
         f"{report.spell(CHUNKS)}. Memory is the resident peak, which for block_reduce includes the mapped file."
     )

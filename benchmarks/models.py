@@ -1,7 +1,6 @@
 """Whole networks through both ways in, beside the peers. Needs torch, transformers and onnx, and a C++ compiler."""
 
 import copy
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -179,10 +178,8 @@ def run(match: str) -> None:
         for network, own in warm.items()
     ]
     report.print_table(caption, ["Network", *CONTENDERS, "Best peer / sash"], rows)
-    print()
     for way, own in ratios.items():
-        mean, worst = statistics.geometric_mean(own.values()), min(own, key=own.get)
-        print(f"- Best peer / {way}: geometric mean {mean:.2f}, worst {own[worst]:.2f} ({worst}).")
+        report.print_summary(f"Best peer / {way}", own)
 
     names = "Inductor", '`backend="sash"`', "ONNX Runtime", "OpenVINO", "Session", "Session, warm"
     caption = (

@@ -1,7 +1,6 @@
 """Whole networks in bfloat16 and in int8: speed and error. Needs torch, transformers and onnxruntime."""
 
 import shutil
-import statistics
 import sys
 import tempfile
 import time
@@ -105,5 +104,4 @@ def run() -> None:
             caption, ["Network", *CONTENDERS[precision], "Best peer / sash", "sash's float32 / this"], rows
         )
         known = {network: ratio for network, ratio in ratios.items() if ratio > 0}
-        mean, worst = statistics.geometric_mean(known.values()), min(known, key=known.get)
-        print(f"\nBest peer / sash in {precision}: geometric mean {mean:.2f}, worst {known[worst]:.2f} ({worst}).")
+        report.print_summary(f"Best peer / sash in {precision}", known)

@@ -1,6 +1,5 @@
 """Time sash and its peers on the same workloads. A time counts only once its result has been verified."""
 
-import statistics
 import sys
 import tempfile
 from concurrent.futures.process import BrokenProcessPool
@@ -93,12 +92,8 @@ def print_results(times: dict[str, Times], rows: list[tuple[str, str]], caption:
         table.append([*row, *cells, f"{ratios[row]:.2f}" if row in ratios else "-"])
     report.print_table(caption, ["Workload", "Layout", *times, "Best peer / sash"], table, labels=2)
     if ratios:
-        worst = min(ratios, key=ratios.get)
-        print(
-            f"\nBest peer / sash, over {len(ratios)} of {len(rows)} rows: "
-            f"geometric mean {statistics.geometric_mean(ratios.values()):.2f}, "
-            f"worst {ratios[worst]:.2f} ({', '.join(worst)})."
-        )
+        label = f"Best peer / sash, over {len(ratios)} of {len(rows)} rows"
+        report.print_summary(label, {", ".join(row): ratio for row, ratio in ratios.items()})
 
 
 def run(workloads: list[Workload], contenders: dict[str, Contender], *, train, match, rounds, onednn) -> int:

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import statistics
 from importlib.metadata import version
 from pathlib import Path
 
@@ -26,6 +27,15 @@ def print_table(caption: str, header: list[str], rows: list[list[str]], labels: 
     print(f"\n{caption}\n")
     for row in (header, rule, *rows):
         print(f"| {' | '.join(row)} |")
+
+
+def print_summary(label: str, ratios: dict[str, float]) -> None:
+    """The three figures of a line in the summary, from each row's ratio by its name."""
+    worst, best = (pick(ratios, key=ratios.get) for pick in (min, max))
+    print(
+        f"\n{label}: geometric mean {statistics.geometric_mean(ratios.values()):.2f}, "
+        f"worst {ratios[worst]:.2f} ({worst}), best {ratios[best]:.2f} ({best})."
+    )
 
 
 def spell(shape) -> str:
