@@ -85,9 +85,10 @@ def run() -> None:
     rounds = [{name: in_fresh_process(time_contender, own) for name, own in present.items()} for _ in range(ROUNDS)]
     table, ratios = [], {}
     for row in rounds[0]["sash"]:
-        *peers, ours = (min(times[name][row] for times in rounds) for name in present)
-        ratios[", ".join(row)] = ratio = min(peers, default=np.nan) / ours
-        table.append([*row, *(f"{seconds * 1e3:,.1f}" for seconds in (*peers, ours)), f"{ratio:.2f}"])
+        best = {name: min(times[name][row] for times in rounds) for name in present}
+        ratio = min((best[name] for name in best if name != "sash"), default=np.nan) / best["sash"]
+        ratios[", ".join(row)] = ratio
+        table.append([*row, *(f"{seconds * 1e3:,.1f}" for seconds in best.values()), f"{ratio:.2f}"])
     report.print_setup()
     caption = f"Milliseconds for a call, the median in the best round of {ROUNDS}. Results have the image's type."
     report.print_table(caption, ["Image", "Job", "Window", *present, "Best peer / sash"], table, labels=2)

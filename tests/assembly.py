@@ -1,20 +1,25 @@
-"""The assembly of all that a plan links, for any target."""
+"""The assembly of all that a call or a plan links, for any target."""
 
 from unittest import mock
 
 from sash.codegen import schedule
-from sash.jit.compiler import assembly
+from sash.jit.compiler import Library, assembly
+from sash.jit.target import host_target
 
 
-def assemblies(plan, wanted=""):
-    """Call `plan`, and give the text of each function whose name has `wanted` in it, by name. Nothing is loaded."""
+def assemblies(call, wanted=""):
+    """Give the text of each function that `call` links whose name has `wanted` in it, by name.
+
+    A call that the process has made before links nothing. Code for another architecture can be planned, but not run.
+    """
     found = {}
 
     def library(name, write, target, *exports):
         if wanted in name:
             found[name] = assembly(write(), target)
-        return mock.Mock(addresses=[0])
+        is_native = target.triple == host_target().triple
+        return Library(name, write, target, *exports) if is_native else mock.Mock(addresses=[0])
 
     with mock.patch.object(schedule, "Library", library), mock.patch.object(schedule, "_loaded", {}):
-        plan()
+        call()
     return found

@@ -191,3 +191,11 @@ class Convolution:
 
 
 Problem = Pooling | Unpooling | Convolution | Correlation
+
+
+def result_bytes(problem: Problem) -> int:
+    """The size of the result, with its indices if it has any."""
+    itemsize = (problem.result_dtype if isinstance(problem, Pooling | Correlation) else problem.dtype).itemsize
+    if isinstance(problem, Pooling) and problem.numbering:
+        itemsize += np.dtype(problem.numbering.dtype).itemsize
+    return prod(problem.output_shape) * itemsize

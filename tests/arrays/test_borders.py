@@ -11,8 +11,11 @@ from scipy import ndimage
 from torch.nn import functional as F
 
 import sash
+from sash.chunked import borders
 from sash.dialects import plain
 from sash.dialects import torch as torch_dialect
+from sash.geometry.axes import Axis
+from sash.geometry.borders import Border
 
 BORDERS = ["reflect", "symmetric", "edge", "wrap", 3]
 SCIPY = {"reflect": "mirror", "symmetric": "reflect", "edge": "nearest", "wrap": "wrap", 3: "constant"}
@@ -155,3 +158,22 @@ def test_refusals(border, message):
 def test_a_sum_counts_the_border_when_it_could_overflow():
     with pytest.raises(sash.SashError, match="could overflow"):
         sash.sum_pool(np.zeros(2, np.uint8), 300, padding=150, border="edge", dtype="uint16")
+
+
+def test_the_divisor_of_an_average_counts_the_border():
+    explanation = plain.avg_pool(3, stride=1, padding="same", border="edge").explain((8,))
+    assert explanation.divisor_rule == "counts the cells and their border"
+    assert explanation.divisors.first == 3
+
+
+@pytest.mark.parametrize("stride", [1, (1, 1)])
+def test_a_filter_is_translated_for_any_size(stride):
+    op = plain.max_pool(3, stride=stride, padding="same", border="edge")
+    assert sash.translate(op, (1, 2, None, None), to="torch").holds_for((1, 2, 17, 30))
+
+
+def test_a_chunk_of_indices_needs_no_table_of_a_whole_axis():
+    size = 2**40
+    axis = Axis(size, 3, left=2, right=2, border=Border("wrap"))
+    got = borders._real_indices(np.array([-1, 0, 1, 2, size + 1, size + 2, size + 3]), (axis,))
+    assert got.tolist() == [-1, size - 2, size - 1, 0, size - 1, 0, 1]

@@ -108,6 +108,10 @@ def test_literals():
         ("torch.max_pool1d(9)", "kernel_size=(9,) spans 9 cells"),
         ("max_pool(1, return_indices=True)", "Pass -o twice"),
         ("max_unpool(1)", "it takes 2 arrays, not 1"),
+        ("correlate()", "and after it the kernel"),
+        ("correlate([[-1, 0, 1]])", "Give the kernel as a second file"),
+        ("sash.correlate(image, [[-1, 0, 1]])", "Give the kernel as a second file"),
+        ("correlate(kernel=(1, 2))", "Give the kernel as a second file"),
     ],
 )
 def test_bad_calls(call, message):

@@ -21,6 +21,7 @@ from sash import errors
 from sash.cli import blocks, drafts, main, zarrs
 from sash.cli.calls import parse_call
 from sash.cli.commands import run
+from sash.cli.files import NpyFile
 from tests.cli.test_commands import fail, folder, succeed  # noqa: F401
 
 X = np.random.default_rng(0).integers(-9, 9, (2, 37, 41)).astype(np.float32)
@@ -50,6 +51,16 @@ SAVED = {
     "sharded.zarr": lambda path, x: save_zarr(path, x, shards=(2, 20, 16)),
     "v2": lambda path, x: save_zarr(path, x.astype(">f4"), zarr_format=2, order="F", chunks=(1, 8, 8)),
 }
+
+
+@pytest.mark.parametrize("call", ["sum_pool(1)", "max_pool(1, return_indices=True)", "correlate()"])
+def test_a_result_of_a_wider_type_counts_as_large(call, monkeypatch):
+    np.save("in.npy", np.ones((40, 50), np.uint8))
+    np.save("kernel.npy", [[1]])
+    files = [NpyFile.open(Path(name)) for name in ["in.npy", "kernel.npy"][: 1 + (call == "correlate()")]]
+    monkeypatch.setattr(run, "STREAMED_FROM_BYTES", 10_000)
+    assert run._is_large(parse_call(call), files)
+    assert not run._is_large(parse_call("max_pool(1)"), files[:1])
 
 
 def test_a_filter():

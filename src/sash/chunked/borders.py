@@ -3,14 +3,12 @@
 # mypy: allow-untyped-calls
 
 from collections.abc import Mapping, Sequence
-from math import prod
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from sash.chunked.graphs import Lazy, as_lazy
-from sash.chunked.sections import renamed
 from sash.geometry.axes import Axis, Shape, Windows
 from sash.problems import Array
 
@@ -58,15 +56,18 @@ def real_indices(indices: Lazy, windows: Sequence[Windows]) -> Any:
 
 
 def _real_indices(indices: Array, windows: tuple[Axis, ...]) -> Array:
-    names, cells = [], prod(axis.size for axis in windows)
-    for number, axis in enumerate(windows):
-        real = np.arange(axis.size)
+    """Only the borders have tables, because a whole axis may be far longer than a chunk."""
+    sizes = [axis.padded if axis.border else axis.size for axis in windows]
+    flat = indices.ravel()
+    real, is_lost = np.zeros_like(flat), flat < 0
+    for axis, cells in zip(windows, np.unravel_index(np.maximum(flat, 0), sizes), strict=True):
         if axis.border:
-            left, right = (_sources(axis, side) for side in _positions(axis))
-            real = np.concatenate([left, real, right])
-        # A constant on any axis makes the sum negative.
-        names.append(np.where(real < 0, -cells, real * prod(later.size for later in windows[number + 1 :])))
-    return np.maximum(renamed(indices, names), -1)
+            cells = cells - axis.left
+            sides = [(side, (cells >= side.start) & (cells < side.stop)) for side in _positions(axis)]
+            for side, is_there in sides:
+                cells[is_there] = _sources(axis, side)[cells[is_there] - side.start]
+        real, is_lost = real * axis.size + cells, is_lost | (cells < 0)
+    return np.where(is_lost, -1, real).reshape(indices.shape)
 
 
 def folded(y: Lazy, windows: Mapping[int, Axis]) -> Lazy:

@@ -25,11 +25,11 @@ def pool(problem: Pooling, x: Lazy) -> list[Lazy]:
         return [empty(problem.output_shape, dtype) for dtype in dtypes]
     whole = with_borders(x, dict(zip(problem.axes, problem.windows, strict=True)))
     inner = replace(problem, shape=whole.shape, windows=tuple(map(over_border, problem.windows)))
-    values, *indices = _without_border(inner, whole, x, dtypes)
+    values, *indices = _in_chunks(inner, whole, x, dtypes)
     return [values, *(real_indices(own, problem.windows) for own in indices)]
 
 
-def _without_border(problem: Pooling, x: Lazy, like: Lazy, dtypes: Sequence[DType]) -> list[Lazy]:
+def _in_chunks(problem: Pooling, x: Lazy, like: Lazy, dtypes: Sequence[DType]) -> list[Lazy]:
     graph, windows = (
         Graph("sash-pool", [x], problem, like.chunks),
         dict(zip(problem.axes, problem.windows, strict=True)),

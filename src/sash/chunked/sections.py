@@ -118,7 +118,7 @@ def _pool_runs(problem: Pooling, runs: Sequence[WindowRun], cells: Sequence[rang
             (_as_array(run.cells) + cells[number].start) * steps[number]
             for number, run in zip(problem.axes, runs, strict=True)
         ]
-        results[1] = renamed(results[1], names)
+        results[1] = _renamed(results[1], names)
     return results
 
 
@@ -126,15 +126,15 @@ def _as_array(positions: range | Array) -> Array:
     return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
 
 
-def renamed(indices: Array, names: Sequence[Array]) -> Array:
+def _renamed(indices: Array, names: Sequence[Array]) -> Array:
     """Row-major indices as sums, over the axes, of what `names` gives for the coordinate. -1 stays."""
-    rest, names_of_cells = np.maximum(indices, 0), np.zeros_like(indices)
+    rest, renamed = np.maximum(indices, 0), np.zeros_like(indices)
     for axis in names[:0:-1]:
         rest, coordinate = np.divmod(rest, len(axis))
-        names_of_cells += axis[coordinate]
-    names_of_cells += names[0][rest]
-    names_of_cells[indices < 0] = -1
-    return names_of_cells
+        renamed += axis[coordinate]
+    renamed += names[0][rest]
+    renamed[indices < 0] = -1
+    return renamed
 
 
 def in_dialect(problem: Pooling, outputs: Sequence[range], indices: Array) -> Array:

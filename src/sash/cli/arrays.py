@@ -14,6 +14,16 @@ _MOVING_LAYER = re.compile(r"pad|pool|crop|sampl|resiz|shuffle|flip|roll|shift|s
 _TRANSPOSES = ("T", "H", "mT", "mH")
 
 
+def require_no_weights(call: ast.Call) -> None:
+    """People write a small kernel into a correlation, which has no other positional argument that a list could be."""
+    for node in (*call.args, keywords_of(call).get("kernel")):
+        if isinstance(node, ast.List | ast.Tuple):
+            raise SashError(
+                f"{quoted(node)} is a kernel, which the call cannot hold. Leave the arrays out. "
+                "Give the kernel as a second file, saved with np.save, or as a second --shape."
+            )
+
+
 def require_plain(array: ast.expr) -> None:
     """`sash run` applies the one operation to the files, and nothing else."""
     if not _is_named(array):

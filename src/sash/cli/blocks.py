@@ -6,7 +6,7 @@ from sash.chunked.convolution import Convolving
 from sash.cli.files import NpyFile
 from sash.cli.zarrs import ZarrArray
 from sash.geometry.axes import Axis, Shape, Windows, ceil_div
-from sash.problems import Convolution, Correlation, Pooling, Problem
+from sash.problems import Convolution, Correlation, Pooling, Problem, Unpooling, result_bytes
 
 # Read and written by one task. Dask's cost for a task is then a few percent, and malloc still reuses the memory.
 BLOCK_BYTES = 16 * 2**20
@@ -45,13 +45,7 @@ def block_for(file: NpyFile | ZarrArray, problem: Problem, channels_last: bool) 
 
 def _written(problem: Problem) -> int:
     """The bytes that all tasks make."""
-    outputs = prod(problem.output_shape)
-    if isinstance(problem, Pooling):
-        return outputs * (problem.result_dtype.itemsize + _INDEX_BYTES * (problem.numbering is not None))
-    if isinstance(problem, Correlation):
-        return outputs * problem.result_dtype.itemsize
-    indices = 0 if isinstance(problem, Convolution) else prod(problem.shape) * _INDEX_BYTES
-    return outputs * problem.dtype.itemsize + indices
+    return result_bytes(problem) + (prod(problem.shape) * _INDEX_BYTES if isinstance(problem, Unpooling) else 0)
 
 
 def _wanted(problem: Problem, ndim: int, channels_last: bool) -> dict[int, int]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from sash import dialects
-from sash.cli.arrays import layers_in, read_pad, require_plain
+from sash.cli.arrays import layers_in, read_pad, require_no_weights, require_plain
 from sash.cli.configs import expanded, guessed_classes
 from sash.cli.shapes import read_shape
 from sash.cli.syntax import EXAMPLE, Line, dotted, find_call, is_array, keywords_of, literal, quoted
@@ -136,6 +136,8 @@ def _parse(line: Line, *, is_run: bool) -> _Pasted:
     options = [(dialect, own) for dialect, own in after(prefix) if name in own.functions or name in own.classes]
     if not options:
         raise _unknown(prefix, name)
+    if name == "correlate":
+        require_no_weights(call)
     found, refusals = {}, []
     for dialect, spelling in options:
         try:

@@ -83,7 +83,8 @@ def of_pooling(call: str, problem: Pooling, *, ceil_mode: bool) -> Explanation:
         return explanation
     counts = [asdict(axis.divisors or Divisors(1, 1, 1)) for axis in axes]
     divisors = Divisors(**{place: total.divisor * prod(count[place] for count in counts) for place in counts[0]})
-    return replace(explanation, divisor_rule=words.divisor(total), divisors=divisors)
+    rule = words.divisor(total, has_border=len(unbordered) < len(axes))
+    return replace(explanation, divisor_rule=rule, divisors=divisors)
 
 
 def after_pad(inner: Explanation, pad: InputPad) -> Explanation:

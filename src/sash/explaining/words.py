@@ -39,10 +39,11 @@ def function(reduction: Reduction) -> str:
     return f"the {'mean' if reduction.counted else 'sum'}{' of |x|' * reduction.absolute}"
 
 
-def divisor(total: Total) -> str:
+def divisor(total: Total, *, has_border: bool) -> str:
     if total.counted is None:
         return f"{total.divisor:g} for every window"
-    return f"counts {_COUNTED[total.counted]}" + (f", times {total.divisor:g}" if total.divisor != 1 else "")
+    counted = "the cells and their border" if has_border else _COUNTED[total.counted]
+    return f"counts {counted}" + (f", times {total.divisor:g}" if total.divisor != 1 else "")
 
 
 def nan(reduction: Reduction) -> str:

@@ -115,7 +115,7 @@ def avg_pool(
     out: Array | None = None,
     accumulate: bool = False,
 ) -> Array:
-    """The mean of each window's real cells. Arguments not listed are those of `max_pool`.
+    """The mean of each window, without padding but with a border. Arguments not listed are those of `max_pool`.
 
     >>> avg_pool([1, 2, 3, 4, 5], 2, ceil_mode=True).tolist()
     [1.5, 3.5, 5.0]

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 Gradients = tuple[Array | None, ...]
 Out = Array | tuple[Array | None, ...] | None
 
+_TOO_FEW = "Give the input, and after it the kernel, the weight or the indices."
+_TOO_MANY = "Pass an output as out=, or with -o on the command line."
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -100,7 +103,9 @@ class Operation:
         with blaming(self):
             if not least <= len(arrays) <= max(least, most):
                 expected = f"{least} or {most} arrays" if most > least else f"{least} array" + "s" * (least > 1)
-                advice = "Pass an output as out=." if len(arrays) > least else "`backward` takes them after grad."
+                advice = (
+                    _TOO_MANY if len(arrays) > least else _TOO_FEW if arrays else "`backward` takes them after grad."
+                )
                 raise SashError(f"it takes {expected}, not {len(arrays)}. {advice}")
             return [as_array(value) for value in arrays]
 
@@ -194,10 +199,8 @@ def operation(define: Callable[Parameters, Made], prepare: Prepare | None = None
             spelling = repr(plain)  # keeps 1, 1.0 and True apart
         except (TypeError, ValueError) as error:
             hint = f"; arrays go to the operation that it returns, as in {name}(...)(x)."
-            if any(isinstance(value, Mapping) for value in (*args, *keywords.values())):
-                hint = ", with one entry for each axis." + " Name the axes with axes=." * (
-                    "axes" in signature.parameters
-                )
+            if "axes" in signature.parameters and any(isinstance(value, Mapping) for value in args):
+                hint = ", with one entry for each axis. Name the axes with axes=."
             raise SashError(f"{name}: {error}. Its arguments are numbers, text and short lists{hint}") from None
         return build(spelling, *plain)
 

@@ -253,9 +253,9 @@ def as_viewed(op: Operation) -> Viewed:
 
 def padded_first(op: Operation, pad: InputPad) -> Viewed:
     """An operation that pads its input, and then does what `op` does."""
-    whole = as_viewed(op)
     if isinstance(op, Correlate):
         raise SashError(f"{op} takes no pad before it. Pass padding= and border=, or give the call the padded shape.")
+    whole = as_viewed(op)
     if not isinstance(whole.core, Pool | Convolve) or (isinstance(whole.core, Pool) and whole.core.numbering):
         raise SashError(f"{op} has indices, which a pad before it would shift. Give the call the padded shape.")
     if whole.pad:

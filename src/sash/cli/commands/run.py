@@ -2,7 +2,6 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from sash.cli.files import NpyFile, load, writing
 from sash.cli.zarr_outputs import remark_on
 from sash.cli.zarrs import ZarrArray
 from sash.errors import SashError, require_extra
-from sash.problems import Array
+from sash.problems import Array, result_bytes
 
 _FILE = click.Path(path_type=Path, readable=False)  # `files` does the checking
 
@@ -46,6 +45,7 @@ def command(
     \b
     sash run 'torch.max_pool2d(3, stride=2, ceil_mode=True)' in.npy -o out.npy
     sash run 'avg_pool((2, 2, 2))' volume.zarr -o half.zarr
+    sash run 'correlate(padding="same")' in.npy kernel.npy -o out.npy
     sash run 'conv(stride=2, padding="same")' in.npy weight.npy bias.npy -o out.npy
     """
     op = parse_call(call)
@@ -68,8 +68,7 @@ def _is_large(op: Runnable, files: Sequence[NpyFile]) -> bool:
     """By the inputs or by the result."""
     if sum(file.end for file in files) > STREAMED_FROM_BYTES:
         return True
-    problem = op.resolve(*map(load, files))
-    return prod(problem.output_shape) * problem.dtype.itemsize > STREAMED_FROM_BYTES
+    return result_bytes(op.resolve(*map(load, files))) > STREAMED_FROM_BYTES
 
 
 def _one_each(op: Runnable, result: Any, outputs: Sequence[Path]) -> tuple[Any, ...]:

@@ -120,7 +120,12 @@ def window_for(
         wholes(name, value)
     sides, rule = _read_padding(padding, rules.ceil if flag("ceil_mode", ceil_mode) else floor, border)
 
+    has_default_axes = count is None
+
     def make(count: int) -> Window:
+        if has_default_axes and isinstance(padding, tuple) and len(padding) == 1 < count:
+            advice = "Pass an entry for each, or choose one axis, as in axes=-1."
+            raise refusal("padding", padding, f"has 1 entry, but the last {count} axes are pooled. {advice}")
         kernel, steps = per_axis("window", window, count), per_axis("stride", stride, count)
         return Window("window", kernel, steps, sides(count), per_axis("dilation", dilation, count), rule)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sash.dialects._arguments import refusal
+from sash.dialects._arguments import entries, refusal
 from sash.dialects._placing import Rule
 from sash.geometry.axes import Axis, over_border
 from sash.geometry.borders import MODES, Border
@@ -15,7 +15,7 @@ _NAMED = {name: Border(mode) for name, mode in MODES.items() if mode != "constan
 _OTHER_NAMES = {
     "mirror": "SciPy's 'mirror' is 'reflect' here, and SciPy's 'reflect' is 'symmetric'. ",
     "nearest": "SciPy's 'nearest' is 'edge' here. ",
-    "replicate": "What PyTorch and OpenCV call so is 'edge' here. ",
+    "replicate": "PyTorch's and OpenCV's 'replicate' is 'edge' here. ",
     "circular": "PyTorch's 'circular' is 'wrap' here. ",
     "constant": "Pass the constant itself, as in border=0. ",
 }
@@ -42,7 +42,7 @@ def has_border(op: Operation) -> bool:
 def has_changing_border(op: Operation) -> bool:
     """Whether the border's width may depend on the input's size."""
     given = dict(op.call.arguments)
-    has_stride = given.get("stride", 1 if isinstance(op, Convolve) else None) != 1
+    has_stride = {*entries(given.get("stride", 1 if isinstance(op, Convolve) else None))} != {1}
     return has_border(op) and has_stride and given.get("padding") in ("same", "same_lower")
 
 

@@ -32,9 +32,10 @@ def correlate(
         if not kernel or 0 in kernel:
             raise SashError(f"the kernel has shape {kernel}. Pass an array with at least one weight along each axis.")
         if len(kernel) != (count or min(len(kernel), len(shape))):
+            hint = " For the same weights along two, pass np.outer(line, line)." if len(kernel) == 1 else ""
             raise SashError(
                 f"the kernel has {counted(len(kernel), 'axis', 'axes')}, not {count or len(shape)}. "
-                "It takes one for each axis to filter. For the same weights along two, pass np.outer(line, line)."
+                f"It takes one for each axis to filter.{hint}"
             )
         window = replace(window_for(len(kernel)), name="the kernel", kernel=kernel)
         return window.over(shape, pooled_axes(shape, axes, len(kernel)))

@@ -35,7 +35,7 @@ from sash.pooling.tuning import lanes_of
 from sash.pooling.view import SOURCE, View
 from sash.pooling.windows import RunningStates
 
-_AHEAD = 256  # Short blocks need their cells fetched a few blocks early.
+_CELLS_AHEAD = 256  # Short blocks need their cells fetched a few blocks early.
 _LONGEST_BLOCK = 2**20  # Its sums lie in the scratch. A longer window has a longer middle instead.
 
 
@@ -101,12 +101,13 @@ class Rolling(Schedule):
             state = reducer.lift(convert((source + position).load(lanes, wanted), reducer.working), 0)
             return state if wanted is None else only(reducer, state, wanted)
 
-        # A state is a sum, and perhaps a count. The heads' counts go straight into the middle's.
+        # A state is a sum, and then the count of NaN if they are skipped. The heads' counts go into the middle's.
         empty = reducer.empty(code, lanes)
         running, skipped = RunningStates(code, reducer, [empty[:1]]), RunningStates(code, reducer, [empty[1:]])
         with code.loop(0, self.block, lanes) as done:
-            (source + end + done + _AHEAD).prefetch(level=2)  # The heads are in the cache, so memory would idle.
-            (destination + first + done + _AHEAD).prefetch(level=2, to_write=True)
+            # The heads are in the cache, so memory would idle.
+            (source + end + done + _CELLS_AHEAD).prefetch(level=2)
+            (destination + first + done + _CELLS_AHEAD).prefetch(level=2, to_write=True)
             offset = self.block - lanes - done
             state = read(start + offset)
             (heads + offset).store(*self._scanned(code, state[:1], running, to_left=True))
@@ -119,11 +120,10 @@ class Rolling(Schedule):
         self._scanned(code, middle.get()[0], running, to_left=False)
 
         with code.loop(0, minimum(self.block, axis.outputs - first), lanes) as offset:
-            (entering, *counts), leaving = read(end + offset), read(start + offset)[1:]
-            tail = self._scanned(code, (entering, *map(sub, counts, leaving)), running, to_left=False)
-            state = reducer.combine(
-                ((heads + offset).load(lanes), *leaving), tail
-            )  # A window has its first cell still.
+            (entering, *entering_nan), (_, *leaving_nan) = read(end + offset), read(start + offset)
+            tail = self._scanned(code, (entering, *map(sub, entering_nan, leaving_nan)), running, to_left=False)
+            # The scan has taken the window's own first cell off the count, so that is added back.
+            state = reducer.combine(((heads + offset).load(lanes), *leaving_nan), tail)
             count = axis.kernel
             if not is_plain and axis.counted and reducer.count_type:
                 starts, (low, high) = code.iota(lanes, I64) + (start + offset), axis.counted
