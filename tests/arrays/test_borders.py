@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 import sash
 from sash.chunked import borders
-from sash.dialects import plain
+from sash.dialects import flax, plain
 from sash.dialects import torch as torch_dialect
 from sash.geometry.axes import Axis
 from sash.geometry.borders import Border
@@ -177,3 +177,14 @@ def test_a_chunk_of_indices_needs_no_table_of_a_whole_axis():
     axis = Axis(size, 3, left=2, right=2, border=Border("wrap"))
     got = borders._real_indices(np.array([-1, 0, 1, 2, size + 1, size + 2, size + 3]), (axis,))
     assert got.tolist() == [-1, size - 2, size - 1, 0, size - 1, 0, 1]
+
+
+@pytest.mark.parametrize("border", ["reflect", "wrap"])
+def test_an_axis_with_more_chunks_than_cells(border):
+    x, weight = np.arange(3.0).reshape(1, 1, 3), np.array([[[1.0, 10, 100]]])
+    lazy = da.from_array(x, chunks=(1, 1, (0, 1, 0, 0, 2, 0)))
+    mode = {"reflect": "REFLECT", "wrap": "CIRCULAR"}[border]
+    expected = sash.conv(x, weight, padding=1, border=border)
+    np.testing.assert_array_equal(sash.conv(lazy, weight, padding=1, border=border).compute(), expected)
+    got = flax.Conv(1, (3,), padding=mode, use_bias=False)(lazy.transpose(0, 2, 1), weight.T)
+    np.testing.assert_array_equal(got.compute().transpose(0, 2, 1), expected)

@@ -2,7 +2,7 @@
 
 # mypy: allow-untyped-calls
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -38,14 +38,28 @@ def _side(x: Lazy, number: int, axis: Axis, positions: range) -> list[Lazy]:
     if not positions:
         return []
     if axis.border.repeats_cells:
-        return [_along(x, number, _sources(axis, positions))]
+        # Dask cannot index with an array along an axis that has many empty chunks.
+        sources = _sources(axis, positions)
+        start, stop = int(sources.min()), int(sources.max()) + 1
+        return [_from_strip(x, number, slice(start, stop), _taken, tuple(sources - start), len(positions))]
     chunks = (*x.chunks[:number], (len(positions),), *x.chunks[number + 1 :])
     value = as_lazy(np.array(axis.border.value).astype(x.dtype))
     return [da.core.broadcast_to(value, tuple(map(sum, chunks)), chunks)]
 
 
-def _along(x: Lazy, number: int, index: Any) -> Any:
+def _along(x: Lazy, number: int, index: slice) -> Any:
     return x[(*[slice(None)] * number, index)]
+
+
+def _from_strip(x: Lazy, number: int, cells: slice, function: Callable[..., Array], places: Shape, length: int) -> Any:
+    """The function gets these cells of the axis in one chunk, and gives `length` of them."""
+    strip = _along(x, number, cells).rechunk({number: -1})
+    chunks = (*strip.chunks[:number], (length,), *strip.chunks[number + 1 :])
+    return strip.map_blocks(function, number, places, chunks=chunks, meta=strip._meta)
+
+
+def _taken(strip: Array, number: int, places: Shape) -> Array:
+    return np.take(strip, places, number)
 
 
 def real_indices(indices: Lazy, windows: Sequence[Windows]) -> Any:
@@ -80,9 +94,8 @@ def folded(y: Lazy, windows: Mapping[int, Axis]) -> Lazy:
         for side in filter(None, _positions(axis)) if axis.border.repeats_cells else ():
             sources = _sources(axis, side)
             start, stop = int(sources.min()), int(sources.max()) + 1
-            strip = _along(y, number, slice(side.start + axis.left, side.stop + axis.left)).rechunk({number: -1})
-            lengths = (*strip.chunks[:number], (stop - start,), *strip.chunks[number + 1 :])
-            added = strip.map_blocks(_added_up, number, tuple(sources - start), chunks=lengths, meta=strip._meta)
+            cells = slice(side.start + axis.left, side.stop + axis.left)
+            added = _from_strip(y, number, cells, _added_up, tuple(sources - start), stop - start)
             before, met, after = (
                 _along(real, number, slice(*ends)) for ends in ((start,), (start, stop), (stop, None))
             )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sash.chunked import any_lazy
-from sash.geometry.axes import Shape
+from sash.geometry.axes import Axis, Shape
 from sash.geometry.pads import InputPad
 from sash.problems import Array
 
@@ -75,6 +75,11 @@ def _padding(shape: Shape, axis: int, pad: InputPad, left: int, right: int) -> V
     sources = border.sources(added, size)
 
     def lengthen(array: Any) -> Any:
+        if border.repeats_cells and any_lazy([array]):
+            from sash.chunked.borders import with_borders
+            from sash.chunked.graphs import as_lazy, for_user
+
+            return for_user(with_borders(as_lazy(array), {axis: Axis(size, 1, left=left, right=right, border=border)}))
         if border.repeats_cells:
             return np.take(array, np.array([*sources[:left], *range(size), *sources[left:]]), axis)
         widths = [(left, right) if other == axis else (0, 0) for other in range(len(shape))]
