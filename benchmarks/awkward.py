@@ -8,7 +8,13 @@ from .measure import side_by_side
 
 # Each has a kind, a layer, its input, its mode, and whether the channels come last.
 LAYERS = [
-    ("Taps that see only padding", "Conv2d(256, 256, 3, padding=36, dilation=36)", (1, 256, 33, 33), "frozen", True),
+    (
+        "A kernel that meets mostly padding",
+        "Conv2d(256, 256, 3, padding=36, dilation=36)",
+        (1, 256, 33, 33),
+        "frozen",
+        True,
+    ),
     ("A kernel wider than its plane", "Conv2d(128, 128, 31, padding=15, groups=128)", (1, 128, 14, 14), "frozen", True),
     ("An inverse STFT", "ConvTranspose1d(1026, 1, 1024, 256)", (1, 1026, 188), "frozen", False),
     ("An STFT", "Conv1d(1, 514, 512, 128)", (1, 1, 16000), "training", False),

@@ -114,13 +114,13 @@ def run() -> None:
         labels=2,
     )
     report.print_table(
-        "The same for large kernels in float32, against SciPy's FFT and against OpenCV, which takes an FFT for them.",
+        "Milliseconds for a large kernel in float32, timed in the same way. OpenCV uses an FFT for these.",
         ["Array", "Kernel", "SciPy's FFT", "OpenCV", "sash", "Best peer / sash"],
         [*large_kernels()],
         labels=2,
     )
     report.print_table(
-        "The time with a reflected border over the time with none: the median of turns side by side.",
+        "The time with a reflected border divided by the time without one, as the median over many turns.",
         ["Image", *(f"{job} of {size}" for job in ("Maximum", "Mean") for size in (3, 15, 101)), "5x5 kernel"],
         [*borders()],
         labels=1,

@@ -170,14 +170,14 @@ def run(match: str) -> None:
         for way in WAYS_IN
     }
     caption = (
-        f"Milliseconds for one input, float32: the median in the best round of {ROUNDS}. The ratio is that of the "
-        "slower of sash's last two columns. A dash means that the library is missing, or failed."
+        f"Milliseconds for one input, float32: the median in the best round of {ROUNDS}. "
+        "A dash means that the library is missing, or failed."
     )
     rows = [
-        [network, *cells(own, CONTENDERS, 1e3), f"{min(ratios[way][network] for way in WAYS_IN):.2f}"]
+        [network, *cells(own, CONTENDERS, 1e3), *(f"{ratios[way][network]:.2f}" for way in WAYS_IN)]
         for network, own in warm.items()
     ]
-    report.print_table(caption, ["Network", *CONTENDERS, "Best peer / sash"], rows)
+    report.print_table(caption, ["Network", *CONTENDERS, *(f"Best peer / {way}" for way in WAYS_IN)], rows)
     for way, own in ratios.items():
         report.print_summary(f"Best peer / {way}", own)
 

@@ -101,7 +101,7 @@ def run() -> None:
             "error as a share of the float32 answer's norm."
         )
         report.print_table(
-            caption, ["Network", *CONTENDERS[precision], "Best peer / sash", "sash's float32 / this"], rows
+            caption, ["Network", *CONTENDERS[precision], "Best peer / sash", "Speed-up over sash in float32"], rows
         )
         known = {network: ratio for network, ratio in ratios.items() if ratio > 0}
         report.print_summary(f"Best peer / sash in {precision}", known)

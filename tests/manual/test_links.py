@@ -30,7 +30,11 @@ def broken_links(page):
             yield link
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for pattern in ("README.md", "docs/**/*.md", "tests/**/README.md") for page in sorted(ROOT.glob(pattern))],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
+)
 def test_links(page):
     assert not list(broken_links(page))
 
