@@ -74,7 +74,7 @@ def large_kernels():
     def with_opencv(image, kernel):
         return cv2.filter2D(image, -1, kernel, borderType=cv2.BORDER_CONSTANT).reshape(image.shape)
 
-    for shape, sizes in (((2048, 2048), (11, 15, 21, 31, 45)), ((1, 4_000_000), (127, 511, 1023, 2047))):
+    for shape, sizes in (((2048, 2048), (11, 21, 31, 45, 63)), ((1, 4_000_000), (127, 511, 1023, 2047))):
         x = arrays.random(shape, dtype="float32")
         for kernel in (kernel_of(min(size, shape[0]), size) for size in sizes):
             calls = [

@@ -120,11 +120,26 @@ def test_a_nan_stays_under_the_weights_that_are_not_zero():
     np.testing.assert_array_equal(sash.correlate(x, cross, padding=1), ndimage.correlate(x, cross, mode="constant"))
 
 
+@pytest.mark.parametrize("sizes", [(3, 3), (4, 2), (9, 5), (2, 3, 3), (5, 1)])
+@pytest.mark.parametrize("height", [4, 7, 150])
+def test_rows_that_are_summed_together(sizes, height):
+    rng = np.random.default_rng(height)
+    x, kernel = rng.integers(0, 9, (3, height, 90)).astype(np.float32), rng.integers(1, 9, sizes)
+    x[1, 2, 40] = np.nan
+    expected = ndimage.correlate(x, kernel.reshape(-1, *sizes[-2:]), mode="nearest")
+    np.testing.assert_array_equal(sash.correlate(x, kernel, padding="same_lower", border="edge"), expected)
+
+
+def test_every_row_is_rounded_alike():
+    kernel = np.random.default_rng(0).random((5, 5))
+    assert np.unique(sash.correlate(np.full((50, 70), 0.1, np.float32), kernel)).size == 1
+
+
 def test_only_an_outer_product_runs_one_axis_at_a_time():
     line, double = np.exp(-(np.linspace(-3, 3, 9) ** 2)), np.dtype(float)
     assert prepared(np.outer(line, line) / 3, double, double).values.size == 18
-    assert prepared(np.outer([1, 2, 1], [-2, 0, 2]), np.dtype("uint8"), np.dtype("int64")).is_separable
-    assert not prepared(np.outer(line, line) + 1e-12 * np.eye(9), double, double).is_separable
+    assert prepared(np.outer([1, 2, 1], [-2, 0, 2]), np.dtype("uint8"), np.dtype("int64")).form == "separable"
+    assert prepared(np.outer(line, line) + 1e-12 * np.eye(9), double, double).form == "dense"
 
 
 def test_gradients_and_outputs():

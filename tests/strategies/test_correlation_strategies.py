@@ -26,6 +26,8 @@ def test_correlating(seed, cases, monkeypatch):
     kernel = functools.reduce(np.multiply.outer, [numbers.integers(-1, 3, size) for size in sizes])
     kernel = kernel if random.random() < 0.5 else numbers.integers(-2, 3, sizes)
     stride, dilation = ([random.choice([1, 1, 2, 3, 7]) for _ in axes] for _ in range(2))
+    if seed % 3 == 0:  # Then neighbouring rows share their loads.
+        kernel, dilation = numbers.choice([-2, -1, 1, 2], [random.randint(3, 5) for _ in axes]), stride
     border = random.choice([None, 2, "reflect", "symmetric", "edge", "wrap"])
     op = plain.correlate(axes=axes, stride=stride, dilation=dilation, padding="same", border=border)
 
@@ -35,10 +37,10 @@ def test_correlating(seed, cases, monkeypatch):
 
     def check(problem):
         x = numbers.integers(0, 4, problem.shape).astype(dtype)  # Such sums are exact in every type.
-        weights, is_separable = prepared(kernel, problem.dtype, problem.result_dtype)
+        weights, form = prepared(kernel, problem.dtype, problem.result_dtype)
         (result,) = run_guarded(
             random,
-            lambda operands, _: planning.plan(problem, operands, target, is_separable=is_separable),
+            lambda operands, _: planning.plan(problem, operands, target, form),
             {"source": (Layout.of(x), x), "weights": (Layout.of(weights), weights)},
             {"destination": Layout.dense(problem.output_shape, problem.result_dtype)},
         )

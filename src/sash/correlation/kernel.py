@@ -39,13 +39,17 @@ class Correlating(Schedule):
     working: Type
     result: Type
     lanes: int
-    vectors: int  # So many are summed side by side.
+    vectors: int  # So many are summed side by side in a row.
+    rows: int  # So many are summed together, and share their loads. More than one need a kernel without zeros.
 
     def tasks(self) -> Sequence[Index]:
         return [divide_up(axis.outputs, axis.tile) for axis in self.axes]
 
     def _staged_bytes(self) -> Index:
         return self.axes[0].runs * self.axes[0].run_pitch * self.working.bytes
+
+    def _row_pitch(self) -> Index:
+        return self.axes[-1].runs * self.axes[-1].run_pitch
 
     def _taps_in(self, numbers: Sequence[int]) -> Index:
         return _product([self.axes[number].kernel for number in numbers])
@@ -73,7 +77,9 @@ class Correlating(Schedule):
                 offset: Index = 0
                 for axis, first, step in zip(self.axes, firsts, [*place, 0], strict=True):
                     offset = offset * axis.outputs + first + step
-                self._store(code, row, destination.of(self.result) + offset * self.depth, counts[-1] * self.depth)
+                with code.loop(0, minimum(counts[-2] - place[-1], self.rows) if place else 1) as below:
+                    output = destination.of(self.result) + (offset + below * last.outputs) * self.depth
+                    self._store(code, row + below * self._row_pitch(), output, counts[-1] * self.depth)
 
     def _listed(self, code: Builder, weights: Pointer, room: Pointer) -> Iterator[_Taps]:
         weights, words = weights.of(self.working), room.of(I64)
@@ -95,26 +101,49 @@ class Correlating(Schedule):
     def _rows(
         self, code: Builder, row: Pointer, counts: Sequence[Index], summed: set[int], place: tuple[Index, ...] = ()
     ) -> Iterator[tuple[Pointer, tuple[Index, ...]]]:
-        """Loop over the staged rows. Along an axis that is summed, only those of the outputs are left."""
+        """Loop over the groups of staged rows. Along an axis that is summed, only those of the outputs are left."""
         if (number := len(place)) == len(self.axes) - 1:
             yield row, place
             return
         axis, is_summed = self.axes[number], number in summed
         runs, cells = (1, counts[number]) if is_summed else (axis.runs, counts[number] + axis.extra)
-        with code.loop(0, runs) as run, code.loop(0, cells) as cell:
+        step = self.rows if number == len(self.axes) - 2 else 1
+        with code.loop(0, runs) as run, code.loop(0, cells, step) as cell:
             yield from self._rows(code, row + run * axis.run_pitch + cell * axis.pitch, counts, summed, (*place, cell))
 
     def _sum(self, code: Builder, row: Pointer, length: Index, taps: _Taps) -> None:
-        """Past the row's length, it sums whatever lies in the scratch. Nothing reads those results."""
+        """Past the tile's last row or cell, it sums whatever lies in the scratch. Nothing reads those results."""
+        zero, pitch = constant(code, self.working.by(self.lanes), 0), self._row_pitch()
         with code.loop(0, length, self.lanes * self.vectors) as start:
-            sums = [code.variable(constant(code, self.working.by(self.lanes), 0)) for _ in range(self.vectors)]
+            sums = [[code.variable(zero) for _ in range(self.vectors)] for _ in range(self.rows)]
+            for tap, below, users in self._loads(code, taps):
+                cells = row + start + below * pitch + (taps.offsets + tap).load()
+                loaded = [(cells + number * self.lanes).load(self.lanes) for number in range(self.vectors)]
+                for user in users:
+                    weight = (taps.weights + tap + (below - user) * self.axes[-1].kernel).load().splat(self.lanes)
+                    for own, total in zip(loaded, sums[user], strict=True):
+                        total.set(multiply_add(Products.plain(self.working), own, weight, total.get()))
+            for below, totals in enumerate(sums):
+                for number, total in enumerate(totals):
+                    (row + start + below * pitch + number * self.lanes).store(total.get())
+
+    def _loads(self, code: Builder, taps: _Taps) -> Iterator[tuple[Index, int, range]]:
+        """Loop over what a group of rows reads: a tap, the row for which it is that tap, and all rows that use it.
+
+        Each later row weighs those cells with the kernel's row before. Every sum still takes its taps in order.
+        """
+        if self.rows == 1:
             with code.loop(0, taps.number) as tap:
-                cells, weight = row + start + (taps.offsets + tap).load(), (taps.weights + tap).load().splat(self.lanes)
-                for number, total in enumerate(sums):
-                    own = (cells + number * self.lanes).load(self.lanes)
-                    total.set(multiply_add(Products.plain(self.working), own, weight, total.get()))
-            for number, total in enumerate(sums):
-                (row + start + number * self.lanes).store(total.get())
+                yield tap, 0, range(1)
+            return
+        width, plane = self.axes[-1].kernel, self.axes[-2].kernel * self.axes[-1].kernel
+        top = [(row * width, (row + 1) * width, 0, range(row + 1)) for row in range(self.rows - 1)]
+        middle = (self.rows - 1) * width, plane, 0, range(self.rows)
+        bottom = [(plane - width, plane, row, range(row, self.rows)) for row in range(1, self.rows)]
+        with code.loop(0, taps.number, plane) as first:
+            for begin, end, below, users in (*top, middle, *bottom):
+                with code.loop(first + begin, first + end) as tap:
+                    yield tap, below, users
 
     def _store(self, code: Builder, row: Pointer, destination: Pointer, length: Index) -> None:
         for start, lanes in _pieces(code, length, self.lanes):

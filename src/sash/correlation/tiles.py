@@ -56,13 +56,13 @@ def _staged(axis: Axis, tile: int) -> int:
     return runs * (tile + extra)
 
 
-def tiled(axes: Sequence[Axis], depth: int, block: int, most_elements: int) -> tuple[TiledAxis, ...]:
-    """A cell of the last axis has `depth` elements, and its runs are read in blocks of so many elements."""
-    tiles = _tiles(axes, depth, block, most_elements)
+def tiled(axes: Sequence[Axis], depth: int, rows: int, block: int, most_elements: int) -> tuple[TiledAxis, ...]:
+    """A cell of the last axis has `depth` elements, and is summed in `rows` rows of `block` elements at a time."""
+    tiles = _tiles(axes, depth, rows, block, most_elements)
     found, pitch = list[TiledAxis](), depth
     for axis, tile in zip(axes[::-1], tiles[::-1], strict=True):
         runs, shift, extra = _runs(axis, tile)
-        run_pitch = (tile + extra) * pitch
+        run_pitch = (round_up(tile, rows if len(found) == 1 else 1) + extra) * pitch
         run_pitch = run_pitch if found else round_up(round_up(tile * depth, block) + extra * depth, block)
         sizes = axis.size, axis.outputs, axis.kernel, axis.stride, axis.dilation, axis.left
         border = axis.border if axis.border and axis.border.repeats_cells else None
@@ -71,7 +71,7 @@ def tiled(axes: Sequence[Axis], depth: int, block: int, most_elements: int) -> t
     return tuple(found[::-1])
 
 
-def _tiles(axes: Sequence[Axis], depth: int, block: int, most_elements: int) -> list[int]:
+def _tiles(axes: Sequence[Axis], depth: int, rows: int, block: int, most_elements: int) -> list[int]:
     """Double the side that most lowers the work for an output, for as long as the staged cells fit."""
 
     def elements(tiles: Sequence[int]) -> int:
@@ -81,7 +81,8 @@ def _tiles(axes: Sequence[Axis], depth: int, block: int, most_elements: int) -> 
         rows = prod(map(_staged, axes[:-1], tiles))
         return (elements(tiles) + (rows + 1) * _COST_OF_A_ROW) / prod(tiles)
 
-    tiles = [*[1] * (len(axes) - 1), min(ceil_div(block, depth), axes[-1].outputs)]
+    leading = [rows if number == len(axes) - 2 else 1 for number in range(len(axes) - 1)]
+    tiles = [*leading, min(ceil_div(block, depth), axes[-1].outputs)]
     # A large kernel cannot stay in the cache, and still needs tiles that are large beside it.
     most_elements = max(
         most_elements, 4 * prod(axis.kernel for axis in axes[:-1]) * _staged(axes[-1], tiles[-1]) * depth
@@ -96,5 +97,5 @@ def _tiles(axes: Sequence[Axis], depth: int, block: int, most_elements: int) -> 
         if not (fitting := [own for own in larger if elements(own) <= most_elements and prod(own) <= most_outputs]):
             break
         tiles = min(fitting, key=work)
-    multiples = [*[1] * (len(axes) - 1), block // gcd(block, depth)]
+    multiples = [*leading, block // gcd(block, depth)]
     return [*map(balanced, (axis.outputs for axis in axes), tiles, multiples)]

@@ -1,16 +1,19 @@
-"""What a kernel's values decide: the type that its sums are taken in, and whether it is an outer product."""
+"""What a kernel's values decide: the type that its sums are taken in, and its form."""
 
 import functools
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from sash.problems import LARGEST_EXACT_FLOAT32, Array, DType, is_float, largest_whole_sum
 
+# A separable kernel is an outer product. Of the others, a sparse one has a weight of zero.
+Form = Literal["separable", "sparse", "dense"]
+
 
 class Weights(NamedTuple):
     values: Array  # These are the kernel's in row-major order, or else each axis's factor in turn, in the working type.
-    is_separable: bool
+    form: Form
 
 
 def prepared(kernel: Array, source: DType, result: DType) -> Weights:
@@ -20,7 +23,8 @@ def prepared(kernel: Array, source: DType, result: DType) -> Weights:
         kernel, working = kernel.astype(np.int64), _exact_type(worst)
     factors = _factors(kernel, working) if sum(size > 1 for size in kernel.shape) > 1 else None
     with np.errstate(over="ignore"):
-        return Weights(np.concatenate(factors or [kernel.ravel()]).astype(working), factors is not None)
+        values = np.concatenate(factors or [kernel.ravel()]).astype(working)
+    return Weights(values, "separable" if factors else "dense" if values.all() else "sparse")
 
 
 def _exact_type(worst: float) -> DType:
