@@ -94,8 +94,9 @@ def borders():
         calls = [partial(sash.max_pool, image, window, **options) for window in (3, 15, 101)]
         calls += [partial(sash.avg_pool, image, window, dtype=dtype, **options) for window in (3, 15, 101)]
         calls += [partial(sash.correlate, image, kernel_of(5, 5), dtype=dtype, **options)]
-        ratios = [median_ratio(partial(call, border="reflect"), call, seconds=1) for call in calls]
-        yield [f"{report.spell(shape)} {dtype}", *(f"{ratio:.2f}" for ratio in ratios)]
+        for border in ("reflect", "wrap"):
+            ratios = [median_ratio(partial(call, border=border), call, seconds=1) for call in calls]
+            yield [f"{report.spell(shape)} {dtype}", border, *(f"{ratio:.2f}" for ratio in ratios)]
 
 
 def run() -> None:
@@ -120,8 +121,13 @@ def run() -> None:
         labels=2,
     )
     report.print_table(
-        "The time with a reflected border divided by the time without one, as the median over many turns.",
-        ["Image", *(f"{job} of {size}" for job in ("Maximum", "Mean") for size in (3, 15, 101)), "5x5 kernel"],
+        "The time with a border divided by the time without one, as the median over many turns.",
+        [
+            "Image",
+            "Border",
+            *(f"{job} of {size}" for job in ("Maximum", "Mean") for size in (3, 15, 101)),
+            "5x5 kernel",
+        ],
         [*borders()],
-        labels=1,
+        labels=2,
     )

@@ -188,3 +188,24 @@ def test_an_axis_with_more_chunks_than_cells(border):
     np.testing.assert_array_equal(sash.conv(lazy, weight, padding=1, border=border).compute(), expected)
     got = flax.Conv(1, (3,), padding=mode, use_bias=False)(lazy.transpose(0, 2, 1), weight.T)
     np.testing.assert_array_equal(got.compute().transpose(0, 2, 1), expected)
+
+
+@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("depth", [(), (3,)])
+def test_borders_of_several_vectors(border, depth):
+    for size, left, right in [(90, 50, 37), (33, 32, 33), (32, 32, 31), (20, 70, 64), (1, 40, 40)]:
+        x = np.random.default_rng(size).integers(0, 256, (3, size, *depth), np.uint8)
+        widths = [(0, 0), (left, right), *[(0, 0)] * len(depth)]
+        wide = np.pad(x, widths, border) if border != 3 else np.pad(x, widths, constant_values=3)
+        result = sash.sum_pool(x, 24, stride=1, padding=((left, right),), border=border, axes=1)
+        np.testing.assert_array_equal(result, np.lib.stride_tricks.sliding_window_view(wide, 24, 1).sum(-1))
+
+
+@pytest.mark.parametrize(("pool", "reduce"), [(sash.max_pool, np.max), (sash.min_pool, np.min)])
+@pytest.mark.parametrize(
+    ("dtype", "value"), [("uint8", 0), ("uint8", 255), ("int8", 0), ("f4", -np.inf), ("f4", np.inf)]
+)
+def test_a_constant_that_may_never_win(pool, reduce, dtype, value):
+    x = np.random.default_rng(0).integers(-9, 9, (5, 6)).astype(dtype)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, 3, constant_values=value), (2, 2))
+    np.testing.assert_array_equal(pool(x, 2, stride=1, padding=3, border=value), reduce(windows, (2, 3)))

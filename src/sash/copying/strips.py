@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sash.codegen.borders import is_inside, repeated_cell
 from sash.codegen.epilogue import TypedEpilogue
@@ -16,12 +16,14 @@ from sash.jit.convert import convert
 from sash.jit.memory import Pointer
 from sash.jit.target import Target
 from sash.jit.types import F64, Type
-from sash.jit.values import Index, Value, clamp, constant, select
+from sash.jit.values import Index, Value, as_value, clamp, constant, maximum, minimum, select
 from sash.runtime.steps import Operand, Step
 
 _CYCLES_A_CELL = 2
 _MOST_MOVED_TOGETHER = 8  # A last axis up to this long is moved as one vector, like the colours of a pixel.
 _ROWS_AHEAD = 16  # The rows of a strip at a side lie too far apart for the hardware's prefetcher.
+# From one position of a border to the next, the cell that is repeated moves by so much.
+_STEPS = {"wrap": 1, "reflect": -1, "symmetric": -1, "edge": 0, "constant": 0}
 
 
 @dataclass(frozen=True)
@@ -61,18 +63,39 @@ class MoveStrip(Schedule):
                 array += self._cell(code, axis, index, constants) * axis.array_pitch
                 strip += index * axis.strip_pitch
 
-            # Along the last axis, whole vectors lie inside the array, and single cells before and after them.
             start = clamp(-last.first, 0, last.length)
-            stop = start + (clamp(last.size - last.first, start, last.length) - start) // self.lanes * self.lanes
+            stop = clamp(last.size - last.first, start, last.length)
             for end in (start, stop - 1) if outer else ():
                 (array + _ROWS_AHEAD * outer[-1].array_pitch + (last.first + end) * last.array_pitch).prefetch()
-            with code.loop(start, stop, self.lanes) as index:
-                cell = array + (last.first + index) * last.array_pitch
-                self._move(code, cell, strip + index * last.strip_pitch, self.lanes * self.depth, constants)
-            with code.loop(0, last.length - (stop - start)) as number:
-                index, own = select(number < start, number, number + (stop - start)), [*constants]
-                cell = array + self._cell(code, last, index, own) * last.array_pitch
-                self._move(code, cell, strip + index * last.strip_pitch, self.depth, own)
+            for begin, end, is_border in ((0, start, True), (start, stop, False), (stop, last.length, True)):
+                if last.border or not is_border:
+                    self._move_run(code, array, strip, begin, end, constants, is_border=is_border)
+
+    def _move_run(
+        self, code: Builder, array: Pointer, strip: Pointer, begin: Index, end: Index,
+        constants: list[tuple[Value, float]], *, is_border: bool,
+    ) -> None:  # fmt: skip
+        """Positions of the last axis that lie all inside the array, or all on one side of it."""
+        axis = self.axes[-1] if is_border else replace(self.axes[-1], border=None)
+        step = _STEPS[axis.border.mode] if axis.border else 1
+        if self.lanes > 1 and not (is_border and self.folds):
+            # In a gather, the last vector may overlap the one before.
+            stop = begin + (end - begin) // self.lanes * self.lanes
+            stop = stop if self.folds else select(as_value(code, stop) > begin, end, begin)
+            if is_border and step:  # A border that is wider than the array turns round or starts again.
+                width = as_value(code, maximum(-axis.first, axis.first + end - axis.size))
+                stop = select(width < axis.size, stop, begin)
+            cells = [lane * step + (self.lanes - 1) * (step < 0) for lane in range(self.lanes)]
+            picks = [cell * self.depth + part for cell in cells for part in range(self.depth)]
+            with code.loop(begin, stop, self.lanes) as place:
+                index, own = minimum(place, stop - self.lanes), [*constants]
+                cell = array + (self._cell(code, axis, index, own) - cells[0]) * axis.array_pitch
+                self._move(code, cell, strip + index * axis.strip_pitch, picks, own)
+            begin = stop
+        with code.loop(begin, end) as index:
+            own = [*constants]
+            cell = array + self._cell(code, axis, index, own) * axis.array_pitch
+            self._move(code, cell, strip + index * axis.strip_pitch, [*range(self.depth)], own)
 
     @staticmethod
     def _cell(code: Builder, axis: _StripAxis, index: Index, constants: list[tuple[Value, float]]) -> Index:
@@ -86,12 +109,15 @@ class MoveStrip(Schedule):
         return clamp(position, 0, axis.size - 1)
 
     def _move(
-        self, code: Builder, cell: Pointer, position: Pointer, lanes: int, constants: list[tuple[Value, float]]
+        self, code: Builder, cell: Pointer, position: Pointer, picks: list[int], constants: list[tuple[Value, float]]
     ) -> None:
+        """`picks` says which element from `cell` on goes to each lane. A fold takes them in order."""
+        lanes = len(picks)
         if self.folds:
             TypedEpilogue(ACCUMULATE, self.array).store(code, cell, position.load(lanes), 0)
             return
-        values = cell.load(lanes)
+        values = cell.load(max(picks) + 1)
+        values = values if picks == [*range(lanes)] else values.shuffle(picks)
         for applies, value in reversed(constants):
             number = constant(code, (self.array if self.array.is_integer else F64).by(lanes), value)
             values = select(applies, convert(number, self.array), values)
@@ -120,7 +146,9 @@ def strip_step(
         depth = len(cells[order[len(axes) - 1]])
         axes.pop()
     is_adjacent = axes[-1].array_pitch == axes[-1].strip_pitch == depth
-    lanes = min(target.vector_bytes // max(dtype.itemsize, 4), power_of_two_below(len(cells[order[len(axes) - 1]])))
+    # A third of a filter's strip at a side lies in the border.
+    shortest_run = max(len(cells[order[len(axes) - 1]]) // (3 if axes[-1].border else 1), 1)
+    lanes = min(target.vector_bytes // max(dtype.itemsize, 4), power_of_two_below(shortest_run))
     schedule = MoveStrip(
         tuple(axes), Type.of(dtype), Type.of(strip.layout.dtype), depth, lanes if is_adjacent else 1, folds
     )

@@ -10,7 +10,8 @@ from sash.codegen.schedule import Schedule
 from sash.copying.reorder import reorder_steps
 from sash.copying.strips import strip_step
 from sash.epilogue import PLAIN
-from sash.geometry.axes import Shape
+from sash.geometry.axes import Axis, Shape
+from sash.geometry.borders import Border
 from sash.geometry.policies import Extremum, Numbering
 from sash.geometry.sections import Section, output_sections, without_idle_border
 from sash.jit.target import Target
@@ -22,7 +23,7 @@ from sash.pooling.strategies import direct, rolling, streamed, whole
 from sash.pooling.strategies.fused import schedule as fused
 from sash.pooling.strategies.separable import schedule as separable
 from sash.pooling.view import View, extents_of
-from sash.problems import Pooling, arithmetic_dtype
+from sash.problems import Pooling, arithmetic_dtype, starting_value
 from sash.runtime.layout import Layout, Order, memory_order
 from sash.runtime.steps import Operand, Step
 
@@ -69,7 +70,7 @@ def plan(problem: Pooling, operands: Mapping[str, Operand], target: Target, opti
     if not _follows_order(operands, options.order):
         return _through_buffers(problem, operands, target, options)
     if isinstance(problem.reduction, Extremum) and "indices" not in operands and _has_border(problem):
-        problem = replace(problem, windows=tuple(map(without_idle_border, problem.windows)))
+        problem = _without_idle_borders(problem, problem.reduction)
     if not _has_border(problem):
         steps = _kernel_steps(problem, operands, target, options)
         if problem.numbering and not options.saves_winners:
@@ -85,6 +86,15 @@ def plan(problem: Pooling, operands: Mapping[str, Operand], target: Target, opti
 
 def _has_border(problem: Pooling) -> bool:
     return any([axis.border for axis in problem.windows])
+
+
+def _without_idle_borders(problem: Pooling, extremum: Extremum) -> Pooling:
+    """Some change no maximum: those that repeat a window's own cells, and a constant that never wins."""
+    least = Border("constant", starting_value(extremum, problem.dtype))
+    if not extremum.absolute and all(axis.border in (None, least) for axis in problem.windows):
+        windows = [replace(axis, border=None) if isinstance(axis, Axis) else axis for axis in problem.windows]
+        return replace(problem, windows=tuple(windows))
+    return replace(problem, windows=tuple(map(without_idle_border, problem.windows)))
 
 
 def _follows_order(operands: Mapping[str, Operand], order: Order) -> bool:
