@@ -1,28 +1,20 @@
-"""Draw the README's chart from the tables of the races, as docs/performance.md has them."""
+"""Draw the chart of the summary that opens docs/performance.md."""
 
 import re
-import statistics
 from html import escape
 from math import log2
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 
-# The heading above a table whose last column is a ratio, and the label of its line.
-LINES = {
-    "Pooling": "Pooling, against the best peer",
-    "Convolution": "Convolution, against the best peer",
-    "Images": "Image filters, against the best peer",
-    "Training: pooling": "Pooling and its gradient, against PyTorch",
-    "Training: convolution": "Convolution and its gradients, against PyTorch",
-}
-_LEFT, _OCTAVE, _LINE, _TOP = 320, 62, 36, 44
+_LEFT, _OCTAVE, _LINE, _TOP = 320, 62, 30, 44
 _LEAST, _MOST = 0.5, 32
 
 
-def ratios(page: str, heading: str) -> list[float]:
-    section = re.split(r"\n#+ ", page.partition(f"# {heading}\n")[2])[0]
-    return [float(ratio) for ratio in re.findall(r"\| ([\d.]+) \|$", section, re.MULTILINE)]
+def summary(page: str) -> dict[str, list[float]]:
+    """The geometric mean, the worst and the best ratio of each line, by the text of its link."""
+    rows = re.findall(r"^\| \[(.+?)\].* \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|$", page.split("\n## ")[0], re.MULTILINE)
+    return {label.replace("`", ""): [*map(float, ratios)] for label, *ratios in rows}
 
 
 def _x(ratio: float) -> int:
@@ -30,23 +22,24 @@ def _x(ratio: float) -> int:
 
 
 def draw(page: str) -> str:
-    width, bottom = _x(_MOST) + 70, _TOP + _LINE * len(LINES)
+    lines = summary(page)
+    width, bottom = _x(_MOST) + 70, _TOP + _LINE * len(lines)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {bottom + 28}" width="{width}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         '<rect width="100%" height="100%" fill="#fff"/>',
-        '<text x="10" y="22">Times as fast. A dot is a workload, and a bar their geometric mean.</text>',
+        '<text x="10" y="22">Times as fast as the best peer: the geometric mean, and the range from the worst '
+        "workload to the best.</text>",
     ]
     for tick in (2.0**power for power in range(-1, 6)):
         colour, label = "#222" if tick == 1 else "#ddd", f"{tick:g}" + "+" * (tick == _MOST)
         parts.append(f'<path d="M{_x(tick)} {_TOP - 6}V{bottom}" stroke="{colour}"/>')
         parts.append(f'<text x="{_x(tick)}" y="{bottom + 18}" text-anchor="middle">{label}</text>')
-    for number, (heading, label) in enumerate(LINES.items()):
-        found, y = ratios(page, heading), _TOP + _LINE * number + _LINE // 2
-        mean = statistics.geometric_mean(found)
+    for number, (label, (mean, worst, best)) in enumerate(lines.items()):
+        y = _TOP + _LINE * number + _LINE // 2
         parts.append(f'<text x="10" y="{y + 4}">{escape(label)}</text>')
-        parts += [f'<circle cx="{_x(ratio)}" cy="{y}" r="4" fill="#2a6fb0" opacity=".4"/>' for ratio in found]
-        parts.append(f'<path d="M{_x(mean)} {y - 12}v24" stroke="#c8402a" stroke-width="4"/>')
+        parts.append(f'<path d="M{_x(worst)} {y}H{_x(best)}" stroke="#2a6fb0" stroke-width="8" opacity=".4"/>')
+        parts.append(f'<path d="M{_x(mean)} {y - 10}v20" stroke="#c8402a" stroke-width="4"/>')
         parts.append(f'<text x="{width - 12}" y="{y + 4}" text-anchor="end" font-weight="bold">{mean:.1f}</text>')
     return "\n".join([*parts, "</svg>\n"])
 
