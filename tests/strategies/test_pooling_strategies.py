@@ -52,8 +52,8 @@ def with_extras(random, problem):
     return replace(problem, result_dtype=result_dtype, epilogue=epilogue, channel_axis=channel_axis)
 
 
-def check(cases, random, draw, strategy, **machine):
-    """`draw` gives problems, until the strategy takes one. The keywords change the target's caches."""
+def check(cases, random, draw, strategy, wanted=bool, **machine):
+    """`draw` gives problems, until the strategy has a wanted schedule for one. The keywords change the caches."""
     target, accumulates = replace(random.choice(TARGETS), **machine), random.random() < 0.3
 
     def choose(view, target):  # A section at a border may be too small for the strategy.
@@ -74,7 +74,8 @@ def check(cases, random, draw, strategy, **machine):
             return None
         source, others, outputs, options = layouts(problem)
         operands = numbered({"source": source} | {name: layout for name, (layout, _) in others.items()}, outputs)
-        return strategy.schedule(planning.view_of(problem, operands, target, options), target) and problem
+        schedule = strategy.schedule(planning.view_of(problem, operands, target, options), target)
+        return schedule and wanted(schedule) and problem
 
     def check_one(problem):
         source, others, outputs, options = layouts(problem)
@@ -193,6 +194,19 @@ def test_separable(seed, cases):
 def test_separable_in_many_tiles_and_bands(seed, cases):
     random = Random(f"tiles {seed}")
     check(cases, random, lambda: random_problem(random), separable, l1_bytes=random.choice([128, 512, 4096]))
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("strategy", [fused, separable], ids=["fused", "separable"])
+def test_a_border_that_the_kernel_reads_at_the_ends_of_its_rows(strategy, seed, cases):
+    random = Random(f"row border {seed}")
+
+    def draw():
+        problem = with_borders(random, random_problem(random))
+        row = problem.windows[-1]
+        return problem if row.border and (row.left > 0 or row.end > row.size) else draw()
+
+    check(cases, random, draw, strategy, lambda schedule: schedule.border, l1_bytes=random.choice([128, 512, 2**15]))
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])

@@ -1,6 +1,6 @@
 """Finding the real cell that a position in a border repeats."""
 
-from sash.geometry.borders import Border
+from sash.geometry.borders import Border, Mode
 from sash.jit.builder import Builder
 from sash.jit.types import U64
 from sash.jit.values import Index, Value, as_value, clamp, maximum, select
@@ -26,6 +26,16 @@ def repeated_cell(code: Builder, border: Border, position: Index, size: Index) -
             phase = _within(code, select(start < 0, -start - twice, start), period)
             cell.set(select(phase < size, phase, period - twice - phase))
     return cell.get()
+
+
+def repeated_once(mode: Mode, position: Index, edge: Index, inward: int, size: Index) -> Index:
+    """The same with no branch, for a border that is no wider than the axis can fill.
+
+    `edge` is the real cell nearest to the position, and a step of `inward` leads from there into the axis.
+    """
+    if mode == "wrap":
+        return position + inward * size
+    return edge if mode == "edge" else 2 * edge - position - inward * (mode == "symmetric")
 
 
 def _within(code: Builder, position: Value, period: Index) -> Value:

@@ -10,6 +10,7 @@ of all widths need at most `stride` kernels. A short row is one block, compiled 
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from math import gcd
 from typing import NamedTuple
 
@@ -155,6 +156,8 @@ class BlockCells:
     high: int
     anchor: int = 0  # Where they can be, vectors are read a whole number of vectors from this element.
     nearest_pads: bool = False  # The nearest real cell may stand in for padding, which saves a blend.
+    # Each element of a border has vectors that hold its value, and the lane. With none, all is `padding`.
+    border: dict[int, tuple[Vectors, int]] = field(default_factory=dict)
     known: dict[int, Vectors] = field(default_factory=dict)
 
     def read(self, start: int) -> Vectors:
@@ -194,9 +197,17 @@ class BlockCells:
             first = fenced(first)
         vectors = first if picks == list(range(lanes)) else shuffled(first, picks, second)
         outside = [lane for lane, cell in enumerate(self._nearest(start)) if cell != start + lane]
-        return self.with_padding(vectors, start, outside) if outside and not self.nearest_pads else vectors
+        return self._blended(vectors, start, outside) if outside and not self.nearest_pads else vectors
 
-    def with_padding(self, vectors: Vectors, start: int, outside: list[int]) -> Vectors:
-        """Put the padding into these lanes of the vectors that begin at the element `start`."""
+    def _blended(self, vectors: Vectors, start: int, outside: list[int]) -> Vectors:
+        """Put the padding or the border into these lanes of the vectors that begin at the element `start`."""
         lanes = vectors[0].lanes
-        return shuffled(vectors, [lane + lanes * (lane in outside) for lane in range(lanes)], self.padding)
+        if not self.border:
+            return shuffled(vectors, [lane + lanes * (lane in outside) for lane in range(lanes)], self.padding)
+        # Any other lane lies under none of the block's windows.
+        wanted = {lane: self.border[start + lane] for lane in outside if start + lane in self.border}
+        for _, group in groupby(wanted, lambda lane: id(wanted[lane][0])):
+            own = [*group]
+            picks = [lanes + wanted[lane][1] if lane in own else lane for lane in range(lanes)]
+            vectors = shuffled(vectors, picks, wanted[own[0]][0])
+        return vectors

@@ -10,7 +10,6 @@
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from sash.geometry.axes import Axis, Windows, ceil_div, hull, inside
@@ -24,31 +23,25 @@ class Section(NamedTuple):
     windows: Windows
 
 
-def output_sections(axes: Sequence[Windows]) -> Iterator[list[Section]]:
-    """Share out the windows. Each section has all the positions that its windows read, so it needs no border."""
+def output_sections(axes: Sequence[Windows], uncut: int | None = None) -> Iterator[list[Section]]:
+    """Share out the windows. Each section has all the positions that its windows read, so it needs no border.
+
+    The exception is the axis with the number `uncut`, which every section has whole, with its border.
+    """
     wholes, interiors = [range(axis.outputs) for axis in axes], []
-    for axis, whole in zip(axes, wholes, strict=True):
-        if isinstance(axis, Axis) and axis.border:
+    is_cut = [axis.border is not None and number != uncut for number, axis in enumerate(axes)]
+    for axis, whole, cuts in zip(axes, wholes, is_cut, strict=True):
+        if isinstance(axis, Axis) and cuts:
             stop = (axis.size + axis.left - axis.span) // axis.stride + 1
             whole = inside(whole, ceil_div(axis.left, axis.stride), stop)
         interiors.append(whole)
     # The interior comes first, so that all threads share the first touch of a new result's pages.
     for chosen in [interiors] * all(interiors) + _edges(wholes, interiors):
-        yield [*map(_with_its_cells, axes, chosen)]
+        yield [*map(_with_its_cells, axes, chosen, is_cut)]
 
 
-def without_idle_border(axis: Windows) -> Windows:
-    """A border changes no maximum if each window holds all the cells that its part of the border repeats."""
-    if not isinstance(axis, Axis) or not axis.border or axis.dilation > 1 or axis.overhang:
-        return axis
-    outside = max(axis.left, axis.end - axis.size, 0)
-    is_idle = axis.border.mode in ("edge", "reflect", "symmetric") and min(axis.left, axis.right) >= 0
-    is_idle = is_idle and outside + axis.border.least_size(outside) <= axis.kernel
-    return replace(axis, border=None) if is_idle else axis
-
-
-def _with_its_cells(axis: Windows, outputs: range) -> Section:
-    if not (isinstance(axis, Axis) and axis.border):
+def _with_its_cells(axis: Windows, outputs: range, is_cut: bool) -> Section:
+    if not (isinstance(axis, Axis) and is_cut):
         return Section(outputs, range(axis.size), axis)
     covered = hull(axis, outputs)
     stop = min(covered.stop, axis.size + axis.right)

@@ -33,10 +33,10 @@ class LineBuffer:
         for part, vector in zip(self.parts, state, strict=True):
             part.store(vector)
 
-    def clear(self, start: Index, stop: Index) -> None:
-        """Empty [start, stop), and up to a vector more."""
+    def fill(self, start: Index, stop: Index, state: State | None = None) -> None:
+        """Put a state, by default the empty one, into [start, stop) and up to a vector more."""
         with self.code.loop(start, stop, self.lanes) as offset:
-            (self + offset).store(self.reducer.empty(self.code, self.lanes))
+            (self + offset).store(state or self.reducer.empty(self.code, self.lanes))
 
     def read(self, taps: Sequence[Tap], offsets: Sequence[Index]) -> list[list[State]]:
         return [

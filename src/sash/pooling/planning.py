@@ -10,20 +10,22 @@ from sash.codegen.schedule import Schedule
 from sash.copying.reorder import reorder_steps
 from sash.copying.strips import strip_step
 from sash.epilogue import PLAIN
-from sash.geometry.axes import Axis, Shape
-from sash.geometry.borders import Border
-from sash.geometry.policies import Extremum, Numbering
-from sash.geometry.sections import Section, output_sections, without_idle_border
+from sash.geometry.axes import Shape
+from sash.geometry.policies import Numbering
+from sash.geometry.sections import Section, output_sections
 from sash.jit.target import Target
 from sash.jit.types import Type
 from sash.pooling import slabs
+from sash.pooling.borders import RowBorder, without_idle_borders
 from sash.pooling.frame import Frame
 from sash.pooling.numbering import renumbering_steps
 from sash.pooling.strategies import direct, rolling, streamed, whole
 from sash.pooling.strategies.fused import schedule as fused
+from sash.pooling.strategies.fused.kernel import Fused
 from sash.pooling.strategies.separable import schedule as separable
+from sash.pooling.strategies.separable.kernel import Separable
 from sash.pooling.view import View, extents_of
-from sash.problems import Pooling, arithmetic_dtype, starting_value
+from sash.problems import Pooling, arithmetic_dtype
 from sash.runtime.layout import Layout, Order, memory_order
 from sash.runtime.steps import Operand, Step
 
@@ -69,17 +71,20 @@ def plan(problem: Pooling, operands: Mapping[str, Operand], target: Target, opti
         return []
     if not _follows_order(operands, options.order):
         return _through_buffers(problem, operands, target, options)
-    if isinstance(problem.reduction, Extremum) and "indices" not in operands and _has_border(problem):
-        problem = _without_idle_borders(problem, problem.reduction)
+    if "indices" not in operands and _has_border(problem):
+        problem = without_idle_borders(problem)
     if not _has_border(problem):
         steps = _kernel_steps(problem, operands, target, options)
         if problem.numbering and not options.saves_winners:
             wholes = [Section(range(axis.outputs), range(axis.size), axis) for axis in problem.windows]
             steps += renumbering_steps(problem, wholes, operands["indices"], options.order, target)
         return steps
+    row = _axis_whose_border_is_read(problem, operands, target, options)
+    if not any(axis.border for number, axis in enumerate(problem.windows) if number != row):
+        return _kernel_steps(problem, operands, target, options)
     return [
         step
-        for own in output_sections(problem.windows)
+        for own in output_sections(problem.windows, uncut=row)
         for step in _section_steps(problem, own, operands, target, options)
     ]
 
@@ -88,13 +93,14 @@ def _has_border(problem: Pooling) -> bool:
     return any([axis.border for axis in problem.windows])
 
 
-def _without_idle_borders(problem: Pooling, extremum: Extremum) -> Pooling:
-    """Some change no maximum: those that repeat a window's own cells, and a constant that never wins."""
-    least = Border("constant", starting_value(extremum, problem.dtype))
-    if not extremum.absolute and all(axis.border in (None, least) for axis in problem.windows):
-        windows = [replace(axis, border=None) if isinstance(axis, Axis) else axis for axis in problem.windows]
-        return replace(problem, windows=tuple(windows))
-    return replace(problem, windows=tuple(map(without_idle_border, problem.windows)))
+def _axis_whose_border_is_read(
+    problem: Pooling, operands: Mapping[str, Operand], target: Target, options: Options
+) -> int | None:
+    """The place among the windows of the last axis in memory, if the kernel itself reads that one's border."""
+    view = view_of(problem, operands, target, options)
+    schedule = RowBorder.of(view) and options.chooser(view, target)
+    is_read = isinstance(schedule, Fused | Separable) and schedule.border
+    return problem.axes.index(view.axes[-1].members[0]) if is_read else None
 
 
 def _follows_order(operands: Mapping[str, Operand], order: Order) -> bool:
@@ -135,7 +141,7 @@ def _section_steps(
         borders = {number: axis.border for number, axis in zip(problem.axes, problem.windows, strict=True)}
         steps.append(strip_step(operands["source"], own["source"], cells, borders, target, folds=False))
     local = replace(problem, shape=own["source"].layout.shape, windows=tuple(section.windows for section in sections))
-    steps += _kernel_steps(local, own, target, options)
+    steps += (plan if _has_border(local) else _kernel_steps)(local, own, target, options)
     if problem.numbering and not options.saves_winners:
         steps += renumbering_steps(problem, sections, own["indices"], options.order, target)
     return steps

@@ -127,8 +127,8 @@ class View(Extents):
 
     @cached_property
     def taps(self) -> list[int]:
-        """The most real cells in a window, along each axis."""
-        return [min(axis.windows.kernel, axis.windows.size) for axis in self.axes]
+        """The most cells in a window, along each axis."""
+        return [axis.kernel if axis.border else min(axis.kernel, axis.size) for axis, *_ in self.axes]
 
     @property
     def writes_dense_rows(self) -> bool:

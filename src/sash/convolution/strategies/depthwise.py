@@ -6,13 +6,13 @@ With channels first, a block of one row lies in the lanes. With channels last, t
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import inf, prod
 from operator import add
 from typing import NamedTuple
 
-from sash.codegen.borders import repeated_cell
+from sash.codegen.borders import repeated_cell, repeated_once
 from sash.codegen.epilogue import EpilogueOperands, Result, TypedEpilogue
 from sash.codegen.parameters import RunTime
 from sash.codegen.rows import BlockCells, RowBlock, RowSplit, split_across_lanes, split_along_lanes
@@ -264,9 +264,7 @@ class DepthwiseKernel(Schedule):
         if across.border is None:
             return None
         edge, inward = (block.low, 1) if cell < block.low else (block.high - 1, -1)
-        mirrored = 2 * edge - cell
-        wrapped = cell + inward * across.size
-        return {"reflect": mirrored, "symmetric": mirrored - inward, "edge": edge, "wrap": wrapped}[across.border.mode]
+        return repeated_once(across.border.mode, cell, edge, inward, across.size)
 
     def _read(self, row: _OutputRow, cells: Pointer, lanes: int) -> Value:
         return self.factors.made_from(cells.load(lanes), row.zero_point)
@@ -292,8 +290,12 @@ class DepthwiseKernel(Schedule):
         shuffles = lanes * self.factors.source.bytes == CACHE_LINE and 2 * across.dilation <= lanes
         with self._each_input_row(row, columns.start) as (cells, weights):
             outside = {cell: self._real_cell(block, cell) for cell in [*range(block.low), *range(block.high, reach)]}
-            border = {cell: self._read(row, cells + real, 0) for cell, real in outside.items() if real is not None}
-            own = _BorderedCells(
+            border: dict[int, tuple[Vectors, int]] = {
+                cell: ((self._read(row, cells + real, 0).splat(lanes),), 0)
+                for cell, real in outside.items()
+                if real is not None
+            }
+            own = BlockCells(
                 lambda at: (self._read(row, cells + at, lanes),),
                 (zero,),
                 block.low,
@@ -348,20 +350,3 @@ class DepthwiseKernel(Schedule):
                     repeated = maximum(channels.fresh, (columns.fresh - column) * depth) - (channels.start + lane)
                     sums.append(_Sum(own.rows[output][0].get(), column, channels.start + lane, repeated))
             self._write(row, sums)
-
-
-@dataclass
-class _BorderedCells(BlockCells):
-    """The cells under a block, with those of a border blended in one at a time."""
-
-    border: dict[int, Value] = field(default_factory=dict)
-
-    def with_padding(self, vectors: Vectors, start: int, outside: list[int]) -> Vectors:
-        if not self.border:
-            return super().with_padding(vectors, start, outside)
-        (values,) = vectors
-        for lane in outside:
-            if start + lane in self.border:  # Any other lane lies beyond the block's last window.
-                picks = [other + values.lanes * (other == lane) for other in range(values.lanes)]
-                values = values.shuffle(picks, self.border[start + lane].splat(values.lanes))
-        return (values,)

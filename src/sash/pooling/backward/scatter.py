@@ -74,7 +74,7 @@ class Scatter(Schedule):
         sums = LineBuffer(code, frame.reducer, self.lanes, [arguments.scratch.of(frame.reducer.working)])
         with code.grid(arguments.begin, arguments.end, self.tasks()) as (plane, band, block):
             rows, channels = tile(band, self.rows, frame.axes[0].outputs), tile(block, self.depth, frame.inner)
-            sums.clear(0, size)
+            sums.fill(0, size)
             with ExitStack() as loops:
                 ranges = [(frame.axes[0].start(rows.start), frame.axes[0].stop(rows.start + self.rows - 1))]
                 ranges += [(0, axis.size) for axis in frame.axes[1:]]

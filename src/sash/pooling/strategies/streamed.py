@@ -74,7 +74,7 @@ class Streamed(Schedule):
             base = plane * frame.pitch(-1) + channels.start
             *above, across = (frame.axes[axis].taps(output, frame.pitch(axis)) for axis, output in enumerate(outputs))
             steady = across.number // self.cells * self.cells
-            totals.clear(0, self.channels)
+            totals.fill(0, self.channels)
             with each_tap(code, above) as row:
                 for count, begin, end in (self.cells, 0, steady), (1, steady, across.number):
                     with code.loop(begin, end, count) as tap:

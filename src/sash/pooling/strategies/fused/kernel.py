@@ -10,16 +10,19 @@ two, which travel together as one tuple of vectors, so that every shuffle treats
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 
+from sash.codegen.borders import repeated_once
 from sash.codegen.rows import BlockCells, RowBlock, RowSplit
 from sash.codegen.schedule import Arguments, Schedule, known
 from sash.codegen.vectors import Vectors, in_order
+from sash.geometry.borders import Mode
 from sash.jit.builder import Builder, Chunk, Variable
 from sash.jit.values import Index, as_value, divide_up, maximum, pick, select, vector
+from sash.pooling.borders import RowBorder
 from sash.pooling.frame import Frame, Sink
 from sash.pooling.reducers import State
 from sash.pooling.strategies.fused.bands import Band, Bands
@@ -32,6 +35,7 @@ class Fused(Schedule):
     row: RowSplit
     lanes: int
     across_channels: bool  # The channels are in the lanes. Otherwise the row is.
+    border: RowBorder | None  # Only a row in the lanes has one.
 
     @property
     def frame(self) -> Frame:
@@ -141,7 +145,7 @@ class Fused(Schedule):
         def combine(first: State, second: State) -> State:
             return reducer.combine(first, second, in_order=True)
 
-        def combine_rows(offset: int) -> Vectors:
+        def combine_rows(offset: Index) -> Vectors:
             slices = [source.read_rows([(row + origin + offset, tap) for row, tap in own]) for own in band.slices]
             if self.bands.height == 1:
                 return reduce(combine, (state for states in slices for state in states))
@@ -149,10 +153,35 @@ class Fused(Schedule):
             shared = [reduce(combine, rows[down.stride : down.kernel])]
             return *reduce(combine, rows[: down.stride] + shared), *reduce(combine, shared + rows[down.kernel :])
 
-        # A plain maximum is not changed by seeing a cell twice, so the cell at the edge may stand in for padding.
-        nearest_pads = depth == across.dilation == 1 and reducer.idempotent and reducer.key_type is None
         padding, low = reducer.empty(source.code, self.lanes) * self.bands.height, block.low * depth
-        return BlockCells(combine_rows, padding, low, block.high * depth, anchor=low, nearest_pads=nearest_pads)
+        states = BlockCells(combine_rows, padding, low, block.high * depth, anchor=low)
+        if self.border is None:
+            # A plain maximum is not changed by seeing a cell twice, so the cell at the edge may stand in for padding.
+            states.nearest_pads = depth == across.dilation == 1 and reducer.idempotent and reducer.key_type is None
+        elif self.border.mode == "constant":
+            states.padding = self.border.constant_column(source, self.lanes) * self.bands.height
+        else:
+            states.border = dict(self._border_states(self.border.mode, block, combine_rows))
+        return states
+
+    def _border_states(
+        self, mode: Mode, block: RowBlock, read: Callable[[Index], Vectors]
+    ) -> Iterator[tuple[int, tuple[Vectors, int]]]:
+        """For each element of the border under a block, give the column states that hold its own, and the lane."""
+        depth, lanes, (across, kernel, stride) = self._depth, self.lanes, self.bands.window(-1)
+        reach = (block.outputs - 1) * stride + (kernel - 1) * across.dilation + 1
+        for cells, end, inward in (range(block.low), block.low, 1), (range(block.high, reach), block.high, -1):
+            # The cells that a wrapped border repeats are counted from where they would lie beyond this end of the row.
+            shift, direction = (inward * depth * across.size, -inward) if mode == "wrap" else (0, inward)
+            repeated = {cell: known(repeated_once(mode, cell, end - (inward < 0), inward, 0)) for cell in cells}
+            elements = {cell * depth + part: repeated[cell] * depth + part for cell in cells for part in range(depth)}
+            # The vectors cover the elements from the end of the row on, so they lie within the row.
+            low, high = min([end * depth, *elements.values()]), max([end * depth - 1, *elements.values()]) + 1
+            low, high = (low, max(high, low + lanes)) if direction > 0 else (min(low, high - lanes), high)
+            read_once = functools.cache(lambda start, shift=shift: read(shift + start))
+            for element, real in elements.items():
+                start = min(real - (real - low) % lanes, high - lanes)
+                yield element, (read_once(start), real - start)
 
     def _combine_taps(self, taps: dict[int, Vectors]) -> Vectors:
         """Combine the column states at some taps of the row, for each row of the band."""

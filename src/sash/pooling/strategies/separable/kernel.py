@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from sash.codegen.schedule import Arguments, Schedule, tile
 from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
-from sash.jit.values import Index, clamp, divide_up, maximum, minimum
+from sash.jit.values import Index, divide_up, minimum
 from sash.pooling.axes import AxisWindows, SlidingWindows
+from sash.pooling.borders import RowBorder
 from sash.pooling.frame import Frame, Sink
 from sash.pooling.line_buffers import LineBuffer
 from sash.pooling.strategies.separable.columns import TABLE_BYTES, Columns
 from sash.pooling.strategies.separable.horizontal import AcrossChannels, AcrossTaps, AlongRow, BufferedRow, Ladder
+from sash.pooling.strategies.separable.line import Line
 from sash.pooling.strategies.separable.vertical import EachRow, InputBand, Scans
 
 
@@ -24,6 +26,7 @@ class Separable(Schedule):
     input_lanes: int  # These are fewer if a row is shorter than a vector.
     depth: int  # A task takes so many channels.
     blocked: bool  # The input has more channels than that.
+    border: RowBorder | None
     rows: Index  # A band has so many output rows,
     columns: Index  # and a tile so many outputs along a row.
     tiles: Index
@@ -78,31 +81,26 @@ class Separable(Schedule):
             columns = Columns(
                 code, across, outputs, self.columns, self.spread, frame.reducer, tables, self._table_entries()
             )
-            # The real part of the tile, in elements of a row of this depth, widened to a vector where it is less.
-            left, right = columns.start * depth, columns.stop * depth
-            width = across.size * depth
-            start = clamp(left, 0, width - self.input_lanes)
-            stop = maximum(minimum(right, width), start + self.input_lanes)
-            aligned = lines + (left - start & self.lanes - 1)
+            line = Line(columns.start, columns.stop, across.size, depth, self.input_lanes, self.border)
+            aligned = lines + (line.left - line.real.start & self.lanes - 1)
             with code.when(~prepared.get().equals(number)):
                 prepared.set(number)
                 columns.fill_tables(self.lanes)
                 with code.loop(0, self.rows) as row:
-                    (aligned + row * self.pitch).clear(0, minimum(-left, right - left))
-                    (aligned + row * self.pitch).clear(maximum(width - left, 0), right - left)
+                    line.fill_padding(aligned + row * self.pitch, source)
 
             first = band * self.rows
             rows = minimum(self.rows, vertical.outputs - first)
-            with code.when((left < width) & (right > 0)):
+            for run in line.each_run(code):
                 taps = [frame.axes[axis].taps(output, frame.pitch(axis)) for axis, output in enumerate(above)]
                 base = plane * frame.pitch(-1) + (
-                    start // depth * frame.inner + channels.start if self.blocked else start
+                    run.start // depth * frame.inner + channels.start if self.blocked else run.start
                 )
                 inner = frame.inner if self.blocked else None
                 self.vertical.emit(
                     InputBand(
-                        source, taps, vertical, frame.pitch(down), first, rows, base, stop - start, depth,
-                        inner, aligned + (start - left), self.pitch,
+                        source, taps, vertical, frame.pitch(down), first, rows, base, run.length, depth,
+                        inner, aligned + run.place, self.pitch,
                     )
                 )  # fmt: skip
 
@@ -112,6 +110,7 @@ class Separable(Schedule):
             with code.loop(0, rows, self.ladder_rows) as group:
                 levels = [aligned + group * self.pitch, *rungs]
                 count = minimum(self.ladder_rows, rows - group)
+                line.copy_border(levels[0], count, self.pitch)
                 if self.ladder and isinstance(across, SlidingWindows):
                     self.ladder.emit(levels, count * self.pitch, across, depth)
                 with code.loop(0, count) as row:
