@@ -209,6 +209,29 @@ def test_a_border_that_the_kernel_reads_at_the_ends_of_its_rows(strategy, seed, 
     check(cases, random, draw, strategy, lambda schedule: schedule.border, l1_bytes=random.choice([128, 512, 2**15]))
 
 
+@pytest.mark.parametrize("border", ["reflect", "wrap", 2])
+@pytest.mark.parametrize(("window", "stride", "streams"), [(3, 2, True), (15, 1, False)])
+def test_an_image_has_strips_only_at_its_top_and_bottom(window, stride, streams, border):
+    """The interior of several planes has gaps, which must not cost it its streaming stores."""
+    x, random, schedules = np.random.default_rng(0).random((3, 21, 128), np.float32), Random(0), []
+    problem = plain.avg_pool(window, stride=stride, padding=window // 2, border=border, axes=(1, 2)).resolve(x)
+
+    def choose(view, target):
+        schedules.append(planning.choose(view, target))
+        return schedules[-1]
+
+    def steps(operands, _):
+        found = planning.plan(
+            problem, operands, replace(TARGETS[0], l3_bytes=0), planning.Options((0, 1, 2), False, choose)
+        )
+        assert len(found) == 5  # These pool the interior, and gather and pool each strip.
+        return found
+
+    outputs = {"destination": Layout.dense(problem.output_shape, x.dtype)}
+    assert_matches_reference(problem, x, run_guarded(random, steps, {"source": (Layout.of(x), x)}, outputs))
+    assert any(own.frame.streams for own in schedules if own.frame.pitches.destination) == streams
+
+
 @pytest.mark.parametrize("seed", SEEDS[::4])
 def test_unpooling_and_its_gradient(seed, cases):
     random = Random(f"unpooling {seed}")

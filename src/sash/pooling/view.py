@@ -20,6 +20,7 @@ from sash.pooling.reducers import ExtremumReducer, HalfExtremumReducer, IndexedE
 from sash.problems import DType, Pooling, arithmetic_dtype, is_float, starting_value
 from sash.runtime.layout import Order
 from sash.runtime.lazy import cached_property
+from sash.runtime.memory import CACHE_LINE
 from sash.runtime.steps import Operand
 
 # Each addition in a row can lose half a unit in the last place. Longer chains than this are summed in float64.
@@ -144,8 +145,14 @@ class View(Extents):
         pitches = Pitches(self.pitches_of(0), self.pitches_of(1), residual, channel_axis)
         if isinstance(reducer, HalfExtremumReducer):
             epilogue = TypedEpilogue(PLAIN, reducer.result)
-        streams = streams and self.may_stream and pitches.destination is None and reducer.outputs == (reducer.working,)
+        streams = streams and self.may_stream and reducer.outputs == (reducer.working,)
+        streams = streams and (pitches.destination is None or self._rows_start_at_cache_lines(reducer.working))
         return Frame(RunTime(self.outer), tuple(axes), inner, reducer, epilogue, pitches, ahead, streams)
+
+    def _rows_start_at_cache_lines(self, element: Type) -> bool:
+        """Whether each row of the destination is dense, and a whole number of lines from the first."""
+        pitches = [axis.pitches[DESTINATION] for axis in (self.outer_axis, *self.axes[:-1]) if axis.windows.outputs > 1]
+        return self.has_dense_rows(DESTINATION) and not any(pitch * element.bytes % CACHE_LINE for pitch in pitches)
 
     @cached_property
     def short_reducer(self) -> Reducer:
