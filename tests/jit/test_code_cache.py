@@ -136,8 +136,17 @@ def test_it_is_bounded(folder, compiles, monkeypatch):
     compiles()
     monkeypatch.setattr(cache, "CAPACITY", 4 * cache.usage()[1])
     for number in range(400):
-        cache.write(f"{number % 16:x}{number}", bytes(cache.CAPACITY // 4))
-        assert cache.usage()[0] <= 4 + 16
+        cache.write(str(number), bytes(cache.CAPACITY // 4))
+        assert cache.usage()[0] <= 4
+
+
+def test_small_entries_seldom_list_the_folder(folder, monkeypatch):
+    prunings = []
+    monkeypatch.setattr(cache, "CAPACITY", 64 * 100 * 1000)
+    monkeypatch.setattr(cache, "prune", prunings.append)
+    for number in range(1000):
+        cache.write(str(number), bytes(1000))
+    assert 5 <= len(prunings) <= 20
 
 
 def test_pruning_keeps_the_newest_entries_and_other_files(folder):

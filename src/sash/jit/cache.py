@@ -8,6 +8,7 @@ from pathlib import Path
 CAPACITY = 128 * 2**20
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = 32
+_PRUNINGS_A_CAPACITY = 64
 
 
 def directory() -> Path:
@@ -39,7 +40,7 @@ def read(key: str) -> bytes | None:
 def write(key: str, code: bytes) -> None:
     import tempfile
 
-    folder = directory()
+    folder, digest = directory(), _digest(key, code)
     if str(folder).startswith("~"):  # a user with no home, as in many containers
         return
     with suppress(OSError):
@@ -48,11 +49,12 @@ def write(key: str, code: bytes) -> None:
         descriptor, draft = tempfile.mkstemp(dir=folder, suffix=_SUFFIX)
         try:
             with open(descriptor, "wb") as file:
-                file.write(_digest(key, code) + code)
+                file.write(digest + code)
             os.replace(draft, folder / (key + _SUFFIX))
         finally:
             Path(draft).unlink(missing_ok=True)
-        if key.startswith("0"):  # listing the folder is slow, so one write in sixteen does it
+        # Listing a full folder takes longer than compiling, so the digest draws lots, weighted by the entry's size.
+        if int.from_bytes(digest) % (CAPACITY // _PRUNINGS_A_CAPACITY) < len(code):
             prune(CAPACITY)
 
 
