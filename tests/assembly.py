@@ -4,21 +4,20 @@ from unittest import mock
 
 from sash.codegen import schedule
 from sash.jit.compiler import Library, assembly
-from sash.jit.target import host_target
 
 
-def assemblies(call, wanted=""):
+def assemblies(call, wanted="", *, runs=False):
     """Give the text of each function that `call` links whose name has `wanted` in it, by name.
 
-    A call that the process has made before links nothing. Code for another architecture can be planned, but not run.
+    A call that the process has made before links nothing. Unless `runs` is set, no code is loaded, so the call may
+    plan for any architecture, but must not run what it plans.
     """
     found = {}
 
     def library(name, write, target, *exports):
         if wanted in name:
             found[name] = assembly(write(), target)
-        is_native = target.triple == host_target().triple
-        return Library(name, write, target, *exports) if is_native else mock.Mock(addresses=[0])
+        return Library(name, write, target, *exports) if runs else mock.Mock(addresses=[0])
 
     with mock.patch.object(schedule, "Library", library), mock.patch.object(schedule, "_loaded", {}):
         call()
