@@ -33,15 +33,21 @@ def _sources(axis: Axis, positions: range) -> Array:
     return np.full(len(positions), -1)
 
 
+def _repeated(axis: Axis, positions: range) -> tuple[int, int, Shape]:
+    """The start and the stop of the cells that some positions repeat, and each position's place among those."""
+    sources = _sources(axis, positions)
+    start = int(sources.min())
+    return start, int(sources.max()) + 1, tuple(sources - start)
+
+
 def _side(x: Lazy, number: int, axis: Axis, positions: range) -> list[Lazy]:
     assert axis.border
     if not positions:
         return []
     if axis.border.repeats_cells:
         # Dask cannot index with an array along an axis that has many empty chunks.
-        sources = _sources(axis, positions)
-        start, stop = int(sources.min()), int(sources.max()) + 1
-        return [_from_strip(x, number, slice(start, stop), _taken, tuple(sources - start), len(positions))]
+        start, stop, places = _repeated(axis, positions)
+        return [_from_strip(x, number, slice(start, stop), np.take, places, len(positions))]
     chunks = (*x.chunks[:number], (len(positions),), *x.chunks[number + 1 :])
     value = as_lazy(np.array(axis.border.value).astype(x.dtype))
     return [da.core.broadcast_to(value, tuple(map(sum, chunks)), chunks)]
@@ -55,11 +61,7 @@ def _from_strip(x: Lazy, number: int, cells: slice, function: Callable[..., Arra
     """The function gets these cells of the axis in one chunk, and gives `length` of them."""
     strip = _along(x, number, cells).rechunk({number: -1})
     chunks = (*strip.chunks[:number], (length,), *strip.chunks[number + 1 :])
-    return strip.map_blocks(function, number, places, chunks=chunks, meta=strip._meta)
-
-
-def _taken(strip: Array, number: int, places: Shape) -> Array:
-    return np.take(strip, places, number)
+    return strip.map_blocks(function, places, number, chunks=chunks, meta=strip._meta)
 
 
 def real_indices(indices: Lazy, windows: Sequence[Windows]) -> Any:
@@ -92,10 +94,9 @@ def folded(y: Lazy, windows: Mapping[int, Axis]) -> Lazy:
         real = _along(y, number, slice(axis.left, axis.left + axis.size))
         chunks = real.chunks
         for side in filter(None, _positions(axis)) if axis.border.repeats_cells else ():
-            sources = _sources(axis, side)
-            start, stop = int(sources.min()), int(sources.max()) + 1
+            start, stop, places = _repeated(axis, side)
             cells = slice(side.start + axis.left, side.stop + axis.left)
-            added = _from_strip(y, number, cells, _added_up, tuple(sources - start), stop - start)
+            added = _from_strip(y, number, cells, _added_up, places, stop - start)
             before, met, after = (
                 _along(real, number, slice(*ends)) for ends in ((start,), (start, stop), (stop, None))
             )
@@ -104,7 +105,7 @@ def folded(y: Lazy, windows: Mapping[int, Axis]) -> Lazy:
     return y
 
 
-def _added_up(strip: Array, number: int, places: Shape) -> Array:
+def _added_up(strip: Array, places: Shape, number: int) -> Array:
     rows = np.moveaxis(strip, number, 0)
     total = np.zeros((max(places) + 1, *rows.shape[1:]), strip.dtype)
     np.add.at(total, list(places), rows)

@@ -136,7 +136,7 @@ def _parse(line: Line, *, is_run: bool) -> _Pasted:
     options = [(dialect, own) for dialect, own in after(prefix) if name in own.functions or name in own.classes]
     if not options:
         raise _unknown(prefix, name)
-    if name == "correlate":
+    if any("kernel" in spelling.arrays(name) for _, spelling in options):
         require_no_weights(call)
     found, refusals = {}, []
     for dialect, spelling in options:
@@ -157,11 +157,13 @@ def _read(spelling: Spelling, name: str, call: ast.Call, applied: list[ast.expr]
     effects = {key: node for key, node in keywords.items() if re.fullmatch(spelling.effects, key)}
     if name in spelling.classes:
         make: Callable[..., Made] = spelling.classes[name]
-        arrays, taken = [], 0
+        arrays, taken = {}, 0
     else:
-        arrays = [("x", *spelling.input), *spelling.arrays(name)[1:]]
+        arrays = spelling.arrays(name)
         make, taken = (lambda *a, **k: Made(spelling.functions[name](*a, **k))), _leading_arrays(call.args, arrays)
-    named = [[keywords.pop(key) for key in dict.fromkeys(names) if key in keywords] for names in arrays] or [[]]
+    named = [[keywords.pop(key) for key in dict.fromkeys(names) if key in keywords] for names in arrays.values()] or [
+        []
+    ]
     inputs = [*call.args[: min(taken, 1)], *named[0], *applied[:1]]
     others = [*call.args[1:taken], *(node for own in named[1:] for node in own), *applied[1:]]
     if len(inputs) > 1:
@@ -218,16 +220,13 @@ def _unknown(prefix: str, name: str) -> SashError:
     return SashError(f"{name!r:.60} is no operation that sash can place among {', '.join(frameworks)}. {advice}.")
 
 
-def _leading_arrays(args: Sequence[ast.expr], arrays: Sequence[Collection[str]]) -> int:
+def _leading_arrays(args: Sequence[ast.expr], roles: Collection[str]) -> int:
     """How many arguments stand for arrays: none as a dialect is written, or all as the framework is."""
     if not args or not is_array(args[0]):
         return 0
-    roles = (
-        ("input", "indices") if len(arrays) == 2 and {"indices", "I"} & {*arrays[1]} else ("input", "weight", "bias")
-    )
-    for node, role in zip(args, roles[: len(arrays)], strict=False):
+    for node, role in zip(args, roles, strict=False):
         if not is_array(node) and not (role == "bias" and isinstance(node, ast.Constant) and node.value is None):
             raise SashError(
                 f"{quoted(node)} stands where the {role} belongs. Give every array, or name the other arguments."
             )
-    return min(len(args), len(arrays))
+    return min(len(args), len(roles))

@@ -49,12 +49,14 @@ class Spelling:
     unread: str = ""  # The values of these keywords change nothing, so they may be any expression.
     effects: str = ""  # These change values and not windows, so only a run must read them.
 
-    def arrays(self, name: str) -> list[Collection[str]]:
+    def arrays(self, name: str) -> dict[str, Collection[str]]:
+        """The role of each array that a function takes, in order, with its keywords."""
+        arrays: dict[str, Collection[str]] = {"input": ("x", *self.input)}
         if name == "correlate":
-            return [self.input, ("kernel",)]
+            return arrays | {"kernel": ("kernel",)}
         if "conv" in name.lower():
-            return [self.input, self.weight, *[self.bias] * bool(self.bias)]
-        return [self.input, self.indices] if "unpool" in name.lower() else [self.input]
+            return arrays | {"weight": self.weight} | ({"bias": self.bias} if self.bias else {})
+        return arrays | {"indices": self.indices} if "unpool" in name.lower() else arrays
 
 
 @functools.cache

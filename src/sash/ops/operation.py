@@ -24,9 +24,6 @@ if TYPE_CHECKING:
 Gradients = tuple[Array | None, ...]
 Out = Array | tuple[Array | None, ...] | None
 
-_TOO_FEW = "Give the input, and after it the kernel, the weight or the indices."
-_TOO_MANY = "Pass an output as out=, or with -o on the command line."
-
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -103,10 +100,7 @@ class Operation:
         with blaming(self):
             if not least <= len(arrays) <= max(least, most):
                 expected = f"{least} or {most} arrays" if most > least else f"{least} array" + "s" * (least > 1)
-                advice = (
-                    _TOO_MANY if len(arrays) > least else _TOO_FEW if arrays else "`backward` takes them after grad."
-                )
-                raise SashError(f"it takes {expected}, not {len(arrays)}. {advice}")
+                raise SashError(f"it takes {expected}, not {len(arrays)}. {_advice_on_count(len(arrays), least)}")
             return [as_array(value) for value in arrays]
 
     def _delivered(self, results: list[Array], out: Out, accumulate: bool) -> list[Array]:
@@ -126,6 +120,14 @@ class Operation:
         with blaming(self):
             given = as_outputs(out, program.outputs, accumulate)
         return program.run_into(inputs, given, accumulate)
+
+
+def _advice_on_count(given: int, least: int) -> str:
+    if given > least:
+        return "Pass an output as out=, or with -o on the command line."
+    if given:
+        return "Give the input, and after it the kernel, the weight or the indices."
+    return "`backward` takes them after grad."
 
 
 class Pullback:

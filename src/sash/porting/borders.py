@@ -4,14 +4,26 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from sash.dialects.plain._borders import has_border, has_changing_border
+from sash.dialects._arguments import entries
 from sash.errors import SashError
 from sash.geometry.axes import Shape, over_border
 from sash.geometry.pads import InputPad
 from sash.ops.convolution import Convolve
-from sash.ops.operation import blaming
+from sash.ops.operation import Operation, blaming
 from sash.ops.pooling import Pool
 from sash.ops.viewed import Viewed
+
+
+def has_border(op: Operation) -> bool:
+    """Whether it may have one at some size. Only the plain dialect takes the argument."""
+    return dict(op.call.arguments).get("border") is not None
+
+
+def has_changing_border(op: Operation) -> bool:
+    """Whether the border's width may depend on the input's size."""
+    given = dict(op.call.arguments)
+    has_stride = {*entries(given.get("stride", 1 if isinstance(op, Convolve) else None))} != {1}
+    return has_border(op) and has_stride and given.get("padding") in ("same", "same_lower")
 
 
 def with_border_as_pad(whole: Viewed, shape: Shape, kernel: Shape = ()) -> Viewed:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
-from sash.dialects.plain._borders import has_border, has_changing_border
 from sash.errors import SashError
 from sash.explaining import words
 from sash.geometry.axes import Axis, Shape
@@ -18,7 +17,7 @@ from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import require_floats
 from sash.ops.viewed import Viewed, as_viewed
 from sash.ops.weights import WeightSizes
-from sash.porting.borders import with_border_as_pad
+from sash.porting.borders import has_border, has_changing_border, with_border_as_pad
 from sash.porting.compare_sides import Side, paired, parameters_for, sliding_axes
 from sash.porting.compare_sizes import AxisAgreement, sizes
 from sash.porting.compare_windows import Difference, differences

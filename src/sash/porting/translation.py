@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from sash.dialects.plain._borders import has_changing_border
 from sash.errors import SashError
 from sash.geometry.axes import Shape, ceil_div
 from sash.geometry.pads import AxisPad, InputPad
@@ -22,7 +21,7 @@ from sash.ops.pooling import Pool, Unpool
 from sash.ops.quantised import require_floats
 from sash.ops.viewed import Viewed, as_viewed
 from sash.porting import convolution, layouts, pooling
-from sash.porting.borders import with_border_as_pad
+from sash.porting.borders import has_changing_border, with_border_as_pad
 from sash.porting.input_pad import folded
 from sash.porting.layouts import AxisRoles
 from sash.porting.open_sizes import open_axes, with_examples

@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-from sash.dialects._arguments import entries, refusal
+from sash.dialects._arguments import refusal
 from sash.dialects._placing import Rule
 from sash.geometry.axes import Axis, over_border
 from sash.geometry.borders import MODES, Border
-from sash.ops.convolution import Convolve
-from sash.ops.operation import Operation
 
 BorderArgument = str | float | None
 
@@ -32,18 +30,6 @@ def read_border(border: object) -> Border | None:
         return _NAMED[border]
     hint = _OTHER_NAMES.get(str(border).lower(), "")
     raise refusal("border", border, f"is unknown. {hint}Pass {', '.join(map(repr, _NAMED))} or a number.")
-
-
-def has_border(op: Operation) -> bool:
-    """Whether it may have one at some size. No other dialect takes the argument."""
-    return dict(op.call.arguments).get("border") is not None
-
-
-def has_changing_border(op: Operation) -> bool:
-    """Whether the border's width may depend on the input's size."""
-    given = dict(op.call.arguments)
-    has_stride = {*entries(given.get("stride", 1 if isinstance(op, Convolve) else None))} != {1}
-    return has_border(op) and has_stride and given.get("padding") in ("same", "same_lower")
 
 
 def bordered_rule(rule: Rule, border: Border | None, *, chooses_padding: bool) -> Rule:
