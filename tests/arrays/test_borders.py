@@ -209,3 +209,39 @@ def test_a_constant_that_may_never_win(pool, reduce, dtype, value):
     x = np.random.default_rng(0).integers(-9, 9, (5, 6)).astype(dtype)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, 3, constant_values=value), (2, 2))
     np.testing.assert_array_equal(pool(x, 2, stride=1, padding=3, border=value), reduce(windows, (2, 3)))
+
+
+@pytest.mark.parametrize("first", [0.0, -0.0])
+def test_the_sign_of_a_zero_border_does_not_depend_on_earlier_calls(first):
+    x = -np.ones((20, 41 + int(np.signbit(first))), np.float32)
+    for border in first, -first:
+        y = sash.max_pool(x, 3 + 2 * int(np.signbit(first)), stride=1, padding=2, border=border)
+        assert not np.signbit([y[10, 0], y[0, 10]]).any()
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("float16", 1 + 2**-11 + 2**-30), ("float16", 0.1), ("float32", 0.1)])
+def test_a_constant_is_rounded_once_to_the_type_of_the_array(dtype, value):
+    x, kernel = np.zeros((1, 1, 3, 40), dtype), np.full((1, 1, 3, 3), 1000, dtype)
+    for call in (
+        lambda x, **options: sash.max_pool(x, (3, 3), stride=1, **options),
+        lambda x, **options: sash.max_pool(x, (3, 3), stride=1, return_indices=True, **options)[0],
+        lambda x, **options: sash.correlate(x, np.pad([[1.0]], (0, 2)), **options),
+        lambda x, **options: sash.conv(x, kernel, **options),
+    ):
+        np.testing.assert_array_equal(call(x, padding=1, border=value), call(padded(x, [(1, 1)] * 2, value)))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_a_constant_that_float64_would_round(dtype):
+    x, most = np.arange(120, dtype=dtype).reshape(3, 40), np.iinfo(dtype).max
+    for value, array in itertools.product([most, most - 2], [x, da.from_array(x, 20)]):
+        wide = np.full((5, 42), value, dtype)
+        wide[1:-1, 1:-1] = x
+        for pool in sash.min_pool, sash.max_pool:
+            np.testing.assert_array_equal(pool(array, 3, stride=1, padding=1, border=value), pool(wide, 3, stride=1))
+        corner = np.pad([[1]], (0, 2))
+        np.testing.assert_array_equal(
+            sash.correlate(array, corner, padding=1, border=value, dtype=dtype), wide[:3, :40]
+        )
+    with pytest.raises(sash.SashError, match="cannot hold"):
+        sash.min_pool(x.astype("int32"), 3, padding=1, border=most)

@@ -25,6 +25,10 @@ class Border:
     mode: Mode
     value: float = 0.0  # Only the constant mode uses it.
 
+    def __post_init__(self) -> None:
+        """The two zeros are equal, and so share compiled code. Without this, the first call would set the sign."""
+        object.__setattr__(self, "value", self.value or abs(self.value))
+
     @property
     def repeats_cells(self) -> bool:
         """Whether each cell of the padding is a copy of a real one."""

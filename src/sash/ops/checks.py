@@ -1,7 +1,8 @@
 """Checks of arrays and shapes that every operation makes."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import combinations
 from math import isfinite, prod
 from typing import Any
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from sash.chunked import any_lazy
 from sash.errors import SashError
-from sash.geometry.axes import Axis, Shape, Windows
+from sash.geometry.axes import Axis, Shape, SomeWindows, Windows
+from sash.geometry.borders import Border
 from sash.problems import Array, DType, Pooling, is_float
 from sash.runtime.layout import ArrayForm
 
@@ -110,13 +112,21 @@ def require_within_limits(windows: Sequence[Windows], output_shape: Shape) -> No
         raise SashError(f"an output of shape {output_shape} is past the limit of 2**38 cells. Ask for a smaller one.")
 
 
-def require_borders_fit(windows: Sequence[Windows], dtype: DType) -> None:
-    """A border's cells have the input's type, and np.pad would wrap or cut another number without a word."""
-    for value in (axis.border.value for axis in windows if axis.border):
-        with np.errstate(all="ignore"):
-            held = float(np.array(value).astype(dtype))
-        if (isfinite(held) != isfinite(value)) if is_float(dtype) else held != value:
-            raise SashError(f"the input is {dtype}, which cannot hold the border's {value:g}. Pass x.astype(float).")
+def with_borders_in(dtype: DType, windows: Iterable[SomeWindows]) -> tuple[SomeWindows, ...]:
+    """A border's cells have the input's type. Its constant is rounded here, once, so that every kernel agrees."""
+    return tuple([_with_border_in(dtype, axis) for axis in windows])
+
+
+def _with_border_in(dtype: DType, axis: SomeWindows) -> SomeWindows:
+    if not isinstance(axis, Axis) or not axis.border or axis.border.repeats_cells:
+        return axis
+    value = axis.border.value
+    with np.errstate(all="ignore"):
+        held = (float if is_float(dtype) else int)(np.array(value).astype(dtype))
+    # np.pad would wrap or cut such a number without a word.
+    if (isfinite(held) != isfinite(value)) if is_float(dtype) else held != value:
+        raise SashError(f"the input is {dtype}, which cannot hold the border's {value:g}. Pass x.astype(float).")
+    return replace(axis, border=Border("constant", held)) if is_float(dtype) and isfinite(held) else axis
 
 
 def require_indices_fit(problem: Pooling) -> None:

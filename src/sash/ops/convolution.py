@@ -15,7 +15,14 @@ from sash.errors import SashError
 from sash.geometry.axes import Axis, Shape
 from sash.jit.binding import lock
 from sash.ops import lazy
-from sash.ops.checks import as_shape, as_shapes, require_differentiable, require_within_limits, supported
+from sash.ops.checks import (
+    as_shape,
+    as_shapes,
+    require_differentiable,
+    require_within_limits,
+    supported,
+    with_borders_in,
+)
 from sash.ops.operation import Gradients, Operation, Out, Pullback, blaming
 from sash.ops.weights import WeightFormat, WeightSizes
 from sash.problems import Array, Convolution, ConvolutionTypes, DType, is_float
@@ -178,15 +185,15 @@ class Convolve(Operation):
             windows = self.place(x_shape, self.weights.read(weight_shape, None).kernel)
             batch = x_shape[0] if len(x_shape) == len(windows) + 2 else 1
             given = x_shape[-1 if self.channels_last else -1 - len(windows)]
-            weight_sizes = self.weights.read(weight_shape, given)
+            weight_sizes, dtype = self.weights.read(weight_shape, given), self._checked_type(dtype)
             problem = Convolution(
                 batch,
                 weight_sizes.groups,
                 weight_sizes.channels,
                 weight_sizes.filters,
-                windows,
+                with_borders_in(dtype, windows),
                 self.transposed,
-                ConvolutionTypes.uniform(self._checked_type(dtype)),
+                ConvolutionTypes.uniform(dtype),
                 PLAIN if bias_shape is None else _WITH_BIAS,
             )
             if given != (taken := problem.input_shape[1]):

@@ -17,10 +17,10 @@ from sash.ops.checks import (
     as_array,
     as_gradient,
     as_shapes,
-    require_borders_fit,
     require_differentiable,
     require_within_limits,
     supported,
+    with_borders_in,
 )
 from sash.ops.convolution import Convolve
 from sash.ops.operation import Gradients, Operation, Out, blaming
@@ -109,10 +109,9 @@ class Correlate(Operation):
 
     def _resolve(self, shape: Shape, dtype: DType, kernel: Array) -> Correlation:
         placed = self._placed(shape, kernel.shape)
-        windows = tuple(placed.values())
         with blaming(self):
             dtype, result = supported(dtype), self.result_type(supported(dtype), supported(kernel.dtype))
-            require_borders_fit(windows, dtype)
+            windows = with_borders_in(dtype, placed.values())
             if dtype.itemsize < 8 and (worst := largest_whole_sum(dtype, kernel, result) or 0) >= 2**63:
                 raise SashError(f"sums could reach {worst:.3g}, and overflow int64. Pass dtype='float64'.")
         return Correlation(shape, tuple(placed), windows, dtype, result)

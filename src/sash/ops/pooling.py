@@ -19,11 +19,11 @@ from sash.ops.checks import (
     MOST_NUMBERED_TAPS,
     as_shape,
     as_shapes,
-    require_borders_fit,
     require_differentiable,
     require_indices_fit,
     require_within_limits,
     supported,
+    with_borders_in,
 )
 from sash.ops.operation import Gradients, Operation, Out, Pullback, blaming
 from sash.problems import Array, DType, Pooling, Unpooling
@@ -117,8 +117,7 @@ class Pool(Operation):
     def _resolve(self, shape: Shape, dtype: DType, result_type: Callable[[DType, int], DType]) -> Pooling:
         placed = self.place(shape)
         axes = tuple(sorted(placed))
-        windows = tuple(placed[axis] for axis in axes)
-        require_borders_fit(windows, dtype)
+        windows = with_borders_in(dtype, (placed[axis] for axis in axes))
         cells = prod(min(axis.kernel, over_border(axis).size) for axis in windows)
         problem = Pooling(shape, axes, windows, self.reduction, self.numbering, dtype, result_type(dtype, cells))
         require_within_limits(windows, problem.output_shape)

@@ -23,9 +23,9 @@ def read_border(border: object) -> Border | None:
     if border is None:
         return None
     if isinstance(border, int | float):
-        if isinstance(border, int) and not (abs(border) < 2**64 and float(border) == border):
-            raise refusal("border", border, "is not exact in float64. Pass a number that is, or pad with np.pad.")
-        return Border("constant", float(border))
+        if isinstance(border, int) and not -(2**63) <= border < 2**64:
+            raise refusal("border", border, "fits no integer type. Pass it as a float.")
+        return Border("constant", border if abs(border) > 2**53 else float(border))  # A float would round it.
     if isinstance(border, str) and border in _NAMED:
         return _NAMED[border]
     hint = _OTHER_NAMES.get(str(border).lower(), "")
