@@ -206,7 +206,7 @@ def test_a_border_that_the_kernel_reads_at_the_ends_of_its_rows(strategy, seed, 
         row = problem.windows[-1]
         return problem if row.border and (row.left > 0 or row.end > row.size) else draw()
 
-    check(cases, random, draw, strategy, lambda schedule: schedule.border, l1_bytes=random.choice([128, 512, 2**15]))
+    check(cases, random, draw, strategy, lambda own: own.frame.border, l1_bytes=random.choice([128, 512, 2**15]))
 
 
 @pytest.mark.parametrize("border", ["reflect", "wrap", 2])

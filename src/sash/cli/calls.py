@@ -4,6 +4,7 @@ import ast
 import difflib
 import re
 from collections.abc import Callable, Collection, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sash import dialects
@@ -161,11 +162,9 @@ def _read(spelling: Spelling, name: str, call: ast.Call, applied: list[ast.expr]
     else:
         arrays = spelling.arrays(name)
         make, taken = (lambda *a, **k: Made(spelling.functions[name](*a, **k))), _leading_arrays(call.args, arrays)
-    named = [[keywords.pop(key) for key in dict.fromkeys(names) if key in keywords] for names in arrays.values()] or [
-        []
-    ]
-    inputs = [*call.args[: min(taken, 1)], *named[0], *applied[:1]]
-    others = [*call.args[1:taken], *(node for own in named[1:] for node in own), *applied[1:]]
+    named = [[keywords.pop(key) for key in dict.fromkeys(names) if key in keywords] for names in arrays.values()]
+    inputs = [*call.args[: min(taken, 1)], *chain(*named[:1]), *applied[:1]]
+    others = [*call.args[1:taken], *chain(*named[1:]), *applied[1:]]
     if len(inputs) > 1:
         raise SashError(f"{quoted(inputs[0])} and {quoted(inputs[1])} both stand for the input. Give it once.")
     rest = [literal(node, spelling.words) for node in call.args[taken:]]

@@ -29,7 +29,7 @@ def repeated_cell(code: Builder, border: Border, position: Index, size: Index) -
 
 
 def repeated_once(mode: Mode, position: Index, edge: Index, inward: int, size: Index) -> Index:
-    """The same with no branch, for a border that is no wider than the axis can fill.
+    """The cell that a position repeats, found with no branch. The axis must fill the border in one turn.
 
     `edge` is the real cell nearest to the position, and a step of `inward` leads from there into the axis.
     """

@@ -146,6 +146,11 @@ def _block(axis: Axis, first: int, outputs: int, counted: Counted) -> RowBlock:
     return RowBlock(max(-start, 0), min(_reach(axis, outputs), axis.size - start), counts)
 
 
+class Lane(NamedTuple):
+    vectors: Vectors
+    number: int
+
+
 @dataclass
 class BlockCells:
     """The cells under a block, counted in elements. Each vector of them is read once, when it is first needed."""
@@ -156,8 +161,7 @@ class BlockCells:
     high: int
     anchor: int = 0  # Where they can be, vectors are read a whole number of vectors from this element.
     nearest_pads: bool = False  # The nearest real cell may stand in for padding, which saves a blend.
-    # Each element of a border has vectors that hold its value, and the lane. With none, all is `padding`.
-    border: dict[int, tuple[Vectors, int]] = field(default_factory=dict)
+    border: dict[int, Lane] = field(default_factory=dict)  # If there is one, it holds each element outside the row.
     known: dict[int, Vectors] = field(default_factory=dict)
 
     def read(self, start: int) -> Vectors:
@@ -206,8 +210,8 @@ class BlockCells:
             return shuffled(vectors, [lane + lanes * (lane in outside) for lane in range(lanes)], self.padding)
         # Any other lane lies under none of the block's windows.
         wanted = {lane: self.border[start + lane] for lane in outside if start + lane in self.border}
-        for _, group in groupby(wanted, lambda lane: id(wanted[lane][0])):
+        for _, group in groupby(wanted, lambda lane: wanted[lane].vectors[0].name):  # One shuffle serves each source.
             own = [*group]
-            picks = [lanes + wanted[lane][1] if lane in own else lane for lane in range(lanes)]
-            vectors = shuffled(vectors, picks, wanted[own[0]][0])
+            picks = [lanes + wanted[lane].number if lane in own else lane for lane in range(lanes)]
+            vectors = shuffled(vectors, picks, wanted[own[0]].vectors)
         return vectors

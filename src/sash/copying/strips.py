@@ -77,25 +77,33 @@ class MoveStrip(Schedule):
     ) -> None:  # fmt: skip
         """Positions of the last axis that lie all inside the array, or all on one side of it."""
         axis = self.axes[-1] if is_border else replace(self.axes[-1], border=None)
-        step = _STEPS[axis.border.mode] if axis.border else 1
         if self.lanes > 1 and not (is_border and self.folds):
-            # In a gather, the last vector may overlap the one before.
-            stop = begin + (end - begin) // self.lanes * self.lanes
-            stop = stop if self.folds else select(as_value(code, stop) > begin, end, begin)
-            if is_border and step:  # A border that is wider than the array turns round or starts again.
-                width = as_value(code, maximum(-axis.first, axis.first + end - axis.size))
-                stop = select(width < axis.size, stop, begin)
-            cells = [lane * step + (self.lanes - 1) * (step < 0) for lane in range(self.lanes)]
-            picks = [cell * self.depth + part for cell in cells for part in range(self.depth)]
-            with code.loop(begin, stop, self.lanes) as place:
-                index, own = minimum(place, stop - self.lanes), [*constants]
-                cell = array + (self._cell(code, axis, index, own) - cells[0]) * axis.array_pitch
-                self._move(code, cell, strip + index * axis.strip_pitch, picks, own)
-            begin = stop
+            begin = self._move_vectors(code, axis, array, strip, begin, end, constants)
         with code.loop(begin, end) as index:
             own = [*constants]
             cell = array + self._cell(code, axis, index, own) * axis.array_pitch
             self._move(code, cell, strip + index * axis.strip_pitch, [*range(self.depth)], own)
+
+    def _move_vectors(
+        self, code: Builder, axis: _StripAxis, array: Pointer, strip: Pointer, begin: Index, end: Index,
+        constants: list[tuple[Value, float]],
+    ) -> Index:  # fmt: skip
+        """Move as much of a run as whole vectors can, and give the position at which the rest begins."""
+        step = _STEPS[axis.border.mode] if axis.border else 1
+        if self.folds:  # It adds, so no vector may overlap another.
+            stop = begin + (end - begin) // self.lanes * self.lanes
+        else:
+            fits = as_value(code, end - begin) >= self.lanes
+            if axis.border and step:  # A border that is wider than the array turns round or starts again.
+                fits &= as_value(code, maximum(-axis.first, axis.first + end - axis.size)) < axis.size
+            stop = select(fits, end, begin)
+        cells = [lane * step + (self.lanes - 1) * (step < 0) for lane in range(self.lanes)]
+        picks = [cell * self.depth + part for cell in cells for part in range(self.depth)]
+        with code.loop(begin, stop, self.lanes) as place:
+            index, own = minimum(place, stop - self.lanes), [*constants]
+            cell = array + (self._cell(code, axis, index, own) - cells[0]) * axis.array_pitch
+            self._move(code, cell, strip + index * axis.strip_pitch, picks, own)
+        return stop
 
     @staticmethod
     def _cell(code: Builder, axis: _StripAxis, index: Index, constants: list[tuple[Value, float]]) -> Index:

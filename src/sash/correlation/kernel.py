@@ -69,10 +69,10 @@ class Correlating(Schedule):
             last, summed = self.axes[-1], set[int]()
             for numbers, own in zip(self.passes[:-1], taps, strict=False):
                 summed.update(numbers)
-                for row, _ in self._rows(code, staged, counts, summed):
+                for row, _ in self._each_group(code, staged, counts, summed):
                     with code.loop(0, last.runs) as run:
                         self._sum(code, row + run * last.run_pitch, (counts[-1] + last.extra) * self.depth, own)
-            for row, place in self._rows(code, staged, counts, set(range(len(self.axes)))):
+            for row, place in self._each_group(code, staged, counts, set(range(len(self.axes)))):
                 self._sum(code, row, counts[-1] * self.depth, taps[-1])
                 offset: Index = 0
                 for axis, first, step in zip(self.axes, firsts, [*place, 0], strict=True):
@@ -98,7 +98,7 @@ class Correlating(Schedule):
             yield _Taps(offsets, listed, kept.get())
             weights, words = weights + total, words + 2 * total
 
-    def _rows(
+    def _each_group(
         self, code: Builder, row: Pointer, counts: Sequence[Index], summed: set[int], place: tuple[Index, ...] = ()
     ) -> Iterator[tuple[Pointer, tuple[Index, ...]]]:
         """Loop over the groups of staged rows. Along an axis that is summed, only those of the outputs are left."""
@@ -109,28 +109,32 @@ class Correlating(Schedule):
         runs, cells = (1, counts[number]) if is_summed else (axis.runs, counts[number] + axis.extra)
         step = self.rows if number == len(self.axes) - 2 else 1
         with code.loop(0, runs) as run, code.loop(0, cells, step) as cell:
-            yield from self._rows(code, row + run * axis.run_pitch + cell * axis.pitch, counts, summed, (*place, cell))
+            yield from self._each_group(
+                code, row + run * axis.run_pitch + cell * axis.pitch, counts, summed, (*place, cell)
+            )
 
     def _sum(self, code: Builder, row: Pointer, length: Index, taps: _Taps) -> None:
         """Past the tile's last row or cell, it sums whatever lies in the scratch. Nothing reads those results."""
         zero, pitch = constant(code, self.working.by(self.lanes), 0), self._row_pitch()
         with code.loop(0, length, self.lanes * self.vectors) as start:
             sums = [[code.variable(zero) for _ in range(self.vectors)] for _ in range(self.rows)]
-            for tap, below, users in self._loads(code, taps):
-                cells = row + start + below * pitch + (taps.offsets + tap).load()
+            for tap, first_row, sharing_rows in self._loads(code, taps):
+                cells = row + start + first_row * pitch + (taps.offsets + tap).load()
                 loaded = [(cells + number * self.lanes).load(self.lanes) for number in range(self.vectors)]
-                for user in users:
-                    weight = (taps.weights + tap + (below - user) * self.axes[-1].kernel).load().splat(self.lanes)
-                    for own, total in zip(loaded, sums[user], strict=True):
+                for other in sharing_rows:
+                    weight = (taps.weights + tap + (first_row - other) * self.axes[-1].kernel).load().splat(self.lanes)
+                    for own, total in zip(loaded, sums[other], strict=True):
                         total.set(multiply_add(Products.plain(self.working), own, weight, total.get()))
             for below, totals in enumerate(sums):
                 for number, total in enumerate(totals):
                     (row + start + below * pitch + number * self.lanes).store(total.get())
 
     def _loads(self, code: Builder, taps: _Taps) -> Iterator[tuple[Index, int, range]]:
-        """Loop over what a group of rows reads: a tap, the row for which it is that tap, and all rows that use it.
+        """Loop over what a group of rows reads. Give a tap, the first row that takes it, and all that share its cells.
 
-        Each later row weighs those cells with the kernel's row before. Every sum still takes its taps in order.
+        staged row          0  1  2  3      A kernel has three rows here, and a group two. Staged row 1 is loaded
+        output row 0 takes  0  1  2         once. Output row 0 weighs it with the kernel's row 1, and output row 1
+        output row 1 takes     0  1  2      with the kernel's row 0. Every sum still takes its taps in order.
         """
         if self.rows == 1:
             with code.loop(0, taps.number) as tap:
@@ -141,9 +145,9 @@ class Correlating(Schedule):
         middle = (self.rows - 1) * width, plane, 0, range(self.rows)
         bottom = [(plane - width, plane, row, range(row, self.rows)) for row in range(1, self.rows)]
         with code.loop(0, taps.number, plane) as first:
-            for begin, end, below, users in (*top, middle, *bottom):
+            for begin, end, first_row, sharing_rows in (*top, middle, *bottom):
                 with code.loop(first + begin, first + end) as tap:
-                    yield tap, below, users
+                    yield tap, first_row, sharing_rows
 
     def _store(self, code: Builder, row: Pointer, destination: Pointer, length: Index) -> None:
         for start, lanes in _pieces(code, length, self.lanes):

@@ -78,8 +78,8 @@ def _tiles(axes: Sequence[Axis], depth: int, rows: int, block: int, most_element
         return prod(map(_staged, axes, tiles)) * depth
 
     def work(tiles: Sequence[int]) -> float:
-        rows = prod(map(_staged, axes[:-1], tiles))
-        return (elements(tiles) + (rows + 1) * _COST_OF_A_ROW) / prod(tiles)
+        staged_rows = prod(map(_staged, axes[:-1], tiles))
+        return (elements(tiles) + (staged_rows + 1) * _COST_OF_A_ROW) / prod(tiles)
 
     leading = [rows if number == len(axes) - 2 else 1 for number in range(len(axes) - 1)]
     tiles = [*leading, min(ceil_div(block, depth), axes[-1].outputs)]

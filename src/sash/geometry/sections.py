@@ -5,8 +5,8 @@
 +--+-----------+--+     the middle is nearly everything.
 |  |           |  |
 +--+-----------+--+
-|                 |
-+-----------------+
+|                 |     If the kernel reads the border at the ends of its rows, that axis is not cut, and three
++-----------------+     sections are left.
 """
 
 from collections.abc import Iterator, Sequence

@@ -8,7 +8,6 @@ from pathlib import Path
 CAPACITY = 128 * 2**20
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = 32
-_PRUNINGS_A_CAPACITY = 64
 
 
 def directory() -> Path:
@@ -53,8 +52,9 @@ def write(key: str, code: bytes) -> None:
             os.replace(draft, folder / (key + _SUFFIX))
         finally:
             Path(draft).unlink(missing_ok=True)
-        # Listing a full folder takes longer than compiling, so the digest draws lots, weighted by the entry's size.
-        if int.from_bytes(digest) % (CAPACITY // _PRUNINGS_A_CAPACITY) < len(code):
+        # Listing a full folder takes longer than compiling. The digest serves as a random number, so that on average
+        # it happens once for each 64th of the capacity that is written, by however many processes.
+        if int.from_bytes(digest) % (CAPACITY // 64) < len(code):
             prune(CAPACITY)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sash.codegen.epilogue import EpilogueOperands, TypedEpilogue
 from sash.codegen.schedule import Arguments
+from sash.geometry.borders import Mode
 from sash.jit.builder import Builder, Chunk
 from sash.jit.convert import convert
 from sash.jit.memory import Pointer
@@ -44,6 +45,19 @@ class Pitches:
 
 
 @dataclass(frozen=True)
+class RowBorder:
+    """The border of the last axis, for a strategy that first reduces the other axes, one column at a time.
+
+    A column of the border then has the same state as the real column that it repeats. Strips at the sides would
+    instead fetch both ends of every row again, and leave the interior's stores unaligned.
+    """
+
+    mode: Mode
+    constants: Index = 0  # A constant border has a vector of its cells at this address,
+    taps: Index = 0  # and so many of them in each column.
+
+
+@dataclass(frozen=True)
 class Frame:
     outer: Index
     axes: tuple[FrameAxis, ...]
@@ -53,6 +67,7 @@ class Frame:
     pitches: Pitches
     ahead: int = 0  # The kernel prefetches so many bytes past what it reads. 0 leaves that to the CPU.
     streams: bool = False  # Every store is an aligned vector, and goes past the cache.
+    border: RowBorder | None = None  # The kernel reads this border. It takes all other padding for empty.
 
     def source(self, code: Builder, arguments: Arguments, lanes: int) -> "Source":
         return Source(code, self, arguments, lanes)
@@ -131,6 +146,13 @@ class Source:
         if self.reducer.watches_nan:
             self._unwatched = [reduce(add, [*(vector for vector, tap in vectors if not tap.seen), *self._unwatched])]
         return [self.reducer.lift(vector, tap.key) for vector, tap in vectors]
+
+    def constant_column(self, border: RowBorder, lanes: int) -> State:
+        """The state of a column of a constant border, in every lane."""
+        (state,) = self.read_rows([(self.code.pointer(border.constants, self.cells.element), Tap())])
+        self.watch()
+        times = 1 if self.reducer.idempotent else border.taps
+        return tuple((part.lane(0) * times).splat(lanes) for part in state)
 
     def watch(self) -> None:
         """Add what was read to the alarm. This is the only addition that waits for the loop's previous turn."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from sash.codegen.epilogue import TypedEpilogue
 from sash.codegen.schedule import Schedule
@@ -16,14 +16,12 @@ from sash.geometry.sections import Section, output_sections
 from sash.jit.target import Target
 from sash.jit.types import Type
 from sash.pooling import slabs
-from sash.pooling.borders import RowBorder, without_idle_borders
+from sash.pooling.borders import without_idle_borders
 from sash.pooling.frame import Frame
 from sash.pooling.numbering import renumbering_steps
 from sash.pooling.strategies import direct, rolling, streamed, whole
 from sash.pooling.strategies.fused import schedule as fused
-from sash.pooling.strategies.fused.kernel import Fused
 from sash.pooling.strategies.separable import schedule as separable
-from sash.pooling.strategies.separable.kernel import Separable
 from sash.pooling.view import View, extents_of
 from sash.problems import Pooling, arithmetic_dtype
 from sash.runtime.layout import Layout, Order, memory_order
@@ -98,8 +96,7 @@ def _axis_whose_border_is_read(
 ) -> int | None:
     """The place among the windows of the last axis in memory, if the kernel itself reads that one's border."""
     view = view_of(problem, operands, target, options)
-    schedule = RowBorder.of(view) and options.chooser(view, target)
-    is_read = isinstance(schedule, Fused | Separable) and schedule.border
+    is_read = view.axes[-1].windows.border and _frame_of(options.chooser(view, target)).border
     return problem.axes.index(view.axes[-1].members[0]) if is_read else None
 
 
@@ -141,7 +138,9 @@ def _section_steps(
         borders = {number: axis.border for number, axis in zip(problem.axes, problem.windows, strict=True)}
         steps.append(strip_step(operands["source"], own["source"], cells, borders, target, folds=False))
     local = replace(problem, shape=own["source"].layout.shape, windows=tuple(section.windows for section in sections))
-    steps += (plan if _has_border(local) else _kernel_steps)(local, own, target, options)
+    if _has_border(local):  # Only the row's is left. This section's kernel reads it, or else it is cut in turn.
+        return steps + plan(local, own, target, options)
+    steps += _kernel_steps(local, own, target, options)
     if problem.numbering and not options.saves_winners:
         steps += renumbering_steps(problem, sections, own["indices"], options.order, target)
     return steps
@@ -178,17 +177,26 @@ def _kernel_steps(problem: Pooling, operands: Mapping[str, Operand], target: Tar
                 replace(problem, numbering=problem.numbering and Numbering()), operands, target, options
             )
         operands, steps = _spread_channels(view, operands, target)
-    schedule = options.chooser(view, target)
-    step = schedule.step(operands, target)
-    frame: Frame = schedule.frame  # type: ignore[attr-defined]
+    schedule = _schedule_for(view, target, options)
+    step, frame = schedule.step(operands, target), _frame_of(schedule)
     if frame.streams or frame.reducer.watches_nan:
         step = step._replace(fallback=functools.partial(_fallback, view, operands, target, options))
     return [*steps, step]
 
 
+def _schedule_for(view: View, target: Target, options: Options) -> Schedule:
+    schedule = options.chooser(view, target)
+    assert _frame_of(schedule).border or not view.axes[-1].windows.border, "this kernel would ignore the row's border"
+    return schedule
+
+
+def _frame_of(schedule: Schedule) -> Frame:
+    return cast(Frame, schedule.frame)  # type: ignore[attr-defined]
+
+
 def _fallback(view: View, operands: Mapping[str, Operand], target: Target, options: Options) -> list[Step]:
     """This kernel propagates NaN, and needs no aligned destination."""
-    return [options.chooser(replace(view, propagates_nan=True, may_stream=False), target).step(operands, target)]
+    return [_schedule_for(replace(view, propagates_nan=True, may_stream=False), target, options).step(operands, target)]
 
 
 def _spread_channels(

@@ -15,7 +15,7 @@ from sash.geometry.axes import AdaptiveAxis, Axis, Windows, ceil_div
 from sash.geometry.policies import Extremum, Numbering, Total
 from sash.jit.types import BF16, F16, F32, F64, I16, I32, I64, Type
 from sash.pooling.axes import MOST_UNROLLED, AdaptiveWindows, AxisWindows, SlidingWindows
-from sash.pooling.frame import Frame, Pitches
+from sash.pooling.frame import Frame, Pitches, RowBorder
 from sash.pooling.reducers import ExtremumReducer, HalfExtremumReducer, IndexedExtremumReducer, Reducer, SumReducer
 from sash.problems import DType, Pooling, arithmetic_dtype, is_float, starting_value
 from sash.runtime.layout import Order
@@ -136,7 +136,14 @@ class View(Extents):
         return self.has_dense_rows(DESTINATION) and self.has_dense_rows(RESIDUAL)
 
     def frame(
-        self, axes: Sequence[AxisWindows], inner: int, reducer: Reducer, ahead: int = 0, *, streams: bool = False
+        self,
+        axes: Sequence[AxisWindows],
+        inner: int,
+        reducer: Reducer,
+        ahead: int = 0,
+        *,
+        streams: bool = False,
+        border: RowBorder | None = None,
     ) -> Frame:
         """`streams` says that the strategy stores whole cache lines, one after another."""
         problem, epilogue = self.problem, self.epilogue
@@ -147,7 +154,7 @@ class View(Extents):
             epilogue = TypedEpilogue(PLAIN, reducer.result)
         streams = streams and self.may_stream and reducer.outputs == (reducer.working,)
         streams = streams and (pitches.destination is None or self._rows_start_at_cache_lines(reducer.working))
-        return Frame(RunTime(self.outer), tuple(axes), inner, reducer, epilogue, pitches, ahead, streams)
+        return Frame(RunTime(self.outer), tuple(axes), inner, reducer, epilogue, pitches, ahead, streams, border)
 
     def _rows_start_at_cache_lines(self, element: Type) -> bool:
         """Whether each row of the destination is dense, and a whole number of lines from the first."""

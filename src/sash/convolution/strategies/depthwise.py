@@ -15,10 +15,10 @@ from typing import NamedTuple
 from sash.codegen.borders import repeated_cell, repeated_once
 from sash.codegen.epilogue import EpilogueOperands, Result, TypedEpilogue
 from sash.codegen.parameters import RunTime
-from sash.codegen.rows import BlockCells, RowBlock, RowSplit, split_across_lanes, split_along_lanes
+from sash.codegen.rows import BlockCells, Lane, RowBlock, RowSplit, split_across_lanes, split_along_lanes
 from sash.codegen.schedule import Arguments, Schedule, known, tile
 from sash.codegen.sizes import balanced, power_of_two_below
-from sash.codegen.vectors import Vectors, in_order
+from sash.codegen.vectors import in_order
 from sash.convolution.blocking import Blocking, Panel
 from sash.convolution.contraction import AxisSizes, AxisTaps, Contraction, ImageSizes
 from sash.convolution.factors import Factors
@@ -290,8 +290,8 @@ class DepthwiseKernel(Schedule):
         shuffles = lanes * self.factors.source.bytes == CACHE_LINE and 2 * across.dilation <= lanes
         with self._each_input_row(row, columns.start) as (cells, weights):
             outside = {cell: self._real_cell(block, cell) for cell in [*range(block.low), *range(block.high, reach)]}
-            border: dict[int, tuple[Vectors, int]] = {
-                cell: ((self._read(row, cells + real, 0).splat(lanes),), 0)
+            border = {
+                cell: Lane((self._read(row, cells + real, 0).splat(lanes),), 0)
                 for cell, real in outside.items()
                 if real is not None
             }

@@ -10,19 +10,18 @@ two, which travel together as one tuple of vectors, so that every shuffle treats
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 
 from sash.codegen.borders import repeated_once
-from sash.codegen.rows import BlockCells, RowBlock, RowSplit
+from sash.codegen.rows import BlockCells, Lane, RowBlock, RowSplit
 from sash.codegen.schedule import Arguments, Schedule, known
 from sash.codegen.vectors import Vectors, in_order
 from sash.geometry.borders import Mode
 from sash.jit.builder import Builder, Chunk, Variable
 from sash.jit.values import Index, as_value, divide_up, maximum, pick, select, vector
-from sash.pooling.borders import RowBorder
 from sash.pooling.frame import Frame, Sink
 from sash.pooling.reducers import State
 from sash.pooling.strategies.fused.bands import Band, Bands
@@ -35,7 +34,6 @@ class Fused(Schedule):
     row: RowSplit
     lanes: int
     across_channels: bool  # The channels are in the lanes. Otherwise the row is.
-    border: RowBorder | None  # Only a row in the lanes has one.
 
     @property
     def frame(self) -> Frame:
@@ -155,33 +153,37 @@ class Fused(Schedule):
 
         padding, low = reducer.empty(source.code, self.lanes) * self.bands.height, block.low * depth
         states = BlockCells(combine_rows, padding, low, block.high * depth, anchor=low)
-        if self.border is None:
+        if (border := self.frame.border) is None:
             # A plain maximum is not changed by seeing a cell twice, so the cell at the edge may stand in for padding.
             states.nearest_pads = depth == across.dilation == 1 and reducer.idempotent and reducer.key_type is None
-        elif self.border.mode == "constant":
-            states.padding = self.border.constant_column(source, self.lanes) * self.bands.height
+        elif border.mode == "constant":
+            states.padding = source.constant_column(border, self.lanes) * self.bands.height
         else:
-            states.border = dict(self._border_states(self.border.mode, block, combine_rows))
+            repeated = self._repeated_elements(border.mode, block)
+            states.border = self._lanes_of(repeated, lambda element: combine_rows(element - origin))
         return states
 
-    def _border_states(
-        self, mode: Mode, block: RowBlock, read: Callable[[Index], Vectors]
-    ) -> Iterator[tuple[int, tuple[Vectors, int]]]:
-        """For each element of the border under a block, give the column states that hold its own, and the lane."""
-        depth, lanes, (across, kernel, stride) = self._depth, self.lanes, self.bands.window(-1)
+    def _repeated_elements(self, mode: Mode, block: RowBlock) -> dict[int, int]:
+        """Map the border under a block to the row's elements. As in Python, a negative one counts from the end."""
+        depth, (across, kernel, stride) = self._depth, self.bands.window(-1)
         reach = (block.outputs - 1) * stride + (kernel - 1) * across.dilation + 1
-        for cells, end, inward in (range(block.low), block.low, 1), (range(block.high, reach), block.high, -1):
-            # The cells that a wrapped border repeats are counted from where they would lie beyond this end of the row.
-            shift, direction = (inward * depth * across.size, -inward) if mode == "wrap" else (0, inward)
-            repeated = {cell: known(repeated_once(mode, cell, end - (inward < 0), inward, 0)) for cell in cells}
-            elements = {cell * depth + part: repeated[cell] * depth + part for cell in cells for part in range(depth)}
-            # The vectors cover the elements from the end of the row on, so they lie within the row.
-            low, high = min([end * depth, *elements.values()]), max([end * depth - 1, *elements.values()]) + 1
-            low, high = (low, max(high, low + lanes)) if direction > 0 else (min(low, high - lanes), high)
-            read_once = functools.cache(lambda start, shift=shift: read(shift + start))
-            for element, real in elements.items():
-                start = min(real - (real - low) % lanes, high - lanes)
-                yield element, (read_once(start), real - start)
+
+        def before_the_row(distance: int) -> int:
+            return known(repeated_once(mode, -distance, edge=0, inward=1, size=0))
+
+        cells = {cell: before_the_row(block.low - cell) for cell in range(block.low)}
+        # The other end is the mirror image, in which the cell n becomes -1 - n.
+        cells |= {cell: -1 - before_the_row(cell - block.high + 1) for cell in range(block.high, reach)}
+        return {cell * depth + part: real * depth + part for cell, real in cells.items() for part in range(depth)}
+
+    def _lanes_of(self, repeated: dict[int, int], read: Callable[[Index], Vectors]) -> dict[int, Lane]:
+        """Read the fewest vectors at the row's two ends that hold those elements, and say where each one is."""
+        lanes, width = self.lanes, self.bands.window(-1).axis.size * self._depth
+        lowest, highest = min([-lanes, *repeated.values()]), max([lanes - 1, *repeated.values()])
+        # The vector that is furthest from an end is moved back, so that it stays within the row.
+        starts = {real: min(max(real - real % lanes, lowest), highest + 1 - lanes) for real in repeated.values()}
+        vectors = {start: read(start + width if start < 0 else start) for start in sorted({*starts.values()})}
+        return {element: Lane(vectors[starts[real]], real - starts[real]) for element, real in repeated.items()}
 
     def _combine_taps(self, taps: dict[int, Vectors]) -> Vectors:
         """Combine the column states at some taps of the row, for each row of the band."""

@@ -12,7 +12,7 @@ from sash.codegen.sizes import balanced, round_up
 from sash.geometry.axes import Axis
 from sash.jit.target import Target
 from sash.pooling.axes import MOST_UNROLLED, SlidingWindows
-from sash.pooling.borders import RowBorder
+from sash.pooling.borders import row_border
 from sash.pooling.strategies.fused.bands import Bands
 from sash.pooling.strategies.fused.kernel import Fused
 from sash.pooling.tuning import lanes_of, task_bytes
@@ -69,11 +69,12 @@ def schedule(view: View, target: Target) -> Fused | None:
         and lanes == lanes_of(reducer, target)
         and across.outputs * depth % lanes == 0
     )
-    frame = view.frame([*(axis.for_kernel() for axis in view.axes[:-1]), along], depth, reducer, streams=in_sequence)
+    border = None if across_channels else row_border(view, target)  # Cells of whole vectors make cheap strips.
+    axes = [*(axis.for_kernel() for axis in view.axes[:-1]), along]
+    frame = view.frame(axes, depth, reducer, streams=in_sequence, border=border)
     rows_a_task = round_up(balanced(down.outputs, task_bytes(target) // (row_bytes * down.stride)), height)
     ahead = 0 if across_channels else target.page_bytes // reducer.source.bytes
-    border = None if across_channels else RowBorder.of(view)  # Cells of whole vectors make cheap strips.
-    return Fused(Bands(frame, height, RunTime(rows_a_task), _zeros(), ahead), row, lanes, across_channels, border)
+    return Fused(Bands(frame, height, RunTime(rows_a_task), _zeros(), ahead), row, lanes, across_channels)
 
 
 def _is_small(axis: Axis) -> bool:

@@ -8,7 +8,6 @@ from sash.jit.builder import Builder
 from sash.jit.memory import Pointer
 from sash.jit.values import Index, divide_up, minimum
 from sash.pooling.axes import AxisWindows, SlidingWindows
-from sash.pooling.borders import RowBorder
 from sash.pooling.frame import Frame, Sink
 from sash.pooling.line_buffers import LineBuffer
 from sash.pooling.strategies.separable.columns import TABLE_BYTES, Columns
@@ -26,7 +25,6 @@ class Separable(Schedule):
     input_lanes: int  # These are fewer if a row is shorter than a vector.
     depth: int  # A task takes so many channels.
     blocked: bool  # The input has more channels than that.
-    border: RowBorder | None
     rows: Index  # A band has so many output rows,
     columns: Index  # and a tile so many outputs along a row.
     tiles: Index
@@ -81,7 +79,7 @@ class Separable(Schedule):
             columns = Columns(
                 code, across, outputs, self.columns, self.spread, frame.reducer, tables, self._table_entries()
             )
-            line = Line(columns.start, columns.stop, across.size, depth, self.input_lanes, self.border)
+            line = Line(columns.start, columns.stop, across.size, depth, self.input_lanes, frame.border)
             aligned = lines + (line.left - line.real.start & self.lanes - 1)
             with code.when(~prepared.get().equals(number)):
                 prepared.set(number)
@@ -91,16 +89,16 @@ class Separable(Schedule):
 
             first = band * self.rows
             rows = minimum(self.rows, vertical.outputs - first)
-            for run in line.each_run(code):
+            for part in line.each_part(code):
                 taps = [frame.axes[axis].taps(output, frame.pitch(axis)) for axis, output in enumerate(above)]
                 base = plane * frame.pitch(-1) + (
-                    run.start // depth * frame.inner + channels.start if self.blocked else run.start
+                    part.start // depth * frame.inner + channels.start if self.blocked else part.start
                 )
                 inner = frame.inner if self.blocked else None
                 self.vertical.emit(
                     InputBand(
-                        source, taps, vertical, frame.pitch(down), first, rows, base, run.length, depth,
-                        inner, aligned + run.place, self.pitch,
+                        source, taps, vertical, frame.pitch(down), first, rows, base, part.length, depth,
+                        inner, aligned + part.place, self.pitch,
                     )
                 )  # fmt: skip
 

@@ -6,12 +6,11 @@ from typing import NamedTuple
 from sash.codegen.borders import repeated_once
 from sash.jit.builder import Builder
 from sash.jit.values import Index, clamp, maximum, minimum, select
-from sash.pooling.borders import RowBorder
-from sash.pooling.frame import Source
+from sash.pooling.frame import RowBorder, Source
 from sash.pooling.line_buffers import LineBuffer
 
 
-class Run(NamedTuple):
+class RowPart(NamedTuple):
     """Consecutive elements that the vertical pass reduces. There is at least a vector of them."""
 
     start: Index  # They start here in a row,
@@ -29,18 +28,18 @@ class Line:
         self._border = border
         self.left, self._right, self._width = start * depth, stop * depth, size * depth
         first = clamp(self.left, 0, self._width - lanes)
-        self.real = Run(first, first - self.left, maximum(minimum(self._right, self._width) - first, lanes))
+        self.real = RowPart(first, first - self.left, maximum(minimum(self._right, self._width) - first, lanes))
 
     def fill_padding(self, line: LineBuffer, source: Source) -> None:
         """Empty padding and a constant border are the same under every row, so one filling serves a whole tile."""
         if self._border and self._border.mode != "constant":
             return
-        state = self._border.constant_column(source, line.lanes) if self._border else None
+        state = source.constant_column(self._border, line.lanes) if self._border else None
         length = self._right - self.left
         line.fill(0, minimum(-self.left, length), state)
         line.fill(maximum(self._width - self.left, 0), length, state)
 
-    def each_run(self, code: Builder) -> Iterator[Run]:
+    def each_part(self, code: Builder) -> Iterator[RowPart]:
         """Loop over what must be read from the input. A wrapped border lies at the row's other end."""
         left, right, width = self.left, self._right, self._width
         if not (self._border and self._border.mode == "wrap"):
@@ -49,14 +48,14 @@ class Line:
             return
         length = maximum(-left, self._lanes)
         before, after = (
-            Run(width - length, -left - length, length),
-            Run(0, width - left, maximum(right - width, self._lanes)),
+            RowPart(width - length, -left - length, length),
+            RowPart(0, width - left, maximum(right - width, self._lanes)),
         )
         with code.loop(0, 3) as turn:
             is_real, is_before = turn.equals(0), turn.equals(1)
             with code.when(is_real | (select(is_before, -left, right - width) > 0)):
                 fields = zip(self.real, before, after, strict=True)
-                yield Run(*(select(is_real, real, select(is_before, *others)) for real, *others in fields))
+                yield RowPart(*(select(is_real, real, select(is_before, *others)) for real, *others in fields))
 
     def copy_border(self, lines: LineBuffer, count: Index, pitch: Index) -> None:
         """Any other border repeats cells that each line has by now."""

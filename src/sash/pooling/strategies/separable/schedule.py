@@ -8,7 +8,7 @@ from sash.codegen.sizes import balanced, power_of_two_below
 from sash.geometry.axes import AdaptiveAxis, Axis, Windows, ceil_div
 from sash.jit.target import Target
 from sash.pooling.axes import MOST_UNROLLED
-from sash.pooling.borders import RowBorder, reach_of_border
+from sash.pooling.borders import border_and_its_sources, row_border
 from sash.pooling.reducers import Reducer
 from sash.pooling.strategies.separable.horizontal import AcrossChannels, AcrossTaps, AlongRow, Ladder
 from sash.pooling.strategies.separable.kernel import Separable
@@ -50,9 +50,9 @@ def schedule(view: View, target: Target) -> Separable | None:
 
     width, tiles = across.size * depth, ceil_div(across.outputs, columns)
     input_lanes, used = min(lanes, width), _reach(across, columns) * depth
-    # A line takes its border from its own real cells, so a tile at an end must hold enough of them.
-    has_room = isinstance(across, Axis) and across.border and reach_of_border(across) <= _reach(across, columns)
-    border = RowBorder.of(view) if has_room else None
+    border = row_border(view, target)
+    if border and isinstance(across, Axis) and border_and_its_sources(across) > _reach(across, columns):
+        border = None  # A line takes its border from its own real cells, and a tile at an end would lack some.
     # A run of less than a vector of cells loads a whole one anyway, which must not reach the next line.
     wraps = border is not None and border.mode == "wrap"
     spills = tiles > 1 or wraps or -across.window(0).start * depth + input_lanes > used
@@ -75,9 +75,9 @@ def schedule(view: View, target: Target) -> Separable | None:
         0 if narrow else block_bytes if scans else prefetch_distance(view, prod(view.taps[:-1]), block_bytes, target)
     )
     inner = RunTime(view.inner) if depth < view.inner else depth
-    frame = view.frame(frame_axes, inner, reducer, ahead)
+    frame = view.frame(frame_axes, inner, reducer, ahead, border=border)
     return Separable(
-        frame, vertical, horizontal, lanes, input_lanes, depth, depth < view.inner, border,
+        frame, vertical, horizontal, lanes, input_lanes, depth, depth < view.inner,
         RunTime(rows), size(columns), size(tiles), size(pitch), RunTime(ladder_rows), RunTime(margin),
     )  # fmt: skip
 
