@@ -4,6 +4,7 @@ import pytest
 
 from sash.geometry import rules
 from sash.geometry.axes import AdaptiveAxis, Axis, adaptive, inside
+from sash.geometry.policies import Total
 
 
 def real_cells(axis):
@@ -54,3 +55,11 @@ def test_same_puts_the_odd_cell_on_the_chosen_side():
     assert rules.same(Axis(6, 3, 2)) == Axis(6, 3, 2, left=0, right=1)
     assert rules.same(Axis(6, 3, 2), odd_cell_left=True) == Axis(6, 3, 2, left=1, right=0)
     assert rules.same(Axis(6, 1, 3)) == Axis(6, 1, 3)
+
+
+@pytest.mark.parametrize("counted", ["real", "padded", "mirrored", "all"])
+def test_an_average_counts_every_real_cell_of_its_windows(counted):
+    for left, right in product(range(-2, 3), repeat=2):
+        axis = Axis(8, 3, 2, left=left, right=right)
+        for cells in real_cells(axis):
+            assert inside(cells, *Total(counted).counted_range(axis)) == cells

@@ -48,7 +48,7 @@ class Total:
         if self.counted == "padded" or (axis.border and self.counted != "all"):
             return -axis.left, axis.size + axis.right
         if self.counted == "mirrored":
-            return -axis.left, axis.size + axis.left
+            return -axis.left, axis.size + max(axis.left, 0)  # Kernels rely on every real cell being counted.
         return -axis.left, axis.end
 
 
