@@ -196,6 +196,19 @@ def test_separable_in_many_tiles_and_bands(seed, cases):
     check(cases, random, lambda: random_problem(random), separable, l1_bytes=random.choice([128, 512, 4096]))
 
 
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_a_crop_that_leaves_less_than_a_vector_of_a_row(target):
+    lanes = target.vector_bytes // 4
+    x, axis = -np.random.default_rng(0).random((9, lanes + 1), np.float32), Axis(lanes + 1, 2, left=-3, right=2)
+    problem = replace(plain.max_pool(2, axes=1).resolve(x), windows=(axis,))
+    options = planning.Options((0, 1), chooser=separable.schedule)
+    inputs, outputs = {"source": (Layout.of(x), x)}, {"destination": Layout.dense(problem.output_shape, x.dtype)}
+    results = run_guarded(
+        Random(0), lambda operands, _: planning.plan(problem, operands, target, options), inputs, outputs
+    )
+    assert_matches_reference(problem, x, results)
+
+
 @pytest.mark.parametrize("seed", SEEDS[::2])
 @pytest.mark.parametrize("strategy", [fused, separable], ids=["fused", "separable"])
 def test_a_border_that_the_kernel_reads_at_the_ends_of_its_rows(strategy, seed, cases):

@@ -53,9 +53,10 @@ def schedule(view: View, target: Target) -> Separable | None:
     border = row_border(view, target)
     if border and isinstance(across, Axis) and border_and_its_sources(across) > _reach(across, columns):
         border = None  # A line takes its border from its own real cells, and a tile at an end would lack some.
-    # A run of less than a vector of cells loads a whole one anyway, which must not reach the next line.
-    wraps = border is not None and border.mode == "wrap"
-    spills = tiles > 1 or wraps or -across.window(0).start * depth + input_lanes > used
+    # A part of a row that is less than a vector is loaded as a whole one, which must not reach another line. It may
+    # stick out at the line's end, or after a crop at its start.
+    left, wraps = across.window(0).start * depth, border is not None and border.mode == "wrap"
+    spills = tiles > 1 or wraps or input_lanes - left > used or left + input_lanes > width
     pitch = ceil_div(used + lanes * spills, lanes) * lanes
     band_rows = max(1, band_bytes // (pitch * cell_bytes))
     rows = rows if scans else balanced(down.outputs, band_rows)
