@@ -283,6 +283,13 @@ def test_unpooling_and_its_gradient(seed, cases):
 
 
 @pytest.mark.parametrize("inner", [1, 32])
+def test_the_dilation_of_one_tap_does_not_move_an_index(inner):
+    x = np.array([0, 1, 5, 2], np.float32).reshape(4, 1, 1).repeat(inner, 2)
+    values, indices = sash.max_pool(x, (4, 1), dilation=(1, 2), axes=(0, 1), return_indices=True)
+    assert (values == 5).all() and (indices == 2).all()
+
+
+@pytest.mark.parametrize("inner", [1, 32])
 def test_an_odd_last_row_leaves_the_row_before_it_alone(inner):
     """The last pair of rows overlaps the pair before, and sums their common row in another order."""
     x = np.random.default_rng(0).standard_normal((7, 90, inner), np.float32)

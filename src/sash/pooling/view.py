@@ -264,7 +264,8 @@ def extents_of(
     for number in order:
         if number in windows:
             axis, step = windows[number], index_steps[number]
-            key_step = step * axis.dilation if isinstance(axis, Axis) else step
+            # A lone tap's dilation must not count, as its axis may be merged with others and lend them its key step.
+            key_step = step * axis.dilation if isinstance(axis, Axis) and axis.kernel > 1 else step
             if taps:
                 key_step = prod(windows[later].kernel for later in windows if later > number)
             axes.append(ViewAxis(axis, pitches[number], (number,), counted_range(problem, axis), key_step, step))
