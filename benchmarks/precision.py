@@ -61,13 +61,13 @@ def turn() -> float:
     return median_seconds(_loaded["call"])
 
 
-def race(network: str, stem: Path) -> tuple[dict, dict]:
+def race(network: str, stem: Path, precisions: list[str]) -> tuple[dict, dict]:
     """The seconds and the error of each contender in each precision."""
     in_fresh_process(save, network, stem)
     in_fresh_process(quantise, stem)
     processes, errors = {}, {}
     with ExitStack() as stack:
-        for key in [(name, precision) for precision, names in CONTENDERS.items() for name in names]:
+        for key in [(name, precision) for precision in precisions for name in CONTENDERS[precision]]:
             process = stack.enter_context(fresh_process({}))
             try:
                 errors[key], processes[key] = process(start, *key, stem), process
@@ -80,15 +80,20 @@ def race(network: str, stem: Path) -> tuple[dict, dict]:
 
 
 def run() -> None:
+    from sash.jit.target import current_target
+
     from .networks import NETWORKS
 
     report.print_setup({own.name: own.version for name in PEERS for own in distributions(name=name.replace(" ", ""))})
-    results = {}
+    reduced, results = ["bfloat16", "int8"], {}
+    if not current_target().multiplies_bfloat16:
+        print("\nThis CPU cannot multiply bfloat16, so sash would use float32. That table is left out.")
+        reduced.remove("bfloat16")
     for network in NETWORKS:
         with tempfile.TemporaryDirectory() as folder:
-            results[network] = race(network, Path(folder) / "network")
+            results[network] = race(network, Path(folder) / "network", [*reduced, "float32"])
 
-    for precision in "bfloat16", "int8":
+    for precision in reduced:
         keys, ours, rows, ratios = [(name, precision) for name in CONTENDERS[precision]], ("sash", precision), [], {}
         for network, (seconds, errors) in results.items():
             right = [key for key in keys[:-1] if errors.get(key, inf) <= MOST_ERROR * errors[ours]]
