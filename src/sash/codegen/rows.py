@@ -31,6 +31,7 @@ class RowBlock(NamedTuple):
 
     low: int  # The real cells are [low, high), and the others are padding.
     high: int
+    reach: int  # Its windows span so many cells.
     counts: tuple[int, ...]  # For each output, this is the row's factor of an average's divisor.
 
     @property
@@ -131,7 +132,8 @@ def _split(axis: Axis, outputs: int, last: int, depth: int, counted: Counted) ->
     last_start = axis.outputs - last
     if last_start < max(before, 1) or axis.outputs - after < outputs:
         return RowSplit((_block(axis, 0, axis.outputs, counted),), None, 0, 0)
-    inner = RowBlock(0, _reach(axis, outputs), (axis.kernel,) * outputs)
+    reach = _reach(axis, outputs)
+    inner = RowBlock(0, reach, reach, (axis.kernel,) * outputs)
     blocks = _block(axis, 0, outputs, counted), inner, _block(axis, last_start, last, counted)
     length = round_up(balanced(last_start, _SEGMENT // (depth * axis.stride)), outputs)
     segment_outputs = RunTime(length) if length < last_start else None
@@ -143,7 +145,8 @@ def _block(axis: Axis, first: int, outputs: int, counted: Counted) -> RowBlock:
     if counted:
         windows = (axis.window(first + number) for number in range(outputs))
         counts = tuple(sum(counted[0] <= cell < counted[1] for cell in window) for window in windows)
-    return RowBlock(max(-start, 0), min(_reach(axis, outputs), axis.size - start), counts)
+    reach = _reach(axis, outputs)
+    return RowBlock(max(-start, 0), min(reach, axis.size - start), reach, counts)
 
 
 class Lane(NamedTuple):

@@ -282,14 +282,15 @@ class DepthwiseKernel(Schedule):
     def _along_row(self, row: _OutputRow, block: RowBlock, columns: Chunk) -> None:
         code, across, lanes, chunks = row.code, self.axes[-1], self.lanes, block.vectors(1, self.lanes)
         zero, order = constant(code, self.accumulator.by(lanes), 0), list(range(lanes))
-        reach = (block.outputs - 1) * across.stride + (across.kernel - 1) * across.dilation + 1
         # A long chain is split in two, since the CPU cannot look far enough ahead to overlap it with the next block's.
         chains = 1 + (self._taps > 9 and len(chunks) < code.target.fma_chains - 2)
         totals = Accumulators(code, self.factors.products, len(chunks) * chains, 1, lanes)
         # A load as wide as a cache line nearly always spans two, so neighbouring taps shuffle the same loads instead.
         shuffles = lanes * self.factors.source.bytes == CACHE_LINE and 2 * across.dilation <= lanes
         with self._each_input_row(row, columns.start) as (cells, weights):
-            outside = {cell: self._real_cell(block, cell) for cell in [*range(block.low), *range(block.high, reach)]}
+            outside = {
+                cell: self._real_cell(block, cell) for cell in [*range(block.low), *range(block.high, block.reach)]
+            }
             border = {
                 cell: Lane((self._read(row, cells + real, 0).splat(lanes),), 0)
                 for cell, real in outside.items()

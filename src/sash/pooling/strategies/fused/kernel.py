@@ -165,15 +165,14 @@ class Fused(Schedule):
 
     def _repeated_elements(self, mode: Mode, block: RowBlock) -> dict[int, int]:
         """Map the border under a block to the row's elements. As in Python, a negative one counts from the end."""
-        depth, (across, kernel, stride) = self._depth, self.bands.window(-1)
-        reach = (block.outputs - 1) * stride + (kernel - 1) * across.dilation + 1
+        depth = self._depth
 
         def before_the_row(distance: int) -> int:
             return known(repeated_once(mode, -distance, edge=0, inward=1, size=0))
 
         cells = {cell: before_the_row(block.low - cell) for cell in range(block.low)}
         # The other end is the mirror image, in which the cell n becomes -1 - n.
-        cells |= {cell: -1 - before_the_row(cell - block.high + 1) for cell in range(block.high, reach)}
+        cells |= {cell: -1 - before_the_row(cell - block.high + 1) for cell in range(block.high, block.reach)}
         return {cell * depth + part: real * depth + part for cell, real in cells.items() for part in range(depth)}
 
     def _lanes_of(self, repeated: dict[int, int], read: Callable[[Index], Vectors]) -> dict[int, Lane]:
